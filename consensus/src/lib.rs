@@ -1,0 +1,1 @@
+//! Raft groups with no I/O.

@@ -1,0 +1,41 @@
+//! The unit of a Raft log, as consensus and storage exchange it.
+
+use bytes::Bytes;
+
+use crate::batch::Batch;
+use crate::{LogIndex, Term};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: LogIndex,
+    pub term: Term,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// Records. Their offsets follow from the entries before, and their leader epoch is the term.
+    Data(Batch),
+    /// What a new leader commits to open its term.
+    Noop,
+    /// A change to the group's members, encoded by consensus.
+    Membership(Bytes),
+}
+
+impl Payload {
+    /// How many Kafka offsets the entry uses up.
+    pub fn offset_count(&self) -> i64 {
+        match self {
+            Self::Data(batch) => batch.offset_count(),
+            Self::Noop | Self::Membership(_) => 0,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Data(batch) => batch.bytes(),
+            Self::Noop => &[],
+            Self::Membership(change) => change,
+        }
+    }
+}

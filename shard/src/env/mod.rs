@@ -1,0 +1,71 @@
+//! The seam between a shard and the world: clocks, chance, tasks, sockets and the disk.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+
+use bytes::BytesMut;
+use millrace_proto::{Instant, Timestamp};
+use millrace_storage::disk::Disk;
+
+/// Which task queue a task runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Work that a live client is waiting for.
+    Client,
+    /// Flushing, catch-up reads and recovery, which get a smaller share of the core.
+    Background,
+}
+
+pub trait Env: Clone + 'static {
+    type Disk: Disk;
+    type Listener: Listener<Stream = Self::Stream>;
+    type Stream: Stream;
+    type Sleep: Future<Output = ()> + Unpin + 'static;
+
+    fn disk(&self) -> Self::Disk;
+
+    fn now(&self) -> Instant;
+
+    fn wall_clock(&self) -> Timestamp;
+
+    /// Not for secrets.
+    fn random(&self) -> u64;
+
+    /// Runs a task on this shard until it ends or the shard does. It is first polled later.
+    fn spawn(&self, lane: Lane, task: impl Future<Output = ()> + 'static);
+
+    /// Cheap to make, to poll again and to drop.
+    fn sleep_until(&self, deadline: Instant) -> Self::Sleep;
+
+    /// Lets other tasks and I/O run if this task has had its turn. Call it in long loops.
+    async fn yield_if_needed(&self);
+
+    /// Every shard of a node listens on the same address, and each connection reaches one of them.
+    fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener>;
+}
+
+pub trait Listener: 'static {
+    type Stream: Stream;
+
+    fn local_address(&self) -> SocketAddr;
+
+    /// The next connection, and its other end's address.
+    async fn accept(&self) -> io::Result<(Self::Stream, SocketAddr)>;
+}
+
+/// A TCP connection with no send delay. One reader and one writer may wait on it at once.
+/// Dropping it closes it.
+pub trait Stream: 'static {
+    /// Appends at most `limit` bytes, which must fit the buffer's spare capacity, and returns how
+    /// many. Zero is the end of the stream.
+    fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>>;
+
+    /// Sends a leading part of `slices`, and returns its length.
+    fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+}

@@ -1,0 +1,3 @@
+//! One core's world: its runtime, mailbox and partition replicas.
+
+pub mod env;

@@ -1,0 +1,3 @@
+//! The journal, checkpoint and segments of one shard.
+
+pub mod disk;

@@ -1,0 +1,1 @@
+//! The small Kafka client that the tools share.

@@ -1,0 +1,1 @@
+//! The whole broker on one thread, under a seeded scheduler.
