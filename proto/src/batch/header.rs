@@ -24,6 +24,14 @@ pub(super) mod at {
     pub const RECORD_COUNT: usize = 57;
 }
 
+/// The bits of the attributes.
+pub(super) mod flag {
+    pub const CODEC: i16 = 0b111;
+    pub const LOG_APPEND_TIME: i16 = 1 << 3;
+    pub const TRANSACTIONAL: i16 = 1 << 4;
+    pub const CONTROL: i16 = 1 << 5;
+}
+
 pub const HEADER_BYTES: usize = 61;
 /// The leading bytes that the broker sets: base offset, length and leader epoch.
 pub const STAMP_BYTES: usize = at::MAGIC;
@@ -78,6 +86,19 @@ impl Batch {
         i16::from_be_bytes(self.field(at::ATTRIBUTES))
     }
 
+    /// Whether every record's time is the batch's maximum, which the broker set.
+    pub fn has_log_append_time(&self) -> bool {
+        self.attributes() & flag::LOG_APPEND_TIME != 0
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes() & flag::TRANSACTIONAL != 0
+    }
+
+    pub fn is_control(&self) -> bool {
+        self.attributes() & flag::CONTROL != 0
+    }
+
     pub fn last_offset_delta(&self) -> i32 {
         i32::from_be_bytes(self.field(at::LAST_OFFSET_DELTA))
     }
@@ -127,6 +148,19 @@ impl Batch {
         copy.extend_from_slice(&self.0[STAMP_BYTES..]);
         Self(copy.freeze())
     }
+}
+
+/// Sets the length and the CRC of a batch whose other bytes are final.
+pub(super) fn seal(mut bytes: Vec<u8>) -> Batch {
+    let length = i32::try_from(bytes.len() - at::LEADER_EPOCH).expect("a batch is under 2 GiB");
+    set(&mut bytes, at::LENGTH, length.to_be_bytes());
+    let crc = crc32c::crc32c(&bytes[CHECKED_FROM..]);
+    set(&mut bytes, at::CRC, crc.to_be_bytes());
+    Batch(bytes.into())
+}
+
+pub(super) fn set<const N: usize>(bytes: &mut [u8], at: usize, field: [u8; N]) {
+    bytes[at..at + N].copy_from_slice(&field);
 }
 
 /// A batch and its place in a partition, which its own first bytes may not say.

@@ -1,5 +1,18 @@
 //! Kafka's v2 record batches, read in place.
 
+mod builder;
+mod codec;
+mod error;
 mod header;
+mod lz4;
+mod records;
+#[cfg(test)]
+mod tests;
+mod validate;
 
+pub use builder::BatchBuilder;
+pub use codec::{Codec, MAX_INFLATED_BATCH_BYTES};
+pub use error::BatchError;
 pub use header::{Batch, CHECKED_FROM, HEADER_BYTES, Placed, STAMP_BYTES};
+pub use records::{Record, split};
+pub use validate::{MAX_INFLATED_REQUEST_BYTES, Rules, Validator};
