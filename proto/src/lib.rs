@@ -4,6 +4,7 @@ pub mod batch;
 mod entry;
 mod ids;
 mod time;
+pub mod wire;
 
 pub use entry::{Entry, Payload};
 pub use ids::{

@@ -1,0 +1,299 @@
+//! The layout of each supported request, as far as the guard needs it: which bytes are lengths.
+//!
+//! A request with no shape here is never decoded. The tests hold each shape against
+//! kafka-protocol at every version.
+
+use kafka_protocol::messages::ApiKey;
+
+pub(super) enum Kind {
+    Fixed(usize),
+    Text,
+    Blob,
+    Array(&'static Kind),
+    Struct(&'static [Field]),
+}
+
+pub(super) struct Field {
+    pub kind: Kind,
+    pub tag: Option<u32>,
+    first_version: i16,
+    last_version: i16,
+}
+
+impl Field {
+    const fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            tag: None,
+            first_version: 0,
+            last_version: i16::MAX,
+        }
+    }
+
+    const fn since(self, first_version: i16) -> Self {
+        Self {
+            first_version,
+            ..self
+        }
+    }
+
+    const fn until(self, last_version: i16) -> Self {
+        Self {
+            last_version,
+            ..self
+        }
+    }
+
+    const fn tagged(self, tag: u32) -> Self {
+        Self {
+            tag: Some(tag),
+            ..self
+        }
+    }
+
+    pub fn is_in(&self, version: i16) -> bool {
+        (self.first_version..=self.last_version).contains(&version)
+    }
+}
+
+macro_rules! shape {
+    ($($field:expr),* $(,)?) => { const { &[$($field),*] } };
+}
+
+/// An array of structures.
+macro_rules! array {
+    ($($field:expr),* $(,)?) => {
+        Field::new(Kind::Array(const { &Kind::Struct(shape![$($field),*]) }))
+    };
+}
+
+const I8: Field = Field::new(Kind::Fixed(1));
+const I16: Field = Field::new(Kind::Fixed(2));
+const I32: Field = Field::new(Kind::Fixed(4));
+const I64: Field = Field::new(Kind::Fixed(8));
+const UUID: Field = Field::new(Kind::Fixed(16));
+const TEXT: Field = Field::new(Kind::Text);
+const BLOB: Field = Field::new(Kind::Blob);
+const I32S: Field = Field::new(Kind::Array(&Kind::Fixed(4)));
+const TEXTS: Field = Field::new(Kind::Array(&Kind::Text));
+const NAMED_BLOBS: Field = array![TEXT, BLOB];
+const TOPIC_PARTITIONS: Field = array![TEXT, I32S];
+const REPLICA_STATE: Field = Field::new(Kind::Struct(&[I32, I64]));
+
+#[rustfmt::skip]
+pub(super) fn of(key: i16) -> Option<&'static [Field]> {
+    Some(match ApiKey::try_from(key).ok()? {
+        ApiKey::Produce => shape![
+            TEXT, // transactional_id
+            I16, // acks
+            I32, // timeout_ms
+            array![
+                TEXT.until(12), // name
+                UUID.since(13), // topic_id
+                array![
+                    I32, // index
+                    BLOB, // records
+                ], // partition_data
+            ], // topic_data
+        ],
+        ApiKey::Fetch => shape![
+            I32.until(14), // replica_id
+            I32, // max_wait_ms
+            I32, // min_bytes
+            I32, // max_bytes
+            I8, // isolation_level
+            I32.since(7), // session_id
+            I32.since(7), // session_epoch
+            array![
+                TEXT.until(12), // topic
+                UUID.since(13), // topic_id
+                array![
+                    I32, // partition
+                    I32.since(9), // current_leader_epoch
+                    I64, // fetch_offset
+                    I32.since(12), // last_fetched_epoch
+                    I64.since(5), // log_start_offset
+                    I32, // partition_max_bytes
+                    UUID.since(17).tagged(0), // replica_directory_id
+                    I64.since(18).tagged(1), // high_watermark
+                ], // partitions
+            ], // topics
+            array![
+                TEXT.until(12), // topic
+                UUID.since(13), // topic_id
+                I32S, // partitions
+            ].since(7), // forgotten_topics_data
+            TEXT.since(11), // rack_id
+            TEXT.tagged(0), // cluster_id
+            REPLICA_STATE.since(15).tagged(1), // replica_state
+        ],
+        ApiKey::ListOffsets => shape![
+            I32, // replica_id
+            I8.since(2), // isolation_level
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                    I32.since(4), // current_leader_epoch
+                    I64, // timestamp
+                ], // partitions
+            ], // topics
+            I32.since(10), // timeout_ms
+        ],
+        ApiKey::Metadata => shape![
+            array![
+                UUID.since(10), // topic_id
+                TEXT, // name
+            ], // topics
+            I8.since(4), // allow_auto_topic_creation
+            I8.since(8).until(10), // include_cluster_authorized_operations
+            I8.since(8), // include_topic_authorized_operations
+        ],
+        ApiKey::OffsetCommit => shape![
+            TEXT, // group_id
+            I32, // generation_id
+            TEXT, // member_id
+            TEXT.since(7), // group_instance_id
+            I64.until(4), // retention_time_ms
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                    I64, // committed_offset
+                    I32.since(6), // committed_leader_epoch
+                    TEXT, // committed_metadata
+                ], // partitions
+            ], // topics
+        ],
+        ApiKey::OffsetFetch => shape![
+            TEXT.until(7), // group_id
+            TOPIC_PARTITIONS.until(7), // topics
+            array![
+                TEXT, // group_id
+                TEXT.since(9), // member_id
+                I32.since(9), // member_epoch
+                TOPIC_PARTITIONS, // topics
+            ].since(8), // groups
+            I8.since(7), // require_stable
+        ],
+        ApiKey::FindCoordinator => shape![
+            TEXT.until(3), // key
+            I8.since(1), // key_type
+            TEXTS.since(4), // coordinator_keys
+        ],
+        ApiKey::JoinGroup => shape![
+            TEXT, // group_id
+            I32, // session_timeout_ms
+            I32.since(1), // rebalance_timeout_ms
+            TEXT, // member_id
+            TEXT.since(5), // group_instance_id
+            TEXT, // protocol_type
+            NAMED_BLOBS, // protocols
+            TEXT.since(8), // reason
+        ],
+        ApiKey::Heartbeat => shape![
+            TEXT, // group_id
+            I32, // generation_id
+            TEXT, // member_id
+            TEXT.since(3), // group_instance_id
+        ],
+        ApiKey::LeaveGroup => shape![
+            TEXT, // group_id
+            TEXT.until(2), // member_id
+            array![
+                TEXT, // member_id
+                TEXT, // group_instance_id
+                TEXT.since(5), // reason
+            ].since(3), // members
+        ],
+        ApiKey::SyncGroup => shape![
+            TEXT, // group_id
+            I32, // generation_id
+            TEXT, // member_id
+            TEXT.since(3), // group_instance_id
+            TEXT.since(5), // protocol_type
+            TEXT.since(5), // protocol_name
+            NAMED_BLOBS, // assignments
+        ],
+        ApiKey::DescribeGroups => shape![
+            TEXTS, // groups
+            I8.since(3), // include_authorized_operations
+        ],
+        ApiKey::ListGroups => shape![
+            TEXTS.since(4), // states_filter
+            TEXTS.since(5), // types_filter
+        ],
+        ApiKey::ApiVersions => shape![
+            TEXT.since(3), // client_software_name
+            TEXT.since(3), // client_software_version
+        ],
+        ApiKey::CreateTopics => shape![
+            array![
+                TEXT, // name
+                I32, // num_partitions
+                I16, // replication_factor
+                array![
+                    I32, // partition_index
+                    I32S, // broker_ids
+                ], // assignments
+                array![
+                    TEXT, // name
+                    TEXT, // value
+                ], // configs
+            ], // topics
+            I32, // timeout_ms
+            I8, // validate_only
+        ],
+        ApiKey::DeleteTopics => shape![
+            array![
+                TEXT, // name
+                UUID, // topic_id
+            ].since(6), // topics
+            TEXTS.until(5), // topic_names
+            I32, // timeout_ms
+        ],
+        ApiKey::InitProducerId => shape![
+            TEXT, // transactional_id
+            I32, // transaction_timeout_ms
+            I64.since(3), // producer_id
+            I16.since(3), // producer_epoch
+        ],
+        ApiKey::OffsetForLeaderEpoch => shape![
+            I32.since(3), // replica_id
+            array![
+                TEXT, // topic
+                array![
+                    I32, // partition
+                    I32, // current_leader_epoch
+                    I32, // leader_epoch
+                ], // partitions
+            ], // topics
+        ],
+        ApiKey::DescribeConfigs => shape![
+            array![
+                I8, // resource_type
+                TEXT, // resource_name
+                TEXTS, // configuration_keys
+            ], // resources
+            I8, // include_synonyms
+            I8.since(3), // include_documentation
+        ],
+        ApiKey::CreatePartitions => shape![
+            array![
+                TEXT, // name
+                I32, // count
+                array![
+                    I32S, // broker_ids
+                ], // assignments
+            ], // topics
+            I32, // timeout_ms
+            I8, // validate_only
+        ],
+        ApiKey::DescribeCluster => shape![
+            I8, // include_cluster_authorized_operations
+            I8.since(1), // endpoint_type
+            I8.since(2), // include_fenced_brokers
+        ],
+        _ => return None,
+    })
+}
