@@ -2,9 +2,11 @@
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
+use futures::future::{Either, select};
 use millrace_proto::{Instant, Timestamp};
 use millrace_storage::disk::Disk;
 
@@ -68,4 +70,12 @@ pub trait Stream: 'static {
 
     /// Sends a leading part of `slices`, and returns its length.
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+}
+
+/// The future's output, or None if the deadline comes first. A future that is ready always wins.
+pub async fn timeout<F: Future>(env: &impl Env, deadline: Instant, future: F) -> Option<F::Output> {
+    match select(pin!(future), env.sleep_until(deadline)).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
+    }
 }

@@ -1,0 +1,148 @@
+//! One shard's allowance of memory.
+//!
+//! Waiters are served in the order they asked, so small charges cannot starve a large one. A
+//! charge that is larger than the whole budget is granted when nothing else is charged.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+#[derive(Clone)]
+pub struct Budget(Rc<Account>);
+
+struct Account {
+    limit_bytes: usize,
+    used_bytes: Cell<usize>,
+    next_ticket: Cell<u64>,
+    waiters: RefCell<BTreeMap<u64, Waiter>>,
+}
+
+struct Waiter {
+    bytes: usize,
+    waker: Waker,
+}
+
+impl Budget {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self(Rc::new(Account {
+            limit_bytes,
+            used_bytes: Cell::new(0),
+            next_ticket: Cell::new(0),
+            waiters: RefCell::default(),
+        }))
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.0.used_bytes.get()
+    }
+
+    /// Joins the queue at the first poll. Dropping the future leaves it.
+    pub fn acquire(&self, bytes: usize) -> Acquire {
+        Acquire {
+            budget: self.clone(),
+            bytes,
+            ticket: None,
+        }
+    }
+
+    /// None if it does not fit, or if others are waiting.
+    pub fn try_acquire(&self, bytes: usize) -> Option<Charge> {
+        (self.0.waiters.borrow().is_empty() && self.fits(bytes)).then(|| self.force(bytes))
+    }
+
+    /// Overdraws if it must: for memory that is in use already, or that frees more.
+    pub fn force(&self, bytes: usize) -> Charge {
+        self.0.used_bytes.set(self.used_bytes() + bytes);
+        Charge {
+            budget: self.clone(),
+            bytes,
+        }
+    }
+
+    fn fits(&self, bytes: usize) -> bool {
+        let used_bytes = self.used_bytes();
+        used_bytes == 0 || used_bytes.saturating_add(bytes) <= self.0.limit_bytes
+    }
+
+    fn wake_first(&self) {
+        if let Some((_, first)) = self.0.waiters.borrow().first_key_value()
+            && self.fits(first.bytes)
+        {
+            first.waker.wake_by_ref();
+        }
+    }
+}
+
+/// Bytes that go back to the budget when this is dropped.
+#[must_use]
+pub struct Charge {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Gives back what is over `bytes`, or overdraws up to it.
+    pub fn resize(&mut self, bytes: usize) {
+        let used_bytes = &self.budget.0.used_bytes;
+        used_bytes.set(used_bytes.get() - self.bytes + bytes);
+        self.bytes = bytes;
+        self.budget.wake_first();
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+#[must_use]
+pub struct Acquire {
+    budget: Budget,
+    bytes: usize,
+    ticket: Option<u64>,
+}
+
+impl Acquire {
+    fn leave_queue(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.budget.0.waiters.borrow_mut().remove(&ticket);
+            self.budget.wake_first();
+        }
+    }
+}
+
+impl Future for Acquire {
+    type Output = Charge;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Charge> {
+        let this = self.get_mut();
+        let (account, bytes) = (&this.budget.0, this.bytes);
+        let first = account.waiters.borrow().keys().next().copied();
+        if first == this.ticket && this.budget.fits(bytes) {
+            let charge = this.budget.force(bytes);
+            this.leave_queue();
+            return Poll::Ready(charge);
+        }
+        let next = &account.next_ticket;
+        let ticket = *this
+            .ticket
+            .get_or_insert_with(|| next.replace(next.get() + 1));
+        let waker = cx.waker().clone();
+        let mut waiters = account.waiters.borrow_mut();
+        waiters.insert(ticket, Waiter { bytes, waker });
+        Poll::Pending
+    }
+}
+
+impl Drop for Acquire {
+    fn drop(&mut self) {
+        self.leave_queue();
+    }
+}
