@@ -1,1 +1,29 @@
-//! The small Kafka client that the tools share.
+//! A small blocking client for any Kafka broker.
+//!
+//! A [`Connection`] sends typed requests to one broker and judges nothing in the replies. A
+//! [`Client`] stands on it: it finds leaders, turns error codes into errors, and retries what Kafka
+//! calls retriable until a deadline. There is no TLS, SASL or group membership.
+
+mod admin;
+mod client;
+mod connection;
+mod error;
+mod fetch;
+mod metadata;
+mod produce;
+
+pub use admin::{NewTopic, Setting};
+pub use client::Client;
+pub use connection::{Connection, Sent, decode_response, encode_request};
+pub use error::{Error, Result};
+pub use fetch::{Edge, Fetched};
+pub use metadata::{Partition, Topic};
+pub use produce::Producer;
+
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+
+/// A topic's name as requests hold it.
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(StrBytes::from_string(name.to_owned()))
+}
