@@ -1,1 +1,7 @@
 //! The Kafka service.
+
+mod broker;
+pub mod config;
+pub mod metadata;
+
+pub use broker::Broker;

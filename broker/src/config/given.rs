@@ -1,0 +1,189 @@
+//! What the operator asked for, from the file, the environment and the flags.
+//!
+//! All three give pairs of a key and a text. A later pair replaces an earlier one with its key, and
+//! each remembers where it came from, so that an error can say where to look.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::setting::{Setting, nearest};
+use super::table::{OPTIONS, SETTINGS};
+
+const VARIABLE_PREFIX: &str = "MILLRACE_";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File(PathBuf),
+    Variable(String),
+    CommandLine,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "in {path:?}"),
+            Self::Variable(name) => write!(f, "in the variable {}", name.escape_debug()),
+            Self::CommandLine => f.write_str("on the command line"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("unknown setting {key:?} {origin}; the nearest is {nearest}")]
+    Unknown {
+        key: String,
+        origin: Origin,
+        nearest: String,
+    },
+    #[error("invalid value {value:?} for {key} {origin}: {reason}")]
+    Invalid {
+        key: &'static str,
+        value: String,
+        origin: Origin,
+        reason: String,
+    },
+    #[error("cannot use {path:?}: {reason}")]
+    File { path: PathBuf, reason: String },
+    #[error("{0}")]
+    Conflict(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Given(BTreeMap<&'static str, (String, Origin)>);
+
+impl Given {
+    /// Sets an option, such as `data-dir`, or a broker setting, such as `num.partitions`.
+    pub fn set(&mut self, key: &str, value: &str, origin: Origin) -> Result<(), ConfigError> {
+        let Some(key) = keys().find(|known| *known == key) else {
+            // A topic setting's broker name may be nothing like it.
+            let for_all_topics = Setting::of_topic(key).and_then(|row| row.broker_name);
+            let nearest = for_all_topics.unwrap_or_else(|| nearest(key, keys()));
+            return Err(ConfigError::Unknown {
+                key: key.to_owned(),
+                origin,
+                nearest: nearest.to_owned(),
+            });
+        };
+        self.0.insert(key, (value.to_owned(), origin));
+        Ok(())
+    }
+
+    /// Sets what a `MILLRACE_*` variable stands for. Any other variable is passed over.
+    pub fn set_variable(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        if !name.starts_with(VARIABLE_PREFIX) {
+            return Ok(());
+        }
+        let origin = Origin::Variable(name.to_owned());
+        match keys().find(|key| variable_name(key) == name) {
+            // `VARIABLE=` is how shells and Compose files leave one unset.
+            Some(_) if value.is_empty() => Ok(()),
+            Some(key) => self.set(key, value, origin),
+            None => Err(ConfigError::Unknown {
+                key: name.to_owned(),
+                origin,
+                nearest: nearest(name, keys().map(variable_name)),
+            }),
+        }
+    }
+
+    /// Sets all that a TOML file holds. Settings stand at the top level or under `[set]`.
+    pub fn set_file(&mut self, path: &Path, content: &[u8]) -> Result<(), ConfigError> {
+        let unusable = |reason| ConfigError::File {
+            path: path.to_owned(),
+            reason,
+        };
+        let table = parse_toml(content).map_err(unusable)?;
+        let mut pairs = BTreeMap::new();
+        flatten("", &table, &mut pairs).map_err(unusable)?;
+        pairs
+            .iter()
+            .try_for_each(|(key, value)| self.set(key, value, Origin::File(path.to_owned())))
+    }
+
+    /// The parsed value of `key`, if it was given.
+    pub(super) fn parse<T>(
+        &self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
+        let Some((value, origin)) = self.0.get(key) else {
+            return Ok(None);
+        };
+        parse(value)
+            .map(Some)
+            .map_err(|reason| ConfigError::Invalid {
+                key,
+                value: value.clone(),
+                origin: origin.clone(),
+                reason,
+            })
+    }
+
+    /// The parsed value of an option that has a default in the table.
+    pub(super) fn parse_or_default<T>(
+        &self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<T, ConfigError> {
+        Ok(self.parse(key, &parse)?.unwrap_or_else(|| {
+            let option = OPTIONS.iter().find(|option| option.name == key);
+            let default = option.and_then(|option| option.default);
+            parse(default.expect("the option has a default")).expect("a default is valid")
+        }))
+    }
+}
+
+/// The environment variable that stands for an option or a broker setting.
+pub fn variable_name(key: &str) -> String {
+    let name = key.to_ascii_uppercase().replace(['.', '-'], "_");
+    format!("{VARIABLE_PREFIX}{name}")
+}
+
+fn keys() -> impl Iterator<Item = &'static str> {
+    let options = OPTIONS.iter().map(|option| option.name);
+    options.chain(SETTINGS.iter().filter_map(|row| row.broker_name))
+}
+
+fn parse_toml(content: &[u8]) -> Result<toml::Table, String> {
+    let text = str::from_utf8(content)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}');
+    text.parse().map_err(|error: toml::de::Error| {
+        let start = error.span().map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(start).filter(|&b| b == b'\n').count();
+        format!(
+            "line {line} is not TOML: {}",
+            error.message().escape_debug()
+        )
+    })
+}
+
+/// TOML reads `num.partitions = 3` as a table in a table, so this joins the keys again.
+fn flatten(
+    prefix: &str,
+    table: &toml::Table,
+    pairs: &mut BTreeMap<String, String>,
+) -> Result<(), String> {
+    for (key, value) in table {
+        let key = format!("{prefix}{key}");
+        match value {
+            toml::Value::Table(table) if key == "set" => flatten("", table, pairs)?,
+            toml::Value::Table(table) => flatten(&format!("{key}."), table, pairs)?,
+            _ if pairs.contains_key(&key) => return Err(format!("it sets {key:?} twice")),
+            value => _ = pairs.insert(key, as_text(value)),
+        }
+    }
+    Ok(())
+}
+
+fn as_text(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,202 @@
+//! A node's configuration, which is fixed from start-up on.
+//!
+//! [`Given`] gathers what the operator wrote, [`Config::new`] checks it against the table, and the
+//! rest of the broker reads typed fields. Nothing here reads a file, a variable or the machine.
+
+mod address;
+mod given;
+mod memory;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use millrace_proto::NodeId;
+
+pub use address::Address;
+pub use given::{ConfigError, Given, Origin, variable_name};
+pub use memory::{Machine, Memory};
+pub use setting::{Kind, Setting};
+pub use table::{NodeOption, OPTIONS, SETTINGS};
+pub use topic::{Layer, Overrides, Source, TimestampType, TopicConfig};
+
+/// A rack's name goes out in every Metadata reply.
+const MAX_RACK_BYTES: usize = 255;
+
+/// The table has each field's meaning, under the name that it is read from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub node_id: NodeId,
+    pub rack: Option<String>,
+    pub listen: Address,
+    pub advertise: Option<Address>,
+    pub http: Address,
+    pub shards: usize,
+    pub memory: Memory,
+    pub log_level: tracing::Level,
+
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub socket_request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    /// `Duration::MAX` where idle connections are never closed.
+    pub connections_max_idle: Duration,
+    /// For the whole node.
+    pub max_connections: usize,
+    pub group_initial_rebalance_delay: Duration,
+    pub group_min_session_timeout: Duration,
+    pub group_max_session_timeout: Duration,
+    pub group_max_size: usize,
+    pub offsets_topic_num_partitions: i32,
+    pub offsets_topic_replication_factor: i16,
+    pub offset_metadata_max_bytes: usize,
+
+    /// The broker settings that the operator gave, in canonical form.
+    given: BTreeMap<String, String>,
+}
+
+impl Config {
+    pub fn new(given: &Given, machine: Machine) -> Result<Self, ConfigError> {
+        let settings = check_settings(given)?;
+        let value = |name: &str| {
+            let setting = Setting::of_broker(name).expect("the setting is in the table");
+            settings.get(name).map_or(setting.default, String::as_str)
+        };
+        let duration =
+            |name| u64::from_str(value(name)).map_or(Duration::MAX, Duration::from_millis);
+        let (shards, memory) = memory::divide(
+            given.parse("shards", memory::parse_shards)?,
+            given.parse("memory", memory::parse_size)?,
+            machine,
+        )?;
+        let config = Self {
+            data_dir: given.parse_or_default("data-dir", parse_path)?,
+            node_id: given.parse_or_default("node-id", parse_node_id)?,
+            rack: given.parse("rack", parse_rack)?,
+            listen: given.parse_or_default("listen", Address::from_str)?,
+            advertise: given.parse("advertise", parse_advertised)?,
+            http: given.parse_or_default("http", Address::from_str)?,
+            shards,
+            memory,
+            log_level: given.parse_or_default("log-level", parse_level)?,
+            num_partitions: typed(value("num.partitions")),
+            default_replication_factor: typed(value("default.replication.factor")),
+            auto_create_topics: typed(value("auto.create.topics.enable")),
+            delete_topics: typed(value("delete.topic.enable")),
+            socket_request_max_bytes: typed(value("socket.request.max.bytes")),
+            fetch_max_bytes: typed(value("fetch.max.bytes")),
+            connections_max_idle: duration("connections.max.idle.ms"),
+            max_connections: typed(value("max.connections")),
+            group_initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),
+            group_min_session_timeout: duration("group.min.session.timeout.ms"),
+            group_max_session_timeout: duration("group.max.session.timeout.ms"),
+            group_max_size: typed(value("group.max.size")),
+            offsets_topic_num_partitions: typed(value("offsets.topic.num.partitions")),
+            offsets_topic_replication_factor: typed(value("offsets.topic.replication.factor")),
+            offset_metadata_max_bytes: typed(value("offset.metadata.max.bytes")),
+            given: settings.clone(),
+        };
+        config.check().map_err(ConfigError::Conflict)?;
+        Ok(config)
+    }
+
+    /// A configuration that does not depend on the machine, for the simulator and tests: one shard
+    /// with 128 MiB unless `pairs`, which are options and settings, say otherwise.
+    pub fn from_pairs(pairs: &[(&str, &str)]) -> Result<Self, ConfigError> {
+        let mut given = Given::default();
+        for (key, value) in pairs {
+            given.set(key, value, Origin::CommandLine)?;
+        }
+        Self::new(
+            &given,
+            Machine {
+                cores: 1,
+                memory_bytes: 256 << 20,
+            },
+        )
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.group_min_session_timeout > self.group_max_session_timeout {
+            return Err(
+                "group.min.session.timeout.ms must not be above group.max.session.timeout.ms"
+                    .to_owned(),
+            );
+        }
+        let max_partitions = self.memory.max_partitions();
+        for (name, count) in [
+            ("num.partitions", self.num_partitions),
+            (
+                "offsets.topic.num.partitions",
+                self.offsets_topic_num_partitions,
+            ),
+        ] {
+            if count as usize > max_partitions {
+                return Err(format!(
+                    "{name} is {count}, but this node holds at most {max_partitions} partitions: lower it, or give more --memory"
+                ));
+            }
+        }
+        self.check_topic([]).map(drop)
+    }
+}
+
+fn check_settings(given: &Given) -> Result<BTreeMap<String, String>, ConfigError> {
+    let mut settings = BTreeMap::new();
+    for setting in SETTINGS {
+        if let Some(name) = setting.broker_name
+            && let Some(value) = given.parse(name, |value| setting.check(value))?
+        {
+            settings.insert(name.to_owned(), value);
+        }
+    }
+    Ok(settings)
+}
+
+fn typed<T: FromStr<Err: Debug>>(checked: &str) -> T {
+    checked.parse().expect("the table's range fits the field")
+}
+
+fn parse_path(text: &str) -> Result<PathBuf, String> {
+    match text {
+        "" => Err("it must not be empty".to_owned()),
+        path => Ok(path.into()),
+    }
+}
+
+fn parse_node_id(text: &str) -> Result<NodeId, String> {
+    let id = text.trim().parse().ok().filter(|id| *id >= 0);
+    id.map(NodeId)
+        .ok_or_else(|| format!("it must be a whole number from 0 to {}", i32::MAX))
+}
+
+fn parse_rack(text: &str) -> Result<String, String> {
+    match text.trim() {
+        rack if (1..=MAX_RACK_BYTES).contains(&rack.len()) => Ok(rack.to_owned()),
+        _ => Err(format!("it must be 1 to {MAX_RACK_BYTES} bytes long")),
+    }
+}
+
+fn parse_advertised(text: &str) -> Result<Address, String> {
+    let address: Address = text.parse()?;
+    if address.is_wildcard() || address.port == 0 {
+        return Err("it must be a host and port that clients can connect to".to_owned());
+    }
+    Ok(address)
+}
+
+fn parse_level(text: &str) -> Result<tracing::Level, String> {
+    text.trim()
+        .parse()
+        .map_err(|_| "it must be one of error, warn, info, debug, trace".to_owned())
+}

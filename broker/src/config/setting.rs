@@ -1,0 +1,143 @@
+//! What a row of the settings table is, and how a value is checked against it.
+//!
+//! Values are text, as they are in Kafka's protocol. A value that has passed [`Setting::check`] is
+//! in canonical form, so everything after this file may parse it without a check.
+
+/// The longest value. Every topic's settings stay in memory, and no useful value comes near it.
+pub const MAX_VALUE_BYTES: usize = 4096;
+
+/// A setting, under Kafka's name for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// Its name on a broker. For a topic setting, this sets the default of every topic.
+    pub broker_name: Option<&'static str>,
+    pub topic_name: Option<&'static str>,
+    pub kind: Kind,
+    pub default: &'static str,
+    pub text: &'static str,
+    /// Why it has no effect, if it has none. It is still checked, kept and reported.
+    pub no_effect: Option<&'static str>,
+}
+
+/// A type, with the values that it allows.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Boolean,
+    /// Kafka's 16-bit integer, from a minimum.
+    Short(i64),
+    /// Kafka's 32-bit integer, from a minimum to a maximum.
+    Int(i64, i64),
+    /// Kafka's 64-bit integer, from a minimum.
+    Long(i64),
+    /// From 0 to 1.
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// Any of these, with commas between.
+    ListOf(&'static [&'static str]),
+    /// `partition:broker` pairs with commas between, or `*`.
+    Replicas,
+}
+
+impl Setting {
+    /// The canonical form of `value`, or what a value must be.
+    pub fn check(&self, value: &str) -> Result<String, String> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("it must be at most {MAX_VALUE_BYTES} bytes long"));
+        }
+        self.kind
+            .canonical(value.trim())
+            .ok_or_else(|| format!("it must be {}", self.kind.allowed()))
+    }
+
+    /// Its text, and why it has no effect if it has none.
+    pub fn documentation(&self) -> String {
+        match self.no_effect {
+            Some(reason) => format!("{} No effect: {reason}.", self.text),
+            None => self.text.to_owned(),
+        }
+    }
+}
+
+impl Kind {
+    fn canonical(self, value: &str) -> Option<String> {
+        let number = |min: i64, max: i64| {
+            let number: i64 = value.parse().ok()?;
+            (min..=max).contains(&number).then(|| number.to_string())
+        };
+        match self {
+            Self::Boolean => {
+                let value = value.to_ascii_lowercase();
+                value.parse::<bool>().is_ok().then_some(value)
+            }
+            Self::Short(min) => number(min, i16::MAX.into()),
+            Self::Int(min, max) => number(min, max),
+            Self::Long(min) => number(min, i64::MAX),
+            Self::Ratio => {
+                let ratio: f64 = value.parse().ok()?;
+                (0.0..=1.0).contains(&ratio).then(|| format!("{ratio:?}"))
+            }
+            Self::OneOf(choices) => choices.contains(&value).then(|| value.to_owned()),
+            Self::ListOf(choices) => list(value, |item| choices.contains(&item)),
+            Self::Replicas if value == "*" => Some(value.to_owned()),
+            Self::Replicas => list(value, |item| {
+                item.split_once(':').is_some_and(|(partition, broker)| {
+                    partition.parse::<u32>().is_ok() && broker.parse::<u32>().is_ok()
+                })
+            }),
+        }
+    }
+
+    /// The values that it allows, in words.
+    pub fn allowed(self) -> String {
+        match self {
+            Self::Boolean => "true or false".to_owned(),
+            Self::Short(min) => format!("a whole number from {min} to {}", i16::MAX),
+            Self::Int(min, max) => format!("a whole number from {min} to {max}"),
+            Self::Long(min) => format!("a 64-bit whole number from {min}"),
+            Self::Ratio => "a number from 0 to 1".to_owned(),
+            Self::OneOf(choices) => format!("one of {}", choices.join(", ")),
+            Self::ListOf(choices) => format!("a list of {}", choices.join(", ")),
+            Self::Replicas => "a list of partition:broker pairs, or *".to_owned(),
+        }
+    }
+
+    /// Its number in DescribeConfigs.
+    pub fn code(self) -> i8 {
+        match self {
+            Self::Boolean => 1,
+            Self::OneOf(_) => 2,
+            Self::Int(..) => 3,
+            Self::Short(_) => 4,
+            Self::Long(_) => 5,
+            Self::Ratio => 6,
+            Self::ListOf(_) | Self::Replicas => 7,
+        }
+    }
+}
+
+fn list(value: &str, allowed: impl Fn(&str) -> bool) -> Option<String> {
+    if value.is_empty() {
+        return Some(String::new());
+    }
+    let items: Vec<_> = value.split(',').map(str::trim).collect();
+    items
+        .iter()
+        .all(|item| allowed(item))
+        .then(|| items.join(","))
+}
+
+/// The name that an unknown one is most like.
+pub fn nearest<T: AsRef<str>>(unknown: &str, names: impl Iterator<Item = T>) -> T {
+    // The comparison is quadratic, and a client chooses the length.
+    let unknown: String = unknown.chars().take(64).collect();
+    let likeness = |name: &T| {
+        let name = name.as_ref();
+        strsim::normalized_damerau_levenshtein(&unknown, name)
+            + strsim::sorensen_dice(&unknown, name)
+    };
+    names
+        .map(|name| (likeness(&name), name))
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .expect("the table has rows")
+        .1
+}

@@ -1,0 +1,226 @@
+//! The one table of options and settings. Flags, variables, the file, CreateTopics, DescribeConfigs
+//! and docs/configuration.md all derive from it.
+
+use super::setting::Kind::{self, Boolean, Int, ListOf, Long, OneOf, Ratio, Replicas, Short};
+use super::setting::Setting;
+
+/// An option of `millrace start` that is not one of Kafka's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeOption {
+    pub name: &'static str,
+    pub value_name: &'static str,
+    /// `None` where it has no default, or its text says how one is worked out.
+    pub default: Option<&'static str>,
+    pub text: &'static str,
+}
+
+#[rustfmt::skip]
+pub const OPTIONS: &[NodeOption] = &[
+    option("data-dir", "DIR", Some("./millrace-data"),
+        "Where the node keeps its data. It is made if it is missing."),
+    option("node-id", "N", Some("1"),
+        "This node's broker id. A data directory keeps the id that it was made with."),
+    option("rack", "NAME", None,
+        "The rack that clients are told this node is in."),
+    option("listen", "HOST:PORT", Some("127.0.0.1:9092"),
+        "Where to accept Kafka clients. Port 0 takes a free port."),
+    option("advertise", "HOST:PORT", None,
+        "The address that clients are told to connect to. By default it is the listening \
+         address, with the machine's name in place of a wildcard."),
+    option("http", "HOST:PORT", Some("127.0.0.1:9644"),
+        "Where to serve GET /ready. Port 0 takes a free port."),
+    option("shards", "N", None,
+        "Threads, each with its own partitions. By default, one for each core that the process \
+         may use, or as many as fit in the memory."),
+    option("memory", "SIZE", None,
+        "Memory for all shards together, such as 2GiB, with at least 64MiB for each. By default, \
+         half of the machine's or the cgroup's, up to 1GiB a shard."),
+    option("log-level", "LEVEL", Some("info"),
+        "The least that is logged: error, warn, info, debug or trace."),
+];
+
+const KEEPS_ALL: &str = "retention and compaction are not built, so every record is kept";
+const ROLLS_BY_SIZE: &str = "segments roll by size alone";
+const OWN_FORMAT: &str = "Millrace lays out its own segments and indexes";
+const ALWAYS_FLUSHED: &str = "every write is on disk before it is acknowledged";
+const AS_SENT: &str = "batches are stored with the codec that the producer chose";
+const ANY_TIME: &str = "records are not refused for their time";
+const RAFT: &str = "Raft never elects such a replica";
+const ONE_NODE: &str = "a single node replicates nothing";
+const NO_TIERS: &str = "tiered storage is not built";
+
+#[rustfmt::skip]
+pub const SETTINGS: &[Setting] = &[
+    broker("num.partitions", int(1), "1",
+        "Partitions of a topic that is created without a count."),
+    broker("default.replication.factor", Short(1), "1",
+        "Replicas of each partition of a topic that is created without a factor."),
+    broker("auto.create.topics.enable", Boolean, "true",
+        "Create a topic when a client asks for its metadata and allows that."),
+    broker("delete.topic.enable", Boolean, "true",
+        "Let clients delete topics."),
+    broker("socket.request.max.bytes", int(1), "104857600",
+        "The largest request. A larger one closes its connection."),
+    broker("fetch.max.bytes", int(1024), "57671680",
+        "The most record bytes in a fetch reply, whose first batch may be larger."),
+    broker("connections.max.idle.ms", Long(-1), "600000",
+        "Close a connection that has been idle this long. -1 is never."),
+    broker("max.connections", int(0), "2147483647",
+        "The most client connections that the node holds at once."),
+    broker("group.initial.rebalance.delay.ms", int(0), "3000",
+        "How long an empty group waits for more members before its first rebalance."),
+    broker("group.min.session.timeout.ms", int(0), "6000",
+        "The shortest session timeout that a group member may ask for."),
+    broker("group.max.session.timeout.ms", int(0), "1800000",
+        "The longest session timeout that a group member may ask for."),
+    broker("group.max.size", int(1), "2147483647",
+        "The most members in a group."),
+    broker("offsets.topic.num.partitions", int(1), "50",
+        "Partitions of `__consumer_offsets`, read when that topic is created."),
+    broker("offsets.topic.replication.factor", Short(1), "3",
+        "Replicas of `__consumer_offsets`, or the number of nodes if that is less."),
+    broker("offset.metadata.max.bytes", int(0), "4096",
+        "The longest metadata in a committed offset."),
+
+    topic("max.message.bytes", Some("message.max.bytes"), int(0), "1048588",
+        "The largest record batch, as sent."),
+    topic("segment.bytes", Some("log.segment.bytes"), int(1 << 20), "1073741824",
+        "The size at which a partition starts a new segment file."),
+    topic("message.timestamp.type", Some("log.message.timestamp.type"),
+        OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
+        "Whether records keep the producer's time or take the broker's."),
+    topic("min.insync.replicas", Some("min.insync.replicas"), int(1), "1",
+        "Refuse `acks=all` writes to a partition with fewer replicas in sync."),
+    topic("cleanup.policy", Some("log.cleanup.policy"), ListOf(&["compact", "delete"]), "delete",
+        "Whether old records are deleted, compacted or both.").unused(KEEPS_ALL),
+    topic("retention.ms", Some("log.retention.ms"), Long(-1), "604800000",
+        "How long records are kept.").unused(KEEPS_ALL),
+    topic("retention.bytes", Some("log.retention.bytes"), Long(i64::MIN), "-1",
+        "How much of a partition is kept.").unused(KEEPS_ALL),
+    topic("delete.retention.ms", Some("log.cleaner.delete.retention.ms"), Long(0), "86400000",
+        "How long compaction keeps tombstones.").unused(KEEPS_ALL),
+    topic("min.compaction.lag.ms", Some("log.cleaner.min.compaction.lag.ms"), Long(0), "0",
+        "How long a record is safe from compaction.").unused(KEEPS_ALL),
+    topic("max.compaction.lag.ms", Some("log.cleaner.max.compaction.lag.ms"), Long(1), LONG_MAX,
+        "How long a record may wait for compaction.").unused(KEEPS_ALL),
+    topic("min.cleanable.dirty.ratio", Some("log.cleaner.min.cleanable.ratio"), Ratio, "0.5",
+        "The uncompacted share of a log at which compaction starts.").unused(KEEPS_ALL),
+    topic("file.delete.delay.ms", Some("log.segment.delete.delay.ms"), Long(0), "60000",
+        "How long an expired segment stays on disk.").unused(KEEPS_ALL),
+    topic("segment.ms", Some("log.roll.ms"), Long(1), "604800000",
+        "The age at which a partition starts a new segment.").unused(ROLLS_BY_SIZE),
+    topic("segment.jitter.ms", Some("log.roll.jitter.ms"), Long(0), "0",
+        "The random part of that age.").unused(ROLLS_BY_SIZE),
+    topic("segment.index.bytes", Some("log.index.size.max.bytes"), int(4), "10485760",
+        "The size of a segment's index.").unused(OWN_FORMAT),
+    topic("index.interval.bytes", Some("log.index.interval.bytes"), int(0), "4096",
+        "The bytes between index entries.").unused(OWN_FORMAT),
+    topic("preallocate", Some("log.preallocate"), Boolean, "false",
+        "Allocate a segment file in advance.").unused(OWN_FORMAT),
+    topic("flush.messages", Some("log.flush.interval.messages"), Long(1), LONG_MAX,
+        "The records between flushes.").unused(ALWAYS_FLUSHED),
+    topic("flush.ms", Some("log.flush.interval.ms"), Long(0), LONG_MAX,
+        "The time between flushes.").unused(ALWAYS_FLUSHED),
+    topic("compression.type", Some("compression.type"),
+        OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), "producer",
+        "The codec of stored batches.").unused(AS_SENT),
+    topic("compression.gzip.level", Some("compression.gzip.level"), Int(-1, 9), "-1",
+        "The broker's gzip level.").unused(AS_SENT),
+    topic("compression.lz4.level", Some("compression.lz4.level"), Int(1, 17), "9",
+        "The broker's lz4 level.").unused(AS_SENT),
+    topic("compression.zstd.level", Some("compression.zstd.level"), Int(-131_072, 22), "3",
+        "The broker's zstd level.").unused(AS_SENT),
+    topic("message.timestamp.before.max.ms", Some("log.message.timestamp.before.max.ms"),
+        Long(0), LONG_MAX,
+        "How far in the past a record's time may be.").unused(ANY_TIME),
+    topic("message.timestamp.after.max.ms", Some("log.message.timestamp.after.max.ms"),
+        Long(0), "3600000",
+        "How far in the future a record's time may be.").unused(ANY_TIME),
+    topic("unclean.leader.election.enable", Some("unclean.leader.election.enable"),
+        Boolean, "false",
+        "Let a replica that lacks committed records lead.").unused(RAFT),
+    topic("leader.replication.throttled.replicas", None, Replicas, "",
+        "The replicas that are throttled as leaders.").unused(ONE_NODE),
+    topic("follower.replication.throttled.replicas", None, Replicas, "",
+        "The replicas that are throttled as followers.").unused(ONE_NODE),
+    topic("remote.storage.enable", None, Boolean, "false",
+        "Copy segments to remote storage.").unused(NO_TIERS),
+    topic("remote.log.copy.disable", None, Boolean, "false",
+        "Stop copying segments to remote storage.").unused(NO_TIERS),
+    topic("remote.log.delete.on.disable", None, Boolean, "false",
+        "Delete remote segments when remote storage is turned off.").unused(NO_TIERS),
+    topic("local.retention.ms", Some("log.local.retention.ms"), Long(-2), "-2",
+        "How long records stay on the local disk.").unused(NO_TIERS),
+    topic("local.retention.bytes", Some("log.local.retention.bytes"), Long(-2), "-2",
+        "How much of a partition stays on the local disk.").unused(NO_TIERS),
+];
+
+const LONG_MAX: &str = "9223372036854775807";
+
+const fn int(min: i64) -> Kind {
+    Int(min, i32::MAX as i64)
+}
+
+const fn option(
+    name: &'static str,
+    value_name: &'static str,
+    default: Option<&'static str>,
+    text: &'static str,
+) -> NodeOption {
+    NodeOption {
+        name,
+        value_name,
+        default,
+        text,
+    }
+}
+
+const fn broker(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    text: &'static str,
+) -> Setting {
+    Setting {
+        broker_name: Some(name),
+        topic_name: None,
+        kind,
+        default,
+        text,
+        no_effect: None,
+    }
+}
+
+const fn topic(
+    name: &'static str,
+    broker_name: Option<&'static str>,
+    kind: Kind,
+    default: &'static str,
+    text: &'static str,
+) -> Setting {
+    Setting {
+        broker_name,
+        topic_name: Some(name),
+        kind,
+        default,
+        text,
+        no_effect: None,
+    }
+}
+
+impl Setting {
+    const fn unused(self, reason: &'static str) -> Self {
+        Self {
+            no_effect: Some(reason),
+            ..self
+        }
+    }
+
+    pub fn of_broker(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|row| row.broker_name == Some(name))
+    }
+
+    pub fn of_topic(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|row| row.topic_name == Some(name))
+    }
+}

@@ -1,0 +1,174 @@
+use std::path::Path;
+
+use super::*;
+
+const MIB: u64 = 1 << 20;
+const MACHINE: Machine = Machine {
+    cores: 8,
+    memory_bytes: 64 << 30,
+};
+
+fn from_file(content: &[u8]) -> Result<Config, ConfigError> {
+    let mut given = Given::default();
+    given.set_file(Path::new("node.toml"), content)?;
+    Config::new(&given, MACHINE)
+}
+
+#[track_caller]
+fn refused(result: Result<Config, ConfigError>, words: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(words), "{message}");
+    assert!(!message.contains('\n'), "{message}");
+}
+
+#[test]
+fn every_default_is_valid_and_canonical() {
+    for setting in SETTINGS {
+        assert_eq!(
+            setting.check(setting.default).as_deref(),
+            Ok(setting.default)
+        );
+    }
+}
+
+#[test]
+fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
+    let typed = |config: Config| {
+        let topic = config.for_topic(&Overrides::new());
+        (
+            Config {
+                given: BTreeMap::new(),
+                ..config
+            },
+            topic,
+        )
+    };
+    let defaults = typed(Config::from_pairs(&[]).unwrap());
+    let values = [
+        "7",
+        "1048577",
+        "true",
+        "false",
+        "0.25",
+        "compact",
+        "gzip",
+        "LogAppendTime",
+    ];
+    for setting in SETTINGS {
+        let Some(name) = setting.broker_name else {
+            continue;
+        };
+        let mut others = values.iter().filter(|value| **value != setting.default);
+        let changed = others.find_map(|value| Config::from_pairs(&[(name, value)]).ok());
+        let has_effect = typed(changed.expect(name)) != defaults;
+        assert_eq!(has_effect, setting.no_effect.is_none(), "{name}");
+    }
+}
+
+#[test]
+fn flags_variables_and_the_file_say_the_same_things() {
+    let (mut flags, mut variables) = (Given::default(), Given::default());
+    flags.set("node-id", "7", Origin::CommandLine).unwrap();
+    flags
+        .set("num.partitions", "3", Origin::CommandLine)
+        .unwrap();
+    variables.set_variable("MILLRACE_NODE_ID", "7").unwrap();
+    variables
+        .set_variable("MILLRACE_NUM_PARTITIONS", "3")
+        .unwrap();
+    let config = Config::new(&flags, MACHINE).unwrap();
+    assert_eq!((config.node_id, config.num_partitions), (NodeId(7), 3));
+    assert_eq!(Config::new(&variables, MACHINE).unwrap(), config);
+    for file in [
+        "node-id = 7\nnum.partitions = 3",
+        "node-id = '7'\n[set]\n\"num.partitions\" = 3\n",
+        "\u{feff}node-id = 7\r\n[set]\r\nnum.partitions = ' 3 ' # three\r\n",
+    ] {
+        assert_eq!(from_file(file.as_bytes()).unwrap(), config, "{file:?}");
+    }
+}
+
+#[test]
+fn an_unknown_key_names_the_nearest() {
+    refused(from_file(b"data_dir = 'x'"), "the nearest is data-dir");
+    refused(
+        from_file(b"num.partition = 2"),
+        "the nearest is num.partitions",
+    );
+    refused(from_file(b"segment.ms = 2"), "the nearest is log.roll.ms");
+    let error = Given::default()
+        .set_variable("MILLRACE_SHARD", "2")
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .ends_with("the nearest is MILLRACE_SHARDS")
+    );
+}
+
+#[test]
+fn a_bad_file_or_value_names_its_place_and_cause() {
+    refused(from_file(b"shards = 1\nlisten = a:1"), "line 2 is not TOML");
+    refused(from_file(b"\xff\xfes\0"), "save it as UTF-8");
+    refused(
+        from_file(b"num.partitions = 1\n[set]\nnum.partitions = 2"),
+        "twice",
+    );
+    refused(
+        from_file(b"num.partitions = 0"),
+        "in \"node.toml\": it must be a whole number from 1",
+    );
+    refused(from_file(b"listen = 'PLAINTEXT://a:1'"), "HOST:PORT");
+    refused(
+        from_file(b"advertise = '[::]:9092'"),
+        "clients can connect to",
+    );
+    refused(
+        from_file(b"shards = 4\nmemory = '128M'"),
+        "--memory 256MiB or more",
+    );
+    refused(
+        from_file(b"group.max.session.timeout.ms = 1"),
+        "must not be above",
+    );
+}
+
+#[test]
+fn shards_and_memory_default_to_what_the_machine_has() {
+    let divide = |shards, total_mib: Option<u64>, machine_mib: u64| {
+        let machine = Machine {
+            cores: 8,
+            memory_bytes: machine_mib * MIB,
+        };
+        let (shards, memory) =
+            memory::divide(shards, total_mib.map(|mib| mib * MIB), machine).unwrap();
+        (
+            shards,
+            memory.total_bytes / MIB,
+            memory.storage_bytes as u64 / MIB,
+        )
+    };
+    assert_eq!(divide(None, None, 65_536), (8, 8192, 512));
+    assert_eq!(divide(None, None, 4096), (8, 2048, 128));
+    assert_eq!(divide(None, None, 512), (4, 256, 32));
+    assert_eq!(divide(None, Some(128), 65_536), (2, 128, 32));
+    assert_eq!(divide(Some(1), None, 65_536), (1, 1024, 512));
+}
+
+#[test]
+fn a_topic_takes_its_own_value_then_the_brokers() {
+    let config =
+        Config::from_pairs(&[("message.max.bytes", "100"), ("min.insync.replicas", "2")]).unwrap();
+    let overrides = config
+        .check_topic([("max.message.bytes", Some(" 0200"))])
+        .unwrap();
+    let topic = config.for_topic(&overrides);
+    assert_eq!(
+        (
+            topic.max_message_bytes,
+            topic.min_insync_replicas,
+            topic.segment_bytes
+        ),
+        (200, 2, 1 << 30)
+    );
+}
