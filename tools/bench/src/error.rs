@@ -1,0 +1,33 @@
+//! Why a run could not go on. Bad records are no such reason: they are counted in its result.
+
+use std::io;
+use std::time::Duration;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Client(#[from] millrace_client::Error),
+    #[error("{what} must be from {min} to {max}, not {value}")]
+    OutOfRange {
+        what: &'static str,
+        value: u64,
+        min: u64,
+        max: u64,
+    },
+    #[error("the broker sent a malformed reply: {0}")]
+    Malformed(&'static str),
+    #[error("the broker acknowledged nothing for {0:?}")]
+    Stalled(Duration),
+    #[error("interrupted")]
+    Interrupted,
+    #[error("cannot wait for events: {0}")]
+    Poll(#[from] io::Error),
+}
+
+impl From<bytes::TryGetError> for Error {
+    fn from(_: bytes::TryGetError) -> Self {
+        Self::Malformed("it ends too soon")
+    }
+}

@@ -1,0 +1,88 @@
+//! The flags that change a built-in workload's numbers.
+
+use std::time::Duration;
+
+use crate::{Consume, Length, Pace, Result, Spread, Workload};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Changes to the workload")]
+pub struct Overrides {
+    /// Records a second over all producers, or "max"; turns the sweep off
+    #[arg(long, value_name = "N", value_parser = parse_pace)]
+    rate: Option<Pace>,
+    /// How long a turn makes records, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// How much a turn sends, such as 1GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, conflicts_with = "duration")]
+    bytes: Option<usize>,
+    /// Partitions of the topic
+    #[arg(long, value_name = "N")]
+    partitions: Option<usize>,
+    /// Replicas of each partition [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
+    replicas: Option<i16>,
+    /// Producers, each with a connection to each leader
+    #[arg(long, value_name = "N")]
+    producers: Option<usize>,
+    /// Consumers, which share the partitions
+    #[arg(long, value_name = "N")]
+    consumers: Option<usize>,
+    /// Size of each record's value
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    record_size: Option<usize>,
+    /// The most bytes of values in a batch
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    batch_size: Option<usize>,
+    /// Produce requests in flight on each connection
+    #[arg(long, value_name = "N")]
+    in_flight: Option<usize>,
+    /// How paced records choose a partition
+    #[arg(long)]
+    spread: Option<Spread>,
+    /// When the records are read and checked
+    #[arg(long)]
+    consume: Option<Consume>,
+}
+
+impl Overrides {
+    pub fn apply(&self, base: Workload) -> Result<Workload> {
+        let bytes = self.bytes.map(|bytes| Length::Bytes(bytes as u64));
+        let workload = Workload {
+            name: base.name,
+            partitions: self.partitions.unwrap_or(base.partitions),
+            replicas: self.replicas.or(base.replicas),
+            producers: self.producers.unwrap_or(base.producers),
+            consumers: self.consumers.unwrap_or(base.consumers),
+            record_bytes: self.record_size.unwrap_or(base.record_bytes),
+            batch_bytes: self.batch_size.unwrap_or(base.batch_bytes),
+            in_flight: self.in_flight.unwrap_or(base.in_flight),
+            spread: self.spread.unwrap_or(base.spread),
+            consume: self.consume.unwrap_or(base.consume),
+            pace: self.rate.unwrap_or(base.pace),
+            sweep: base.sweep && self.rate.is_none(),
+            length: self
+                .duration
+                .map(Length::Time)
+                .or(bytes)
+                .unwrap_or(base.length),
+        };
+        workload.validate()?;
+        Ok(workload)
+    }
+}
+
+fn parse_pace(text: &str) -> std::result::Result<Pace, &'static str> {
+    if text == "max" {
+        return Ok(Pace::FullSpeed);
+    }
+    let rate = text.parse().map(Pace::Rate);
+    rate.map_err(|_| "give a whole number of records a second, or \"max\"")
+}
+
+fn parse_bytes(text: &str) -> std::result::Result<usize, &'static str> {
+    let bytes = parse_size::parse_size(text)
+        .ok()
+        .and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("give a size such as 100, 16KiB or 8GiB")
+}
