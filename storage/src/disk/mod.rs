@@ -3,10 +3,16 @@
 //! The model: a write is durable when it returns. One that power loss interrupts may leave any
 //! subset of its sectors. A change to a directory is durable only after `sync_dir` on it.
 
+pub mod fake;
+pub mod real;
+
 use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
+
+pub use fake::FakeDisk;
+pub use real::RealDisk;
 
 /// Every position, length and buffer address of file I/O is a multiple of this.
 pub const BLOCK_BYTES: usize = 4096;
@@ -14,6 +20,16 @@ pub const BLOCK_BYTES: usize = 4096;
 /// Rounds a length up to whole blocks.
 pub const fn whole_blocks(bytes: usize) -> usize {
     bytes.next_multiple_of(BLOCK_BYTES)
+}
+
+#[track_caller]
+fn assert_aligned(position: u64, bytes: usize) {
+    assert!(
+        position.is_multiple_of(BLOCK_BYTES as u64)
+            && bytes.is_multiple_of(BLOCK_BYTES)
+            && bytes > 0,
+        "{bytes} bytes at {position} are not whole blocks"
+    );
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
