@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Consume, Length, Pace, Result, Spread, Workload};
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Changes to the workload")]
 pub struct Overrides {
     /// Records a second over all producers, or "max"; turns the sweep off

@@ -56,7 +56,11 @@ impl Sweep {
 
     /// Takes the result of a turn at `next_rate`.
     pub fn record(&mut self, turn: &Turn) {
-        self.step(turn.unsent == 0 && turn.p99_us() <= Self::P99_LIMIT_US);
+        self.step(Self::holds(turn));
+    }
+
+    pub fn holds(turn: &Turn) -> bool {
+        turn.unsent == 0 && turn.p99_us() <= Self::P99_LIMIT_US
     }
 
     fn step(&mut self, held: bool) {
