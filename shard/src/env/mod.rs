@@ -1,5 +1,8 @@
 //! The seam between a shard and the world: clocks, chance, tasks, sockets and the disk.
 
+mod deadlines;
+pub mod real;
+
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -9,6 +12,8 @@ use bytes::BytesMut;
 use futures::future::{Either, select};
 use millrace_proto::{Instant, Timestamp};
 use millrace_storage::disk::Disk;
+
+pub use deadlines::Sleep;
 
 /// Which task queue a task runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

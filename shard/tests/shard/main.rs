@@ -1,0 +1,3 @@
+//! A shard's runtime through its public interface.
+
+mod real_env;

@@ -1,0 +1,178 @@
+//! Real executors, threads and loopback sockets.
+
+#![allow(clippy::disallowed_methods)]
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io::{IoSlice, Read, Write};
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::thread;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures::future::join_all;
+use millrace_proto::ShardId;
+use millrace_shard::env::real::{RealEnv, launch};
+use millrace_shard::env::{Env, Lane, Listener, Stream, timeout};
+use millrace_shard::mesh::{self, Port};
+use millrace_shard::sync::Notify;
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// Only so that a hang is a failure.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn on_shards<S: Send + 'static, T: Send + 'static, F: Future<Output = T> + 'static>(
+    seats: Vec<S>,
+    main: impl Fn(RealEnv, S) -> F + Clone + Send + 'static,
+) -> Vec<T> {
+    let count = seats.len();
+    let outputs = launch(seats, main).unwrap();
+    (0..count)
+        .map(|_| outputs.recv_timeout(PATIENCE).unwrap())
+        .collect()
+}
+
+fn on_a_shard<F: Future<Output = ()> + 'static>(
+    main: impl Fn(RealEnv, ()) -> F + Clone + Send + 'static,
+) {
+    on_shards(vec![()], main);
+}
+
+fn allowed_cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| allowed.is_set(core))
+        .collect()
+}
+
+#[test]
+fn shards_are_pinned_in_turn_within_the_allowed_cores() {
+    let cores: Vec<_> = allowed_cores().into_iter().rev().take(2).rev().collect();
+    let mut allowed = CpuSet::new();
+    cores.iter().for_each(|&core| allowed.set(core));
+    rustix::thread::sched_setaffinity(None, &allowed).unwrap();
+
+    let mut pinned = on_shards(vec![0, 1, 2], async |_, shard| (shard, allowed_cores()));
+    pinned.sort();
+    assert_eq!(
+        pinned,
+        [0, 1, 2].map(|shard| (shard, vec![cores[shard % cores.len()]]))
+    );
+}
+
+#[test]
+fn sleepers_wake_in_order_and_never_early() {
+    on_a_shard(async |env, ()| {
+        let (start, woken) = (env.now(), RefCell::new(Vec::new()));
+        let sleep = async |ms| {
+            let deadline = start + Duration::from_millis(ms);
+            env.sleep_until(deadline).await;
+            assert!(env.now() >= deadline);
+            woken.borrow_mut().push(ms);
+        };
+        let far = start + Duration::from_secs(3600);
+        assert!(
+            timeout(&env, far, join_all([1, 20, 300].map(sleep)))
+                .await
+                .is_some()
+        );
+        assert_eq!(woken.into_inner(), [1, 20, 300]);
+        let soon = env.now() + Duration::from_millis(1);
+        assert_eq!(timeout(&env, soon, env.sleep_until(far)).await, None);
+    });
+}
+
+#[test]
+fn a_busy_background_task_lets_timers_through() {
+    on_a_shard(async |env, ()| {
+        let turns = Rc::new(Cell::new(0u64));
+        let (busy_env, busy_turns) = (env.clone(), turns.clone());
+        env.spawn(Lane::Background, async move {
+            loop {
+                busy_turns.set(busy_turns.get() + 1);
+                busy_env.yield_if_needed().await;
+            }
+        });
+        assert_eq!(turns.get(), 0, "a new task is first polled later");
+        while turns.get() == 0 {
+            env.sleep_until(env.now() + Duration::from_millis(1)).await;
+        }
+    });
+}
+
+#[test]
+fn a_stream_carries_more_than_its_buffers_hold_and_survives_a_hang_up() {
+    const PART_BYTES: usize = 4 << 20;
+    on_a_shard(async |env, ()| {
+        let listener = env.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = listener.local_address();
+        let client = thread::spawn(move || {
+            let mut socket = TcpStream::connect(address).unwrap();
+            socket.write_all(b"hello").unwrap();
+            let mut reply = vec![0; 2 * PART_BYTES];
+            socket.read_exact(&mut reply).unwrap();
+            (socket.local_addr().unwrap(), reply)
+        });
+        let (stream, peer) = listener.accept().await.unwrap();
+
+        let mut request = BytesMut::with_capacity(64);
+        while request.len() < 5 {
+            let bytes = poll_fn(|cx| stream.poll_read(cx, &mut request, 2)).await;
+            assert!((1..=2).contains(&bytes.unwrap()));
+        }
+        assert_eq!(request, "hello");
+
+        let parts = [vec![1; PART_BYTES], vec![2; PART_BYTES]];
+        let mut slices = &mut [IoSlice::new(&parts[0]), IoSlice::new(&parts[1])][..];
+        while !slices.is_empty() {
+            let bytes = poll_fn(|cx| stream.poll_write(cx, slices)).await.unwrap();
+            IoSlice::advance_slices(&mut slices, bytes);
+        }
+        let end = poll_fn(|cx| stream.poll_read(cx, &mut request, 2)).await;
+        assert_eq!(end.unwrap(), 0);
+        let (client_address, reply) = client.join().unwrap();
+        assert_eq!(peer, client_address);
+        assert!(reply == parts.concat());
+
+        let more = [IoSlice::new(b"anyone?")];
+        while poll_fn(|cx| stream.poll_write(cx, &more)).await.is_ok() {}
+    });
+}
+
+#[test]
+fn calls_between_threads_keep_their_order_and_all_come_back() {
+    const SHARDS: usize = 3;
+    const CALLS: u64 = 1000;
+    #[derive(Default)]
+    struct Tally {
+        calls_from: [Cell<u64>; SHARDS],
+        finished: Cell<usize>,
+        changed: Notify,
+    }
+
+    let totals = on_shards(mesh::wire(SHARDS), async |env, port: Port<Tally>| {
+        let (mesh, tally) = (port.open(&env), Rc::default());
+        env.spawn(Lane::Client, mesh.attach(&tally));
+        let me = mesh.id().0;
+        let next = ShardId((me + 1) % SHARDS);
+        for n in 0..CALLS {
+            mesh.send(next, move |there| there.calls_from[me].set(n));
+            let seen = mesh.call(next, move |there| {
+                std::future::ready(there.calls_from[me].get())
+            });
+            assert_eq!(seen.await, n);
+        }
+        for shard in 0..SHARDS {
+            mesh.send(ShardId(shard), |there| {
+                there.finished.set(there.finished.get() + 1);
+                there.changed.notify();
+            });
+        }
+        while tally.finished.get() < SHARDS {
+            tally.changed.notified().await;
+        }
+        mesh.messages_sent()
+    });
+    assert_eq!(totals, [2 * CALLS + SHARDS as u64 - 1; SHARDS]);
+}
