@@ -1,6 +1,7 @@
 //! The seam between a shard and the world: clocks, chance, tasks, sockets and the disk.
 
 mod deadlines;
+pub mod fake;
 pub mod real;
 
 use std::io::{self, IoSlice};

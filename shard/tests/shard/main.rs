@@ -1,3 +1,7 @@
 //! A shard's runtime through its public interface.
 
+mod budget;
+mod fake_env;
+mod mesh;
 mod real_env;
+mod sync;

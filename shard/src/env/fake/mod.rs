@@ -1,0 +1,211 @@
+//! A world on one thread, in which every choice comes from one seed.
+//!
+//! Each step polls one ready task of any node, chosen at random, and moves the clock a little.
+//! When none is ready the clock jumps to the next deadline. So a run depends only on its seed and
+//! on the code, and `Sim::trace` is a digest that shows it.
+
+mod net;
+mod tasks;
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use fastrand::Rng;
+use millrace_proto::{Instant, Timestamp};
+use millrace_storage::disk::FakeDisk;
+
+use super::deadlines::Deadlines;
+use super::{Env, Lane, Sleep};
+use net::Network;
+pub use net::{FakeListener, FakeStream};
+use tasks::Tasks;
+
+/// The wall clock when a simulation begins: 1 January 2030.
+const START_TIME: Timestamp = Timestamp(1_893_456_000_000);
+
+/// The most that one poll takes. As it is not zero, deadlines fall in the middle of other work.
+const STEP_MICROS: u64 = 20;
+
+/// One `yield_if_needed` in this many yields.
+const YIELD_ONE_IN: u8 = 4;
+
+/// The simulation. Dropping it drops every task.
+pub struct Sim {
+    world: Rc<World>,
+    tasks: Rc<Tasks>,
+}
+
+/// What tasks share. It owns no task, so there is no cycle.
+struct World {
+    rng: RefCell<Rng>,
+    now: Rc<Cell<Instant>>,
+    deadlines: Rc<Deadlines>,
+    network: Network,
+    trace: Cell<u64>,
+}
+
+impl World {
+    fn record(&self, event: u64) {
+        // An odd multiplier loses nothing, so one difference stays a difference.
+        let mixed = (self.trace.get() ^ event).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.trace.set(mixed.rotate_left(23));
+    }
+}
+
+impl Sim {
+    pub fn new(seed: u64) -> Self {
+        let now = Rc::new(Cell::new(Instant::default()));
+        let clock = now.clone();
+        let world = Rc::new(World {
+            rng: RefCell::new(Rng::with_seed(seed)),
+            now,
+            deadlines: Deadlines::new(move || clock.get()),
+            network: Network::default(),
+            trace: Cell::new(0),
+        });
+        let tasks = Rc::default();
+        Self { world, tasks }
+    }
+
+    /// Starts a process with no tasks. All its shards use clones of this `Env`.
+    pub fn process(&self, disk: FakeDisk) -> FakeEnv {
+        FakeEnv {
+            world: self.world.clone(),
+            tasks: Rc::downgrade(&self.tasks),
+            process: self.tasks.add_process(),
+            disk,
+        }
+    }
+
+    /// Drops a process's tasks, and with them its listeners and connections. Its disk is left as
+    /// it is, for `FakeDisk::restart` or `restart_process`.
+    pub fn kill(&self, process: &FakeEnv) {
+        self.tasks.kill(process.process);
+    }
+
+    pub fn now(&self) -> Instant {
+        self.world.now.get()
+    }
+
+    /// A digest of every task polled, its time, and every byte sent.
+    pub fn trace(&self) -> u64 {
+        self.world.trace.get()
+    }
+
+    /// Runs until `done`, which is asked before each step. False if `limit` passes first.
+    #[must_use]
+    pub fn run_until(&self, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+        let end = self.now() + limit;
+        while !done() {
+            if self.now() >= end {
+                return false;
+            }
+            self.step(end);
+        }
+        true
+    }
+
+    /// Runs `future` as a task of `process`, until it ends or `limit` passes.
+    pub fn block_on<T: 'static>(
+        &self,
+        process: &FakeEnv,
+        limit: Duration,
+        future: impl Future<Output = T> + 'static,
+    ) -> Option<T> {
+        let output = Rc::new(RefCell::new(None));
+        let slot = output.clone();
+        process.spawn(Lane::Client, async move {
+            slot.replace(Some(future.await));
+        });
+        let _ = self.run_until(limit, || output.borrow().is_some());
+        output.take()
+    }
+
+    fn step(&self, end: Instant) {
+        let world = &self.world;
+        let next_deadline = world.deadlines.wake_due();
+        let chosen = self.tasks.choose(&mut world.rng.borrow_mut());
+        let Some(task) = chosen else {
+            world
+                .now
+                .set(next_deadline.map_or(end, |next| next.min(end)));
+            return;
+        };
+        world.record(task);
+        world.record(self.now().0.as_micros() as u64);
+        self.tasks.poll(task);
+        let spent = Duration::from_micros(world.rng.borrow_mut().u64(1..=STEP_MICROS));
+        world.now.set(self.now() + spent);
+    }
+}
+
+/// One process's view of a simulation.
+#[derive(Clone)]
+pub struct FakeEnv {
+    world: Rc<World>,
+    tasks: Weak<Tasks>,
+    process: usize,
+    disk: FakeDisk,
+}
+
+impl FakeEnv {
+    /// Connects to one of the listeners on `address`, or is refused.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<FakeStream> {
+        net::connect(&self.world, address)
+    }
+}
+
+impl Env for FakeEnv {
+    type Disk = FakeDisk;
+    type Listener = FakeListener;
+    type Stream = FakeStream;
+    type Sleep = Sleep;
+
+    fn disk(&self) -> FakeDisk {
+        self.disk.clone()
+    }
+
+    fn now(&self) -> Instant {
+        self.world.now.get()
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp(START_TIME.0 + self.now().0.as_millis() as i64)
+    }
+
+    fn random(&self) -> u64 {
+        self.world.rng.borrow_mut().u64(..)
+    }
+
+    /// The lanes are alike here, as correctness must not depend on their shares.
+    fn spawn(&self, _lane: Lane, task: impl Future<Output = ()> + 'static) {
+        if let Some(tasks) = self.tasks.upgrade() {
+            tasks.spawn(self.process, Box::pin(task));
+        }
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Sleep {
+        self.world.deadlines.sleep_until(deadline)
+    }
+
+    async fn yield_if_needed(&self) {
+        let mut must_yield = self.world.rng.borrow_mut().u8(..YIELD_ONE_IN) == 0;
+        poll_fn(|cx| {
+            if !std::mem::take(&mut must_yield) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn listen(&self, address: SocketAddr) -> io::Result<FakeListener> {
+        net::listen(&self.world, self.process, address)
+    }
+}
