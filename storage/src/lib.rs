@@ -1,3 +1,29 @@
-//! The journal, checkpoint and segments of one shard.
+//! The journal, checkpoint and segments of one shard. Together they are its Raft logs.
+//!
+//! [`prepare`] claims a data directory for a node, and [`Store::open`] recovers one shard of it.
+//! `docs/storage-format.md` describes the files.
 
+mod checkpoint;
 pub mod disk;
+mod error;
+mod frame;
+mod index;
+mod journal;
+mod layout;
+mod limits;
+mod log;
+mod record_file;
+mod recovery;
+mod segment;
+mod signal;
+mod store;
+
+pub use error::StorageError;
+pub use frame::Stored;
+pub use layout::{Identity, Layout, prepare};
+pub use limits::Limits;
+pub use log::{Applied, Log, TermStart, Vote};
+pub use store::{Append, ReadLimit, Stats, Store, Task};
+
+/// The version that every file of a data directory states after its magic number.
+const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,147 @@
+//! One entry as bytes: the same in a segment, the journal and a checkpoint.
+//!
+//! A data frame's CRC stops where the batch's own CRC takes over, and covers that CRC. So writing
+//! a frame never checksums the records again, and reading one still checks every byte.
+
+use bytes::{Buf, BufMut, Bytes};
+use millrace_proto::batch::{Batch, CHECKED_FROM, Placed, STAMP_BYTES};
+use millrace_proto::{Entry, LogIndex, Offset, Payload, Term, Timestamp};
+
+/// Kind, CRC, payload length, index, term and offset.
+const HEADER_BYTES: usize = 33;
+const AFTER_CRC: usize = 5;
+
+// No kind is zero, which marks a segment's padding.
+const DATA: u8 = 1;
+const NOOP: u8 = 2;
+const MEMBERSHIP: u8 = 3;
+
+/// An entry and the offset at which it stands. One with no records has the next record's offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub offset: Offset,
+    pub entry: Entry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum FrameError {
+    #[error("a frame is cut short")]
+    Short,
+    #[error("a frame fails its checksum")]
+    Checksum,
+    #[error("a frame is out of sequence")]
+    Sequence,
+}
+
+impl Stored {
+    pub fn next_offset(&self) -> Offset {
+        self.offset + self.entry.payload.offset_count()
+    }
+
+    pub fn placed(&self) -> Option<Placed> {
+        let Payload::Data(batch) = &self.entry.payload else {
+            return None;
+        };
+        Some(Placed {
+            offset: self.offset,
+            epoch: self.entry.term.into(),
+            batch: batch.clone(),
+        })
+    }
+
+    pub(crate) fn max_timestamp(&self) -> Timestamp {
+        match &self.entry.payload {
+            Payload::Data(batch) => batch.max_timestamp(),
+            Payload::Noop | Payload::Membership(_) => Timestamp::NONE,
+        }
+    }
+
+    pub(crate) fn frame_bytes(&self) -> usize {
+        HEADER_BYTES + self.entry.payload.bytes().len()
+    }
+
+    /// The memory that it holds: the payload, its slot in a queue, and the allocator's rounding.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let payload_bytes = self.entry.payload.bytes().len();
+        2 * size_of::<Self>() + payload_bytes + payload_bytes / 8
+    }
+
+    pub(crate) fn encode(&self, out: &mut impl BufMut) {
+        let payload = self.entry.payload.bytes();
+        let stamp;
+        let (kind, stamp, checked_bytes): (_, &[u8], _) = match &self.entry.payload {
+            Payload::Data(batch) => {
+                stamp = batch.stamp(self.offset, self.entry.term.into());
+                (DATA, &stamp[..STAMP_BYTES], CHECKED_FROM)
+            }
+            Payload::Noop => (NOOP, &[], 0),
+            Payload::Membership(change) => (MEMBERSHIP, &[], change.len()),
+        };
+        let mut header = [0; HEADER_BYTES];
+        header[0] = kind;
+        let mut fields = &mut header[AFTER_CRC..];
+        fields.put_u32_le(u32::try_from(payload.len()).expect("an entry is under 4 GiB"));
+        fields.put_u64_le(self.entry.index.0);
+        fields.put_u64_le(self.entry.term.0);
+        fields.put_i64_le(self.offset.0);
+        let crc = checksum(&header, [stamp, &payload[stamp.len()..checked_bytes]]);
+        header[1..AFTER_CRC].copy_from_slice(&crc.to_le_bytes());
+        out.put_slice(&header);
+        out.put_slice(stamp);
+        out.put_slice(&payload[stamp.len()..]);
+    }
+
+    /// Takes one frame off the front of `bytes`, with no copy.
+    pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, FrameError> {
+        let header: [u8; HEADER_BYTES] = *bytes.first_chunk().ok_or(FrameError::Short)?;
+        let mut fields = &header[..];
+        let (kind, crc) = (fields.get_u8(), fields.get_u32_le());
+        let end = HEADER_BYTES + fields.get_u32_le() as usize;
+        if bytes.len() < end {
+            return Err(FrameError::Short);
+        }
+        let body = bytes.slice(HEADER_BYTES..end);
+        let checked = match kind {
+            DATA => &body[..CHECKED_FROM.min(body.len())],
+            _ => &body[..],
+        };
+        if checksum(&header, [checked]) != crc {
+            return Err(FrameError::Checksum);
+        }
+        let payload = match kind {
+            DATA => Batch::new(body)
+                .filter(Batch::crc_matches)
+                .map(Payload::Data),
+            NOOP => Some(Payload::Noop),
+            MEMBERSHIP => Some(Payload::Membership(body)),
+            _ => None,
+        };
+        let entry = Entry {
+            index: LogIndex(fields.get_u64_le()),
+            term: Term(fields.get_u64_le()),
+            payload: payload.ok_or(FrameError::Checksum)?,
+        };
+        bytes.advance(end);
+        let offset = Offset(fields.get_i64_le());
+        Ok(Self { offset, entry })
+    }
+
+    /// A copy that no longer keeps the buffer that it was read from alive.
+    pub(crate) fn detached(mut self) -> Self {
+        self.entry.payload = match &self.entry.payload {
+            Payload::Data(batch) => {
+                Payload::Data(batch.copy_to(self.offset, self.entry.term.into()))
+            }
+            Payload::Noop => Payload::Noop,
+            Payload::Membership(change) => Payload::Membership(Bytes::copy_from_slice(change)),
+        };
+        self
+    }
+}
+
+fn checksum<const N: usize>(header: &[u8; HEADER_BYTES], payload: [&[u8]; N]) -> u32 {
+    [&header[..1], &header[AFTER_CRC..]]
+        .into_iter()
+        .chain(payload)
+        .fold(0, crc32c::crc32c_append)
+}

@@ -1,0 +1,200 @@
+//! The data directory: whose it is, where each file goes, and the change of shard count.
+//!
+//! Segments lie under their partition's name and never move. Only the journals and checkpoints
+//! belong to a shard, under a layout directory. The manifest names the current layout, and
+//! replacing the manifest is the one step that switches to another.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use millrace_proto::stored::storage::Manifest;
+use millrace_proto::{ClusterId, NodeId, PartitionId, ShardId};
+use uuid::Uuid;
+
+use crate::disk::Disk;
+use crate::error::{Doing, Result, StorageError};
+use crate::log::Log;
+use crate::record_file::{self, Magic};
+use crate::{checkpoint, recovery};
+
+const MAGIC: &Magic = b"MILLMANI";
+const MANIFEST: &str = "manifest";
+const PARTITIONS: &str = "partitions";
+const LAYOUT_PREFIX: &str = "layout-";
+/// What a directory may hold and still be new: the lock, what a file system of its own comes with,
+/// and what a first start that was cut short leaves.
+const NO_DATA: [&str; 4] = ["lock", "lost+found", "layout-1", "manifest.tmp"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster: ClusterId,
+    pub node: NodeId,
+}
+
+/// A data directory that is ready for its shards to open.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    root: PathBuf,
+    identity: Identity,
+    number: u64,
+    shard_count: usize,
+}
+
+impl Layout {
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shard_count
+    }
+
+    fn name(&self) -> String {
+        format!("{LAYOUT_PREFIX}{}", self.number)
+    }
+
+    pub(crate) fn shard_dir(&self, shard: ShardId) -> PathBuf {
+        self.root.join(self.name()).join(format!("shard-{shard}"))
+    }
+
+    pub(crate) fn partitions_dir(&self) -> PathBuf {
+        self.root.join(PARTITIONS)
+    }
+
+    /// The topic id is in hexadecimal, as a name must not start with a hyphen or depend on case.
+    pub(crate) fn partition_dir(&self, id: PartitionId) -> PathBuf {
+        let name = format!("{}-{}", id.topic.0.simple(), id.index);
+        self.partitions_dir().join(name)
+    }
+
+    pub(crate) fn partition_of_dir(name: &str) -> Option<PartitionId> {
+        let (topic, index) = name.split_once('-')?;
+        Some(PartitionId {
+            topic: millrace_proto::TopicId(Uuid::try_parse(topic).ok()?),
+            index: index.parse().ok()?,
+        })
+    }
+
+    pub(crate) fn segment_path(&self, id: PartitionId, number: u64) -> PathBuf {
+        self.partition_dir(id).join(format!("{number:010}.segment"))
+    }
+
+    pub(crate) fn index_path(&self, id: PartitionId, number: u64) -> PathBuf {
+        self.segment_path(id, number).with_extension("index")
+    }
+
+    /// The segment that a file in a partition's directory belongs to.
+    pub(crate) fn segment_of_file(name: &str) -> Option<u64> {
+        name.split_once('.')?.0.parse().ok()
+    }
+}
+
+/// Makes the existing directory `root` ready for `shard_count` shards. The caller holds its lock.
+///
+/// A new directory takes `identity`. One that is in use keeps its cluster, and must be that node's.
+pub async fn prepare<D: Disk>(
+    disk: &D,
+    root: &Path,
+    identity: Identity,
+    shard_count: usize,
+) -> Result<Layout> {
+    // A killed process may have replaced the manifest and not synced that.
+    disk.sync_dir(root).await.doing("sync", root)?;
+    let names = disk.list(root).await.doing("list", root)?;
+    let layout = if names.iter().any(|name| name == MANIFEST) {
+        let current = read_manifest(disk, root, identity.node).await?;
+        change_shard_count(disk, current, shard_count).await?
+    } else if let Some(example) = names.iter().find(|n| !NO_DATA.contains(&n.as_str())) {
+        return Err(StorageError::Foreign {
+            path: root.to_owned(),
+            example: example.clone(),
+        });
+    } else {
+        let first = Layout {
+            root: root.to_owned(),
+            identity,
+            number: 1,
+            shard_count,
+        };
+        switch_to(disk, &first, &[]).await?;
+        first
+    };
+    // This comes after the manifest, so that a directory which lost its manifest is never new.
+    if !names.iter().any(|name| name == PARTITIONS) {
+        create_dir(disk, &layout.partitions_dir()).await?;
+    }
+    let is_stale = |name: &&String| name.starts_with(LAYOUT_PREFIX) && **name != layout.name();
+    for stale in names.iter().filter(is_stale).map(|name| root.join(name)) {
+        disk.remove_dir(&stale).await.doing("remove", &stale)?;
+    }
+    Ok(layout)
+}
+
+async fn read_manifest<D: Disk>(disk: &D, root: &Path, node: NodeId) -> Result<Layout> {
+    let path = root.join(MANIFEST);
+    let manifest: Manifest = record_file::read_one(disk, &path, MAGIC).await?;
+    if manifest.node_id != node.0 {
+        return Err(StorageError::OtherNode {
+            path: root.to_owned(),
+            owner: NodeId(manifest.node_id),
+            node,
+        });
+    }
+    let cluster = Uuid::from_slice(&manifest.cluster_id).map(ClusterId);
+    let cluster = cluster.map_err(|_| StorageError::damaged(&path, "it names no cluster"))?;
+    Ok(Layout {
+        root: root.to_owned(),
+        identity: Identity { cluster, node },
+        number: manifest.layout,
+        shard_count: manifest.shard_count as usize,
+    })
+}
+
+async fn change_shard_count<D: Disk>(disk: &D, old: Layout, shard_count: usize) -> Result<Layout> {
+    if old.shard_count == shard_count {
+        return Ok(old);
+    }
+    tracing::info!(
+        from = old.shard_count,
+        to = shard_count,
+        "changing the number of shards"
+    );
+    let mut logs = Vec::new();
+    for shard in (0..old.shard_count).map(ShardId) {
+        logs.extend(recovery::recover(disk, &old.shard_dir(shard)).await?.logs);
+    }
+    let new = Layout {
+        number: old.number + 1,
+        shard_count,
+        ..old
+    };
+    switch_to(disk, &new, &logs).await?;
+    Ok(new)
+}
+
+/// Gives each shard of `layout` a sealed checkpoint with its logs, and makes it the current one.
+async fn switch_to<D: Disk>(disk: &D, layout: &Layout, logs: &[Log]) -> Result<()> {
+    let dir = layout.root.join(layout.name());
+    disk.remove_dir(&dir).await.doing("remove", &dir)?;
+    create_dir(disk, &dir).await?;
+    for shard in (0..layout.shard_count).map(ShardId) {
+        let shard_dir = layout.shard_dir(shard);
+        create_dir(disk, &shard_dir).await?;
+        let own = (logs.iter()).filter(|log| log.id.shard(layout.shard_count) == shard);
+        checkpoint::write(disk, &shard_dir, None, own).await?;
+    }
+    let manifest = Manifest {
+        cluster_id: Bytes::copy_from_slice(layout.identity.cluster.0.as_bytes()),
+        node_id: layout.identity.node.0,
+        layout: layout.number,
+        shard_count: layout.shard_count as u32,
+    };
+    record_file::write_one(disk, &layout.root.join(MANIFEST), MAGIC, &manifest).await
+}
+
+/// Makes a directory, durably.
+pub(crate) async fn create_dir<D: Disk>(disk: &D, dir: &Path) -> Result<()> {
+    disk.create_dir(dir).await.doing("create", dir)?;
+    let parent = dir.parent().expect("it is inside the data directory");
+    disk.sync_dir(parent).await.doing("sync", parent)
+}

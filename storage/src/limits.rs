@@ -1,0 +1,82 @@
+//! The sizes that shape one shard's storage. None of them is part of the format.
+
+use crate::disk::{BLOCK_BYTES, whole_blocks};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// The journal's entries stay in memory until a segment has them, so its size bounds that
+    /// memory. A checkpoint starts when half of the files are in use.
+    pub journal_files: usize,
+    pub journal_file_bytes: usize,
+    /// The most that one group commit writes.
+    pub journal_write_bytes: usize,
+    /// An append of this size goes straight to its segment. That takes two writes in a row, which
+    /// pays only once copying the bytes twice would cost more.
+    pub direct_bytes: usize,
+    /// A log with this much outside its segments is flushed without waiting for a checkpoint.
+    pub flush_bytes: usize,
+    /// The most that one segment write takes, unless one entry is larger. Filling its buffer
+    /// holds the core.
+    pub segment_write_bytes: usize,
+    /// The distance between index points, which is also the size of a read.
+    pub index_interval_bytes: usize,
+    /// A checkpoint carries tails of up to this size, in place of a flush for each.
+    pub carry_each_bytes: usize,
+    /// The most that a checkpoint carries in all. The longest tails are flushed first.
+    pub carry_bytes: usize,
+    /// A checkpoint also starts after this much has gone straight to segments, because recovery
+    /// reads it again.
+    pub checkpoint_direct_bytes: usize,
+    /// Memory for entries that stay at hand after they were flushed.
+    pub tail_cache_bytes: usize,
+    /// Memory for what was read, or read ahead, from segments.
+    pub read_cache_bytes: usize,
+    /// Segment files that stay open, the least recently used being closed first.
+    pub open_files: usize,
+}
+
+impl Limits {
+    /// Limits under which a store stays within about `memory_bytes`.
+    pub fn for_memory(memory_bytes: usize) -> Self {
+        let journal_files = 16;
+        let journal_file_bytes =
+            whole_blocks((memory_bytes / 2 / journal_files).clamp(MIB, 16 * MIB));
+        Self {
+            journal_files,
+            journal_file_bytes,
+            journal_write_bytes: 512 * KIB,
+            direct_bytes: 128 * KIB,
+            flush_bytes: MIB,
+            segment_write_bytes: 2 * MIB,
+            index_interval_bytes: 512 * KIB,
+            carry_each_bytes: 32 * KIB,
+            carry_bytes: (memory_bytes / 16).min(32 * MIB),
+            checkpoint_direct_bytes: 1024 * MIB,
+            tail_cache_bytes: (memory_bytes / 4).min(128 * MIB),
+            read_cache_bytes: (memory_bytes / 8).min(128 * MIB),
+            open_files: 256,
+        }
+    }
+
+    /// Limits so small that a few hundred kilobytes exercise every mechanism.
+    pub fn tiny() -> Self {
+        Self {
+            journal_files: 4,
+            journal_file_bytes: 8 * BLOCK_BYTES,
+            journal_write_bytes: 3 * BLOCK_BYTES,
+            direct_bytes: 6 * KIB,
+            flush_bytes: 8 * KIB,
+            segment_write_bytes: 16 * KIB,
+            index_interval_bytes: 4 * KIB,
+            carry_each_bytes: 2 * KIB,
+            carry_bytes: 4 * KIB,
+            checkpoint_direct_bytes: 64 * KIB,
+            tail_cache_bytes: 8 * KIB,
+            read_cache_bytes: 32 * KIB,
+            open_files: 2,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! One replica's log as it stands in memory. Nothing here does I/O.
+//!
+//! Entries up to `flushed` are in segments. The tail holds a run of entries that ends at the last
+//! one, and has all that are unflushed or uncommitted; what it has besides is cache. The live store
+//! and recovery change a log through the same methods.
+
+pub(crate) mod codec;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use millrace_proto::{LogIndex, Offset, PartitionId, ReplicaId, Term};
+
+use crate::frame::Stored;
+use crate::segment::Segment;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vote {
+    pub term: Term,
+    pub replica: Option<ReplicaId>,
+}
+
+/// The replica's state after the entries up to `index`. Storage keeps it and does not look inside.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Applied {
+    pub index: LogIndex,
+    pub state: Bytes,
+}
+
+/// The first entry of a term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TermStart {
+    pub term: Term,
+    pub index: LogIndex,
+    pub offset: Offset,
+}
+
+/// A durable write to a segment.
+#[derive(Clone, Debug)]
+pub(crate) struct Extent {
+    /// The segment afterwards, with only the points that the write added.
+    pub segment: Segment,
+    pub terms: Vec<TermStart>,
+}
+
+#[derive(Debug)]
+pub struct Log {
+    pub id: PartitionId,
+    pub replica: ReplicaId,
+    pub vote: Vote,
+    /// Stored along with other records only, so after a restart it may be behind.
+    pub commit: LogIndex,
+    /// As of the last checkpoint.
+    pub applied: Applied,
+    pub first_index: LogIndex,
+    pub start_offset: Offset,
+    pub last_index: LogIndex,
+    pub next_offset: Offset,
+    pub terms: Vec<TermStart>,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) next_segment: u64,
+    pub(crate) tail: VecDeque<Stored>,
+    /// The size of the frames that no segment has yet.
+    pub(crate) unflushed_bytes: usize,
+    /// Entries after this one are waiting for a direct write, and the journal knows nothing of them.
+    pub(crate) journalled: LogIndex,
+}
+
+impl Log {
+    pub(crate) fn new(id: PartitionId, replica: ReplicaId, state: Bytes) -> Self {
+        Self {
+            id,
+            replica,
+            vote: Vote::default(),
+            commit: LogIndex(0),
+            applied: Applied {
+                index: LogIndex(0),
+                state,
+            },
+            first_index: LogIndex(1),
+            start_offset: Offset(0),
+            last_index: LogIndex(0),
+            next_offset: Offset(0),
+            terms: Vec::new(),
+            segments: Vec::new(),
+            next_segment: 1,
+            tail: VecDeque::new(),
+            unflushed_bytes: 0,
+            journalled: LogIndex(0),
+        }
+    }
+
+    pub fn term_at(&self, index: LogIndex) -> Option<Term> {
+        let after = self.terms.partition_point(|start| start.index <= index);
+        let start = self.terms[..after].last()?;
+        (index <= self.last_index).then_some(start.term)
+    }
+
+    pub(crate) fn flushed(&self) -> LogIndex {
+        let newest = self.segments.last();
+        newest.map_or(self.first_index - 1, |segment| segment.last_index)
+    }
+
+    /// The commit index as it may be stored: never ahead of the entries.
+    pub(crate) fn storable_commit(&self) -> LogIndex {
+        self.commit.min(self.journalled)
+    }
+
+    /// The index just before the tail's first entry.
+    pub(crate) fn before_tail(&self) -> LogIndex {
+        self.last_index - self.tail.len() as u64
+    }
+
+    /// The entries after `after` and up to `through`, which must be in the tail.
+    pub(crate) fn between(
+        &self,
+        after: LogIndex,
+        through: LogIndex,
+    ) -> impl Iterator<Item = &Stored> + Clone {
+        let slot = |index: LogIndex| (index.0 - self.before_tail().0) as usize;
+        self.tail.range(slot(after)..slot(through.max(after)))
+    }
+
+    pub(crate) fn frame_bytes_between(&self, after: LogIndex, through: LogIndex) -> usize {
+        self.between(after, through).map(Stored::frame_bytes).sum()
+    }
+
+    pub(crate) fn is_next(&self, stored: &Stored) -> bool {
+        (stored.entry.index, stored.offset) == (self.last_index + 1, self.next_offset)
+    }
+
+    pub(crate) fn push(&mut self, stored: Stored) {
+        assert!(self.is_next(&stored), "a log has no gaps");
+        self.note_term(TermStart {
+            term: stored.entry.term,
+            index: stored.entry.index,
+            offset: stored.offset,
+        });
+        self.last_index = stored.entry.index;
+        self.next_offset = stored.next_offset();
+        self.unflushed_bytes += stored.frame_bytes();
+        self.tail.push_back(stored);
+    }
+
+    fn note_term(&mut self, start: TermStart) {
+        if self.terms.last().is_none_or(|last| last.term < start.term) {
+            self.terms.push(start);
+        }
+    }
+
+    /// Drops the entries from `index` on, which stands at `offset`. A segment that the cut falls
+    /// in is sealed there. Returns the numbers of the segments that are gone altogether.
+    pub(crate) fn truncate(&mut self, index: LogIndex, offset: Offset) -> Vec<u64> {
+        assert!(index > self.commit, "a committed entry is never dropped");
+        let kept = index.0.saturating_sub(self.before_tail().0 + 1);
+        self.tail.truncate(kept as usize);
+        self.terms.retain(|start| start.index < index);
+        self.last_index = index - 1;
+        self.next_offset = offset;
+        self.journalled = self.journalled.min(self.last_index);
+
+        let whole = self.segments.partition_point(|s| s.first_index < index);
+        let gone = self.segments.drain(whole..).map(|s| s.number).collect();
+        if let Some(cut) = self.segments.last_mut().filter(|s| s.last_index >= index) {
+            cut.last_index = index - 1;
+            cut.next_offset = offset;
+            cut.sealed = true;
+        }
+        self.unflushed_bytes = self.frame_bytes_between(self.flushed(), self.last_index);
+        gone
+    }
+
+    /// Takes note of a segment write. In recovery, it may bring entries that the tail never had.
+    pub(crate) fn extend(&mut self, extent: Extent) {
+        let Extent { mut segment, terms } = extent;
+        let known = segment.last_index.min(self.last_index);
+        self.unflushed_bytes -= self.frame_bytes_between(self.flushed(), known);
+        if segment.last_index > self.last_index {
+            self.tail.clear();
+            self.last_index = segment.last_index;
+            self.next_offset = segment.next_offset;
+        }
+        self.journalled = self.journalled.max(segment.last_index);
+        terms.into_iter().for_each(|start| self.note_term(start));
+
+        self.next_segment = segment.number + 1;
+        match self.segments.last_mut() {
+            Some(newest) if newest.number == segment.number => {
+                newest.points.append(&mut segment.points);
+                segment.points = std::mem::take(&mut newest.points);
+                *newest = segment;
+            }
+            older => {
+                if let Some(older) = older {
+                    older.sealed = true;
+                    older.points = Vec::new();
+                }
+                self.segments.push(segment);
+            }
+        }
+    }
+
+    /// Forgets the tail's entries up to `through`, and returns the memory that they held.
+    pub(crate) fn evict(&mut self, through: LogIndex) -> usize {
+        let count = through.0.saturating_sub(self.before_tail().0) as usize;
+        let freed_bytes = self.tail.drain(..count).map(|s| s.memory_bytes()).sum();
+        if self.tail.len() < self.tail.capacity() / 4 {
+            self.tail.shrink_to(2 * self.tail.len());
+        }
+        freed_bytes
+    }
+}

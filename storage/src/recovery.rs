@@ -1,0 +1,94 @@
+//! A shard's logs from its checkpoint and its journal. It changes no file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use millrace_proto::stored::storage::change::Kind;
+use millrace_proto::{LogIndex, Offset, PartitionId};
+
+use crate::checkpoint;
+use crate::disk::Disk;
+use crate::error::{Doing, Result, StorageError};
+use crate::journal::Record;
+use crate::journal::replay::{Found, replay};
+use crate::log::codec::Invalid;
+use crate::log::{Extent, Log};
+
+/// How many partitions a report of damage names.
+const NAMED_PARTITIONS: usize = 20;
+
+pub(crate) struct Recovered {
+    pub logs: Vec<Log>,
+    pub journal_files: Found,
+    /// Whether the last stop was clean.
+    pub sealed: bool,
+}
+
+/// Each log, after the last journal record that its checkpoint included.
+type Logs = BTreeMap<PartitionId, (u64, Log)>;
+
+pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recovered> {
+    // A killed process may have replaced the checkpoint and not synced that. Power loss must not
+    // bring the old one back after the journal files that it needs have been reused.
+    disk.sync_dir(shard_dir).await.doing("sync", shard_dir)?;
+    let (replay_from, logs) = checkpoint::read(disk, shard_dir).await?;
+    let mut logs: Logs = logs.into_iter().map(|kept| (kept.1.id, kept)).collect();
+    let each = |sequence, id, record| apply(&mut logs, sequence, id, record);
+    match replay(disk, shard_dir, replay_from, each).await {
+        Ok(journal_files) => Ok(Recovered {
+            logs: logs.into_values().map(|(_, log)| log).collect(),
+            journal_files,
+            sealed: replay_from.is_none(),
+        }),
+        Err(StorageError::Damaged { path, detail }) => Err(StorageError::Damaged {
+            path,
+            detail: format!("{detail}; {}", at_risk(&logs)),
+        }),
+        Err(error) => Err(error),
+    }
+}
+
+fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Result<(), Invalid> {
+    let log = match logs.get_mut(&id) {
+        Some((included, _)) if sequence <= *included => return Ok(()),
+        Some((_, log)) => Some(log),
+        None => None,
+    };
+    match (record, log) {
+        (Record::Change(Kind::Create(stored)), _) => {
+            logs.insert(id, (sequence, Log::load(stored)?));
+        }
+        // The log was removed while the checkpoint was being written.
+        (_, None) => {}
+        (Record::Change(Kind::Remove(_)), Some(_)) => drop(logs.remove(&id)),
+        (Record::Entries { commit, frames }, Some(log)) => {
+            log.load_frames(frames)?;
+            log.commit = log.commit.max(commit);
+        }
+        (Record::Change(Kind::Vote(vote)), Some(log)) => log.vote = vote.into(),
+        (Record::Change(Kind::Truncate(cut)), Some(log)) => {
+            log.truncate(LogIndex(cut.index), Offset(cut.offset));
+        }
+        (Record::Change(Kind::Extent(extent)), Some(log)) => {
+            log.commit = log.commit.max(LogIndex(extent.commit));
+            log.extend(Extent::load(extent)?);
+            log.evict(log.flushed());
+        }
+    }
+    Ok(())
+}
+
+/// Any log may have had records in an unreadable write.
+fn at_risk(logs: &Logs) -> String {
+    let named = logs.values().take(NAMED_PARTITIONS);
+    let mut ends: Vec<_> = named
+        .map(|(_, log)| format!("{} from offset {}", log.id, log.next_offset))
+        .collect();
+    if logs.len() > NAMED_PARTITIONS {
+        ends.push(format!("{} more", logs.len() - NAMED_PARTITIONS));
+    }
+    format!(
+        "acknowledged records may be missing from the shard's partitions ({}); nothing was changed, so restore the data directory from a copy",
+        ends.join(", ")
+    )
+}

@@ -1,0 +1,181 @@
+//! A segment: a header, then frames, written in runs that each start on a block boundary.
+//!
+//! A run is padded with zeros to the end of its last block, and no later write touches that block.
+//! Index points divide the frames into chunks, and a chunk is what is read and cached.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+use millrace_proto::{LogIndex, Offset, PartitionId, Timestamp};
+
+use crate::disk::{BLOCK_BYTES, whole_blocks};
+use crate::error::{Result, StorageError};
+use crate::frame::{FrameError, Stored};
+use crate::record_file::{Magic, PREAMBLE_BYTES, check_preamble, put_preamble};
+
+const MAGIC: &Magic = b"MILLSEGM";
+/// The preamble, the partition and the segment's number.
+pub(crate) const HEADER_BYTES: usize = PREAMBLE_BYTES + 20 + 8;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Segment {
+    /// Names its files. A log uses a number for one segment only.
+    pub number: u64,
+    pub first_index: LogIndex,
+    pub base_offset: Offset,
+    /// Frames after this one were truncated away, and are never read.
+    pub last_index: LogIndex,
+    pub next_offset: Offset,
+    pub durable_bytes: u64,
+    /// After a truncation, only an upper bound.
+    pub max_timestamp: Timestamp,
+    /// Whether it takes no more writes.
+    pub sealed: bool,
+    /// Empty once they are in the index file.
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Point {
+    pub byte: u64,
+    pub index: LogIndex,
+    pub offset: Offset,
+    pub max_timestamp_before: Timestamp,
+}
+
+impl Segment {
+    pub fn empty(number: u64, first_index: LogIndex, base_offset: Offset) -> Self {
+        Self {
+            number,
+            first_index,
+            base_offset,
+            last_index: first_index - 1,
+            next_offset: base_offset,
+            durable_bytes: 0,
+            max_timestamp: Timestamp::NONE,
+            sealed: false,
+            points: Vec::new(),
+        }
+    }
+
+    pub fn without_points(&self) -> Self {
+        Self {
+            points: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// Accounts for a frame at `byte`, and gives it a point if it lies at or after `point_due`.
+    pub fn add_frame(&mut self, stored: &Stored, byte: u64, point_due: &mut u64, interval: usize) {
+        if byte >= *point_due {
+            *point_due = byte + interval as u64;
+            self.points.push(Point {
+                byte,
+                index: stored.entry.index,
+                offset: stored.offset,
+                max_timestamp_before: self.max_timestamp,
+            });
+        }
+        self.last_index = stored.entry.index;
+        self.next_offset = stored.next_offset();
+        self.max_timestamp = self.max_timestamp.max(stored.max_timestamp());
+        self.durable_bytes = whole_blocks(byte as usize + stored.frame_bytes()) as u64;
+    }
+
+    /// The chunk that starts at `points[at]`.
+    pub fn chunk(&self, points: &[Point], at: usize) -> Option<Span> {
+        let live = |at| {
+            points
+                .get(at)
+                .filter(|p: &&Point| p.index <= self.last_index)
+        };
+        let (start, next) = (live(at)?, live(at + 1));
+        Some(Span {
+            segment: self.number,
+            start_byte: start.byte,
+            end_byte: points.get(at + 1).map_or(self.durable_bytes, |p| p.byte),
+            first_index: start.index,
+            last_index: next.map_or(self.last_index, |p| p.index - 1),
+            base_offset: start.offset,
+            next_offset: next.map_or(self.next_offset, |p| p.offset),
+        })
+    }
+}
+
+/// Where a chunk lies, and what it must hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Span {
+    pub segment: u64,
+    pub start_byte: u64,
+    pub end_byte: u64,
+    pub first_index: LogIndex,
+    pub last_index: LogIndex,
+    pub base_offset: Offset,
+    pub next_offset: Offset,
+}
+
+pub(crate) fn header(id: PartitionId, number: u64) -> [u8; HEADER_BYTES] {
+    let mut header = [0; HEADER_BYTES];
+    let mut out = &mut header[..];
+    put_preamble(&mut out, MAGIC);
+    out.put_slice(id.topic.0.as_bytes());
+    out.put_i32_le(id.index);
+    out.put_u64_le(number);
+    header
+}
+
+pub(crate) fn check_header(bytes: &[u8], id: PartitionId, number: u64, path: &Path) -> Result<()> {
+    check_preamble(bytes, MAGIC, path)?;
+    if !bytes.starts_with(&header(id, number)) {
+        return Err(StorageError::damaged(path, "its header names another file"));
+    }
+    Ok(())
+}
+
+pub(crate) fn block_start(byte: u64) -> u64 {
+    byte - byte % BLOCK_BYTES as u64
+}
+
+/// Walks the frames in a part of a segment, over padding, and checks that they follow each other.
+pub(crate) struct Frames {
+    rest: Bytes,
+    /// The place in the file of the next frame, or of the padding before it.
+    pub byte: u64,
+    pub index: LogIndex,
+    pub offset: Offset,
+}
+
+impl Frames {
+    pub fn new(byte: u64, index: LogIndex, offset: Offset) -> Self {
+        Self {
+            rest: Bytes::new(),
+            byte,
+            index,
+            offset,
+        }
+    }
+
+    /// Continues with what was read from the start of the block that the walk stands in.
+    pub fn feed(&mut self, blocks: &Bytes) {
+        let skipped = (self.byte - block_start(self.byte)) as usize;
+        self.rest = blocks.slice(skipped.min(blocks.len())..);
+    }
+
+    /// The next frame and its place in the file.
+    pub fn next(&mut self) -> Result<(u64, Stored), FrameError> {
+        if self.rest.first() == Some(&0) {
+            let padding = whole_blocks(self.byte as usize) - self.byte as usize;
+            self.rest.advance(padding.min(self.rest.len()));
+            self.byte += padding as u64;
+        }
+        let stored = Stored::decode(&mut self.rest)?;
+        if (stored.entry.index, stored.offset) != (self.index, self.offset) {
+            return Err(FrameError::Sequence);
+        }
+        let byte = self.byte;
+        self.byte += stored.frame_bytes() as u64;
+        self.index = self.index + 1;
+        self.offset = stored.next_offset();
+        Ok((byte, stored))
+    }
+}

@@ -1,0 +1,138 @@
+//! Changing a log, and choosing each entry's way to the disk.
+//!
+//! Small appends are copied into the journal. A large one waits for a direct write to its segment,
+//! and then the journal gets only a reference. A log's entries reach the journal in order either
+//! way, and its tokens are reported in order.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use millrace_proto::stored::storage::change::Kind;
+use millrace_proto::stored::storage::{self as pb};
+use millrace_proto::{Entry, LogIndex, PartitionId, ReplicaId};
+
+use super::{Slot, State, Store, enqueue};
+use crate::disk::Disk;
+use crate::frame::Stored;
+use crate::log::{Log, Vote};
+
+/// What Raft wants made durable.
+#[derive(Debug, Default)]
+pub struct Append {
+    pub vote: Option<Vote>,
+    /// They follow each other. Entries of the log from the first one's index on are dropped.
+    pub entries: Vec<Entry>,
+    /// The caller's own number, which comes back once this and all that was before it is durable.
+    pub token: u64,
+}
+
+impl<D: Disk> Store<D> {
+    /// Starts an empty log with the replica's first state. It is durable with its first append.
+    pub fn create(&self, id: PartitionId, replica: ReplicaId, state: Bytes) {
+        let log = Log::new(id, replica, state);
+        self.0.journal.record_change(id, Kind::Create(log.store(0)));
+        self.0.state.borrow_mut().insert(log);
+    }
+
+    pub fn append(&self, id: PartitionId, append: Append) {
+        let mut state = self.0.state.borrow_mut();
+        let slot = state.logs.get_mut(&id).expect("the log exists");
+        if let Some(vote) = append.vote.filter(|&vote| vote != slot.log.vote) {
+            slot.log.vote = vote;
+            self.0.journal.record_change(id, Kind::Vote(vote.into()));
+        }
+        for entry in append.entries {
+            if entry.index <= slot.log.last_index {
+                self.truncate(slot, entry.index);
+            }
+            let offset = slot.log.next_offset;
+            slot.log.push(Stored { offset, entry });
+        }
+        slot.waiting.push_back((append.token, slot.log.last_index));
+        self.advance(&mut state, id);
+    }
+
+    fn truncate(&self, slot: &mut Slot, index: LogIndex) {
+        let log = &mut slot.log;
+        assert!(index > log.commit, "a committed entry is never dropped");
+        let first_dropped = log.between(index - 1, index).next();
+        let offset = first_dropped.expect("it is in the tail").offset;
+        if index <= log.journalled {
+            let cut = pb::Truncate {
+                index: index.0,
+                offset: offset.0,
+            };
+            self.0.journal.record_change(log.id, Kind::Truncate(cut));
+        }
+        for number in log.truncate(index, offset) {
+            self.discard_segment(log.id, slot.incarnation, number);
+        }
+        slot.cuts += 1;
+        for (_, through) in &mut slot.waiting {
+            *through = log.last_index.min(*through);
+        }
+    }
+
+    /// Says that the entries up to `index` are committed, so that they may be flushed and evicted.
+    pub fn commit(&self, id: PartitionId, index: LogIndex) {
+        let mut state = self.0.state.borrow_mut();
+        let log = &mut state.logs.get_mut(&id).expect("the log exists").log;
+        assert!(index <= log.last_index, "only entries that exist commit");
+        log.commit = log.commit.max(index);
+        self.advance(&mut state, id);
+    }
+
+    /// Takes the log's next steps, after anything about it has changed.
+    pub(super) fn advance(&self, state: &mut State, id: PartitionId) {
+        let (journal, limits) = (&self.0.journal, &self.0.limits);
+        let is_blocked = state.is_blocked(id);
+        let Some(slot) = state.logs.get_mut(&id) else {
+            return;
+        };
+        let log = &mut slot.log;
+        if !slot.direct && log.journalled < log.last_index {
+            let (after, through) = (log.journalled, log.last_index);
+            let bytes = log.frame_bytes_between(after, through);
+            if bytes < limits.direct_bytes {
+                log.journalled = through;
+                let commit = log.storable_commit();
+                journal.record_entries(id, commit, log.between(after, through), bytes);
+            } else if !is_blocked {
+                slot.direct = true;
+                enqueue(&self.0.queues.direct, id);
+            }
+        }
+        while let Some((token, _)) = slot.waiting.pop_front_if(|(_, at)| *at <= log.journalled) {
+            state.tokens.push_back((journal.recorded(), id, token));
+            if journal.recorded() == journal.durable() {
+                journal.written.raise();
+            }
+        }
+        let flush_due = log.unflushed_bytes >= limits.flush_bytes
+            && log.journalled == log.last_index
+            && log.commit > log.flushed();
+        if flush_due && !slot.flush_queued && !is_blocked {
+            slot.flush_queued = true;
+            enqueue(&self.0.queues.flush, id);
+        }
+        state.cache_settled(id, limits.tail_cache_bytes);
+    }
+
+    /// Moves the tokens of appends that have become durable into `durable`, or waits for some.
+    pub fn poll_durable(
+        &self,
+        cx: &Context<'_>,
+        durable: &mut Vec<(PartitionId, u64)>,
+    ) -> Poll<()> {
+        let mut state = self.0.state.borrow_mut();
+        let through = self.0.journal.durable();
+        let count = state.tokens.partition_point(|token| token.0 <= through);
+        if count == 0 || !state.is_open() {
+            self.0.journal.written.register(cx);
+            return Poll::Pending;
+        }
+        let tokens = state.tokens.drain(..count);
+        durable.extend(tokens.map(|(_, id, token)| (id, token)));
+        Poll::Ready(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Giving space back. Files go only after the record that disowns them is durable, and what a
+//! crash leaves behind is swept up at the next start.
+
+use std::collections::btree_map::Entry;
+
+use millrace_proto::stored::storage::{Remove, change::Kind};
+use millrace_proto::{PartitionId, ShardId};
+
+use super::{Store, enqueue};
+use crate::Layout;
+use crate::disk::Disk;
+use crate::error::{Doing, Result};
+
+pub(super) struct Garbage {
+    /// The journal record that must be durable first.
+    after: u64,
+    id: PartitionId,
+    incarnation: u64,
+    /// One segment, or else the whole directory.
+    segment: Option<u64>,
+}
+
+impl<D: Disk> Store<D> {
+    /// Removes a log and, in the background, its files. Its tokens are never reported.
+    pub fn remove(&self, id: PartitionId) {
+        let mut state = self.0.state.borrow_mut();
+        let Some(slot) = state.logs.remove(&id) else {
+            return;
+        };
+        self.0.journal.record_change(id, Kind::Remove(Remove {}));
+        state.tokens.retain(|&(_, owner, _)| owner != id);
+        state.tail_cache.forget(&slot);
+        *state.removing.entry(id).or_default() += 1;
+        self.discard(id, slot.incarnation, None);
+        self.0.unblocked.raise();
+    }
+
+    pub(super) fn discard_segment(&self, id: PartitionId, incarnation: u64, number: u64) {
+        self.discard(id, incarnation, Some(number));
+    }
+
+    fn discard(&self, id: PartitionId, incarnation: u64, segment: Option<u64>) {
+        let garbage = Garbage {
+            after: self.0.journal.recorded(),
+            id,
+            incarnation,
+            segment,
+        };
+        enqueue(&self.0.queues.garbage, garbage);
+    }
+
+    pub(super) async fn collect(&self, garbage: Garbage) -> Result<()> {
+        let (journal, layout, id) = (&self.0.journal, &self.0.layout, garbage.id);
+        let disowned = || (journal.durable() >= garbage.after).then_some(());
+        journal.written.until(disowned).await;
+        // An open file would keep its space.
+        self.0.files.borrow_mut().remove_where(|&(owner, number)| {
+            owner == garbage.incarnation && garbage.segment.is_none_or(|only| only == number)
+        });
+        if let Some(number) = garbage.segment {
+            self.remove_file(&layout.segment_path(id, number)).await?;
+            return self.remove_file(&layout.index_path(id, number)).await;
+        }
+
+        let idle = || (!self.0.state.borrow().writing.contains(&id)).then_some(());
+        self.0.unblocked.until(idle).await;
+        let dir = layout.partition_dir(id);
+        self.0.disk.remove_dir(&dir).await.doing("remove", &dir)?;
+        let mut state = self.0.state.borrow_mut();
+        if let Entry::Occupied(mut count) = state.removing.entry(id) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        self.advance(&mut state, id);
+        self.0.unblocked.raise();
+        Ok(())
+    }
+
+    async fn remove_file(&self, path: &std::path::Path) -> Result<()> {
+        match self.0.disk.remove_file(path).await.doing("remove", path) {
+            Err(error) if error.is_not_found() => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Removes this shard's directories that no log owns and, after an unclean stop, such files.
+    pub(super) async fn sweep(&self, shard: ShardId, sealed: bool) -> Result<()> {
+        let (disk, layout) = (&self.0.disk, &self.0.layout);
+        let parent = layout.partitions_dir();
+        let names = disk.list(&parent).await.doing("list", &parent)?;
+        let ids = names.iter().filter_map(|n| Layout::partition_of_dir(n));
+        for id in ids.filter(|id| id.shard(layout.shard_count()) == shard) {
+            let dir = layout.partition_dir(id);
+            let numbers = |log: &crate::Log| log.segments.iter().map(|s| s.number).collect();
+            match self.with_log::<Vec<u64>>(id, numbers) {
+                None => disk.remove_dir(&dir).await.doing("remove", &dir)?,
+                Some(_) if sealed => {}
+                Some(owned) => {
+                    for name in disk.list(&dir).await.doing("list", &dir)? {
+                        let number = Layout::segment_of_file(&name);
+                        if number.is_some_and(|n| owned.binary_search(&n).is_err()) {
+                            self.remove_file(&dir.join(name)).await?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
