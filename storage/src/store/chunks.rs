@@ -60,8 +60,7 @@ impl<D: Disk> Store<D> {
     }
 
     pub(super) async fn open_segment(&self, segment: SegmentRef) -> Result<Rc<D::File>> {
-        let key = (segment.incarnation, segment.number);
-        if let Some(file) = self.0.files.borrow_mut().get(&key) {
+        if let Some(file) = self.0.files.borrow_mut().get(&segment) {
             return Ok(file);
         }
         let path = self.segment_path(segment);
@@ -73,8 +72,7 @@ impl<D: Disk> Store<D> {
 
     pub(super) fn keep_open(&self, segment: SegmentRef, file: &Rc<D::File>) {
         if self.is_current(segment) {
-            let key = (segment.incarnation, segment.number);
-            self.0.files.borrow_mut().insert(key, file.clone(), 1);
+            self.0.files.borrow_mut().insert(segment, file.clone(), 1);
         }
     }
 

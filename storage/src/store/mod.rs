@@ -22,7 +22,7 @@ use millrace_proto::{IdMap, LogIndex, PartitionId};
 
 pub use self::append::Append;
 use self::cache::{TailCache, Weighted};
-use self::chunks::{Chunks, Load};
+use self::chunks::{Chunks, Load, SegmentRef};
 pub use self::open::Task;
 pub use self::read::ReadLimit;
 use self::remove::Garbage;
@@ -66,8 +66,7 @@ struct Inner<D: Disk> {
     limits: Limits,
     journal: Journal<D>,
     state: RefCell<State>,
-    /// Open segment files, by incarnation and number.
-    files: RefCell<Weighted<(u64, u64), Rc<D::File>>>,
+    files: RefCell<Weighted<SegmentRef, Rc<D::File>>>,
     chunks: RefCell<Chunks>,
     applied_source: RefCell<Option<AppliedSource>>,
     queues: Queues,

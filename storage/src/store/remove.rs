@@ -54,8 +54,9 @@ impl<D: Disk> Store<D> {
         let disowned = || (journal.durable() >= garbage.after).then_some(());
         journal.written.until(disowned).await;
         // An open file would keep its space.
-        self.0.files.borrow_mut().remove_where(|&(owner, number)| {
-            owner == garbage.incarnation && garbage.segment.is_none_or(|only| only == number)
+        self.0.files.borrow_mut().remove_where(|file| {
+            file.incarnation == garbage.incarnation
+                && garbage.segment.is_none_or(|only| only == file.number)
         });
         if let Some(number) = garbage.segment {
             self.remove_file(&layout.segment_path(id, number)).await?;
