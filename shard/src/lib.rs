@@ -3,4 +3,5 @@
 pub mod budget;
 pub mod env;
 pub mod mesh;
+pub mod replicas;
 pub mod sync;

@@ -1,0 +1,194 @@
+//! What a partition remembers of idempotent producers, to keep their order and spot resends.
+
+use std::collections::BTreeMap;
+
+use millrace_proto::batch::Batch;
+use millrace_proto::stored::replica as pb;
+use millrace_proto::{Offset, ProducerId, Timestamp};
+use smallvec::SmallVec;
+
+use super::PartitionError;
+
+/// A producer has at most this many requests in flight, so it resends nothing older.
+const REMEMBERED_BATCHES: usize = 5;
+/// Past this, a partition forgets the eighth of its producers that wrote longest ago.
+const MAX_PRODUCERS: usize = 10_000;
+
+/// A batch's place in its producer's stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sequence {
+    pub producer: ProducerId,
+    epoch: i16,
+    first: i32,
+    last: i32,
+}
+
+impl Sequence {
+    pub fn of(batch: &Batch) -> Option<Self> {
+        let first = batch.base_sequence();
+        Some(Self {
+            producer: batch.producer_id()?,
+            epoch: batch.producer_epoch(),
+            first,
+            last: after(first, batch.last_offset_delta()),
+        })
+    }
+
+    /// Whether it may come after `previous`, the producer's last batch in the partition.
+    pub fn check(self, previous: Option<Self>, log_is_new: bool) -> Result<(), PartitionError> {
+        let expected = match previous {
+            Some(previous) if self.epoch < previous.epoch => {
+                return Err(PartitionError::StaleProducerEpoch);
+            }
+            Some(previous) if self.epoch == previous.epoch => after(previous.last, 1),
+            // The producer may have been forgotten, so any start is possible.
+            None if !log_is_new => self.first,
+            _ => 0,
+        };
+        if self.first != expected {
+            return Err(PartitionError::OutOfOrderSequence);
+        }
+        Ok(())
+    }
+
+    pub fn same_epoch(self, other: Self) -> bool {
+        self.epoch == other.epoch
+    }
+}
+
+/// Sequence numbers wrap from `i32::MAX` to zero.
+fn after(sequence: i32, count: i32) -> i32 {
+    sequence.wrapping_add(count) & i32::MAX
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sent {
+    first: i32,
+    last: i32,
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Producer {
+    epoch: i16,
+    /// Oldest first, and never empty.
+    batches: SmallVec<[Sent; REMEMBERED_BATCHES]>,
+}
+
+/// The committed batches only.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Producers(BTreeMap<ProducerId, Producer>);
+
+impl Producers {
+    pub fn last(&self, id: ProducerId) -> Option<Sequence> {
+        let producer = self.0.get(&id)?;
+        producer.batches.last().map(|sent| Sequence {
+            producer: id,
+            epoch: producer.epoch,
+            first: sent.first,
+            last: sent.last,
+        })
+    }
+
+    /// The batch that this is a resend of.
+    pub fn original(&self, resend: Sequence) -> Option<Sent> {
+        let producer = (self.0.get(&resend.producer)).filter(|p| p.epoch == resend.epoch)?;
+        let is_same = |sent: &Sent| (sent.first, sent.last) == (resend.first, resend.last);
+        producer.batches.iter().copied().find(is_same)
+    }
+
+    pub fn record(&mut self, sequence: Sequence, offset: Offset, timestamp: Timestamp) {
+        let producer = self.0.entry(sequence.producer).or_default();
+        if producer.epoch != sequence.epoch {
+            producer.epoch = sequence.epoch;
+            producer.batches.clear();
+        }
+        if producer.batches.len() == REMEMBERED_BATCHES {
+            producer.batches.remove(0);
+        }
+        producer.batches.push(Sent {
+            first: sequence.first,
+            last: sequence.last,
+            offset,
+            timestamp,
+        });
+        if self.0.len() > MAX_PRODUCERS {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let last_offset = |producer: &Producer| producer.batches.last().map(|sent| sent.offset);
+        let mut offsets: Vec<_> = self.0.values().map(last_offset).collect();
+        let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(MAX_PRODUCERS / 8);
+        self.0
+            .retain(|_, producer| last_offset(producer) >= oldest_kept);
+    }
+
+    pub fn store(&self) -> Vec<pb::Producer> {
+        let sent = |sent: &Sent| pb::Sent {
+            first_sequence: sent.first,
+            last_sequence: sent.last,
+            offset: sent.offset.0,
+            timestamp: sent.timestamp.0,
+        };
+        let producer = |(id, producer): (&ProducerId, &Producer)| pb::Producer {
+            id: id.0,
+            epoch: producer.epoch.into(),
+            batches: producer.batches.iter().map(sent).collect(),
+        };
+        self.0.iter().map(producer).collect()
+    }
+
+    pub fn load(stored: Vec<pb::Producer>) -> Self {
+        let sent = |sent: pb::Sent| Sent {
+            first: sent.first_sequence,
+            last: sent.last_sequence,
+            offset: Offset(sent.offset),
+            timestamp: Timestamp(sent.timestamp),
+        };
+        let producer = |stored: pb::Producer| {
+            let producer = Producer {
+                epoch: stored.epoch as i16,
+                batches: stored.batches.into_iter().map(sent).collect(),
+            };
+            (ProducerId(stored.id), producer)
+        };
+        Self(stored.into_iter().map(producer).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sequence(producer: i64, first: i32, last: i32) -> Sequence {
+        Sequence {
+            producer: ProducerId(producer),
+            epoch: 0,
+            first,
+            last,
+        }
+    }
+
+    #[test]
+    fn sequence_numbers_wrap_to_zero() {
+        assert_eq!(after(i32::MAX - 1, 3), 1);
+        let previous = sequence(1, 5, i32::MAX);
+        assert_eq!(sequence(1, 0, 0).check(Some(previous), false), Ok(()));
+    }
+
+    #[test]
+    fn the_producers_that_wrote_longest_ago_are_forgotten_first() {
+        let mut producers = Producers::default();
+        let count = MAX_PRODUCERS as i64 + 1;
+        for at in 0..count {
+            producers.record(sequence(count - at, 0, 0), Offset(at), Timestamp(at));
+        }
+        assert_eq!(producers.0.len(), 8751);
+        assert!(producers.last(ProducerId(8751)).is_some());
+        assert!(producers.last(ProducerId(8752)).is_none());
+        assert_eq!(Producers::load(producers.store()), producers);
+    }
+}

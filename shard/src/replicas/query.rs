@@ -1,0 +1,157 @@
+//! What a leader tells its readers. They see committed records only.
+
+use millrace_proto::batch::Placed;
+use millrace_proto::{LeaderEpoch, Offset, PartitionId, Timestamp};
+use millrace_storage::{StorageError, TermStart};
+
+use super::{PartitionError, ReadLimit, Replicas};
+use crate::env::Env;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub epoch: LeaderEpoch,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+}
+
+/// A record that a lookup by time found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub epoch: LeaderEpoch,
+}
+
+/// The store has logged what it could not read.
+impl From<StorageError> for PartitionError {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::NoLog(_) => Self::Unknown,
+            _ => Self::Storage,
+        }
+    }
+}
+
+impl<E: Env> Replicas<E> {
+    /// Where the log stands, for a caller who believes the leader's epoch to be `current_epoch`.
+    pub fn position(
+        &self,
+        id: PartitionId,
+        current_epoch: Option<LeaderEpoch>,
+    ) -> Result<Position, PartitionError> {
+        let mut table = self.table.borrow_mut();
+        let replica = &table.slot(id)?.replica;
+        let epoch = replica.epoch()?;
+        match current_epoch {
+            Some(believed) if believed < epoch => Err(PartitionError::FencedEpoch),
+            Some(believed) if believed > epoch => Err(PartitionError::UnknownEpoch),
+            _ => Ok(Position {
+                epoch,
+                log_start: replica.log_start,
+                high_watermark: replica.state.high_watermark,
+            }),
+        }
+    }
+
+    /// Where a read from `offset` must end.
+    fn read_end(&self, id: PartitionId, offset: Offset) -> Result<Offset, PartitionError> {
+        let position = self.position(id, None)?;
+        if !(position.log_start..=position.high_watermark).contains(&offset) {
+            return Err(PartitionError::OffsetOutOfRange);
+        }
+        Ok(position.high_watermark)
+    }
+
+    /// Like [`Self::read`], but gives `None` in place of going to the disk.
+    pub fn read_cached(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Option<Vec<Placed>>, PartitionError> {
+        let end = self.read_end(id, offset)?;
+        Ok(self.store.read_cached(id, offset, end, limit)?)
+    }
+
+    /// Whole batches from the one that holds `offset` on. If it is dropped, what it began to load
+    /// is there for the next read.
+    pub async fn read(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Vec<Placed>, PartitionError> {
+        let end = self.read_end(id, offset)?;
+        Ok(self.store.read(id, offset, end, limit).await?)
+    }
+
+    /// The first record at or after `time`.
+    pub async fn offset_for_time(
+        &self,
+        id: PartitionId,
+        time: Timestamp,
+    ) -> Result<Option<Found>, PartitionError> {
+        let end = self.position(id, None)?.high_watermark;
+        let Some(placed) = self.store.find_time(id, time, end).await? else {
+            return Ok(None);
+        };
+        let record = placed.batch.first_at_or_after(time).map_err(|error| {
+            tracing::error!(partition = %id, offset = %placed.offset, "cannot read a batch: {error}");
+            PartitionError::Storage
+        })?;
+        Ok(record.map(|(offset_delta, timestamp)| Found {
+            offset: placed.offset + i64::from(offset_delta),
+            timestamp,
+            epoch: placed.epoch,
+        }))
+    }
+
+    /// The first record with the partition's greatest timestamp.
+    pub async fn offset_of_max_time(
+        &self,
+        id: PartitionId,
+    ) -> Result<Option<Found>, PartitionError> {
+        let time = (self.table.borrow_mut().slot(id)?.replica.state).max_timestamp;
+        self.offset_for_time(id, time).await
+    }
+
+    fn with_terms<T>(
+        &self,
+        id: PartitionId,
+        look: impl FnOnce(Position, &[TermStart]) -> T,
+    ) -> Result<T, PartitionError> {
+        let position = self.position(id, None)?;
+        let seen = self.store.with_log(id, |log| look(position, &log.terms));
+        seen.ok_or(PartitionError::Unknown)
+    }
+
+    /// The epoch in which the record at `offset` was written, or would be now.
+    pub fn epoch_at(&self, id: PartitionId, offset: Offset) -> Result<LeaderEpoch, PartitionError> {
+        self.with_terms(id, |position, terms| {
+            let begun = &terms[..terms.partition_point(|start| start.offset <= offset)];
+            begun
+                .last()
+                .map_or(position.epoch, |start| start.term.into())
+        })
+    }
+
+    /// The newest epoch up to `epoch` that the log has, and the offset at which that one ends.
+    /// `None` for an epoch that has not begun.
+    pub fn epoch_end(
+        &self,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+        self.with_terms(id, |position, terms| {
+            if epoch == position.epoch {
+                return Some((epoch, position.high_watermark));
+            }
+            let later = terms.partition_point(|start| LeaderEpoch::from(start.term) <= epoch);
+            let known = terms[..later]
+                .last()
+                .map_or(epoch, |start| start.term.into());
+            let end = terms.get(later).filter(|_| epoch >= LeaderEpoch(0))?;
+            Some((known, end.offset))
+        })
+    }
+}
