@@ -1,6 +1,8 @@
 //! `cargo xtask`: the chores that need more than cargo.
 
+mod compat;
 mod kafka;
+mod lint;
 mod millrace;
 mod process;
 mod server;
@@ -13,14 +15,20 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run real Kafka clients against a broker
+    Compat(compat::Args),
     /// Run Apache Kafka in the foreground, as the reference for behaviour
     Kafka(kafka::Args),
+    /// Lint everything that is not Rust
+    Lint,
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
     process::stop_children_on_signal(server::delete_all_data)?;
     match task {
+        Task::Compat(args) => compat::run(args),
         Task::Kafka(args) => kafka::run(args),
+        Task::Lint => lint::run(),
     }
 }

@@ -1,0 +1,156 @@
+//! The suites under `tests/`, and how each one's client is installed and run.
+
+use std::fmt;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::runner::{Marks, Runner};
+use crate::kafka::{Kafka, LIGHT_JVM};
+use crate::process;
+use crate::workspace::{self, INSTALL_TIMEOUT};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Suite {
+    /// kcat in, a Java consumer group out, across kill -9
+    LogFile,
+    Java,
+    ConsoleTools,
+    Kcat,
+    ConfluentKafka,
+    FranzGo,
+    Sarama,
+    Kafkajs,
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no suite is hidden");
+        formatter.write_str(value.get_name())
+    }
+}
+
+impl Suite {
+    /// Installs and compiles it. `None` is the suite that xtask runs itself, as it kills the broker.
+    pub(super) fn prepare(self) -> Result<Option<Runner>> {
+        let runner = match self {
+            Self::LogFile => return Ok(None),
+            Self::Java => junit(),
+            Self::ConsoleTools => console_tools(),
+            Self::Kcat => pytest("test_kcat.py"),
+            Self::ConfluentKafka => pytest("test_confluent_kafka.py"),
+            Self::FranzGo => go_test("franz"),
+            Self::Sarama => go_test("sarama"),
+            Self::Kafkajs => node_test(),
+        };
+        runner.map(Some)
+    }
+}
+
+pub fn sources(language: &str) -> PathBuf {
+    workspace::root().join("tests").join(language)
+}
+
+fn runner(command: Command, passed: &'static str, failed: &'static str) -> Result<Runner> {
+    let marks = Marks { passed, failed };
+    Ok(Runner { command, marks })
+}
+
+/// Compiles the Java suite, with every warning an error. Gives its classes and its libraries.
+pub fn compile_java() -> Result<(PathBuf, String)> {
+    let junit = workspace::install_jars("junit", &sources("java").join("pom.xml"))?;
+    let libraries = format!("{}:{junit}", Kafka::install()?.class_path());
+    let compiled = workspace::scratch_dir("java-classes")?;
+    // The classes of a deleted source must not run.
+    fs::remove_dir_all(&compiled)?;
+
+    let mut javac = Command::new("javac");
+    javac.args(["-Xlint:all", "-Werror", "-proc:none", "-encoding", "UTF-8"]);
+    javac.args(["-cp", &libraries, "-d"]).arg(&compiled);
+    for source in fs::read_dir(sources("java").join("src"))? {
+        javac.arg(source?.path());
+    }
+    process::run(&mut javac, INSTALL_TIMEOUT)?;
+    Ok((compiled, libraries))
+}
+
+fn junit() -> Result<Runner> {
+    let (compiled, libraries) = compile_java()?;
+    let mut java = Command::new("java");
+    java.args(LIGHT_JVM)
+        .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        .args(["-cp", &format!("{}:{libraries}", compiled.display())])
+        .args(["org.junit.platform.console.ConsoleLauncher", "execute"])
+        .args(["--disable-ansi-colors", "--details=testfeed"])
+        .arg("--scan-class-path")
+        .arg(compiled);
+    runner(java, ":: SUCCESSFUL", ":: FAILED")
+}
+
+/// The `bin` directory of a virtual environment with the Python client, pytest and the linters.
+pub fn install_python() -> Result<PathBuf> {
+    let requirements = sources("python").join("requirements.txt");
+    let venv = workspace::install_once("python", &requirements, |dir| {
+        let mut create = Command::new("python3");
+        process::run(create.args(["-m", "venv"]).arg(dir), INSTALL_TIMEOUT)?;
+        let mut pip = Command::new(dir.join("bin/pip"));
+        pip.args(["install", "--quiet", "--disable-pip-version-check", "-r"]);
+        process::run(pip.arg(&requirements), INSTALL_TIMEOUT)
+    })?;
+    Ok(venv.join("bin"))
+}
+
+fn pytest(file: &str) -> Result<Runner> {
+    let mut pytest = Command::new(install_python()?.join("pytest"));
+    pytest.current_dir(sources("python"));
+    pytest.args([
+        "--verbose",
+        "--tb=short",
+        "-rN",
+        "-p",
+        "no:cacheprovider",
+        file,
+    ]);
+    runner(pytest, "PASSED", "FAILED")
+}
+
+fn console_tools() -> Result<Runner> {
+    let mut runner = pytest("test_console_tools.py")?;
+    let command = &mut runner.command;
+    command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
+    command.env("JVM_OPTIONS", LIGHT_JVM.join(" "));
+    Ok(runner)
+}
+
+fn go_test(package: &str) -> Result<Runner> {
+    let binary = workspace::scratch_dir("go")?.join(package);
+    let mut build = Command::new("go");
+    build.current_dir(sources("go"));
+    build.args(["test", "-c", &format!("./{package}"), "-o"]);
+    process::run(build.arg(&binary), INSTALL_TIMEOUT)?;
+
+    let mut test = Command::new(binary);
+    test.arg("-test.v");
+    runner(test, "--- PASS:", "--- FAIL:")
+}
+
+/// Installs the Node packages. Node looks for them beside the sources, so that is where they go.
+pub fn install_node() -> Result<PathBuf> {
+    let dir = sources("node");
+    let mut npm = Command::new("npm");
+    npm.current_dir(&dir);
+    npm.args(["ci", "--loglevel=error", "--ignore-scripts"]);
+    npm.args(["--prefer-offline", "--no-audit", "--no-fund"]);
+    process::run(&mut npm, INSTALL_TIMEOUT)?;
+    Ok(dir)
+}
+
+fn node_test() -> Result<Runner> {
+    let mut node = Command::new("node");
+    node.current_dir(install_node()?);
+    node.args(["--test", "--test-reporter=tap", "kafkajs.test.js"]);
+    runner(node, "ok", "not ok")
+}
