@@ -5,8 +5,11 @@ use std::sync::Arc;
 use millrace_proto::ShardId;
 use millrace_shard::env::Env;
 use millrace_shard::mesh::Mesh;
+use millrace_shard::replicas::Replicas;
 
 use crate::config::Config;
+use crate::connection::Clients;
+use crate::fetch::Watches;
 use crate::metadata::{Image, View};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
@@ -15,6 +18,9 @@ pub struct Broker<E: Env> {
     pub config: Arc<Config>,
     pub mesh: Mesh<Self>,
     pub metadata: View,
+    pub replicas: Replicas<E>,
+    pub clients: Clients,
+    pub watches: Watches<E>,
 }
 
 impl<E: Env> Broker<E> {

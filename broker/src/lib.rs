@@ -1,7 +1,10 @@
 //! The Kafka service.
 
+pub mod api;
 mod broker;
 pub mod config;
+pub mod connection;
+pub mod fetch;
 pub mod metadata;
 
 pub use broker::Broker;

@@ -22,6 +22,10 @@ pub struct TopicConfig {
     pub segment_bytes: u64,
     pub timestamp_type: TimestampType,
     pub min_insync_replicas: usize,
+    /// `cleanup.policy` has `compact`, which needs a key in every record.
+    pub keys_required: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
 }
 
 /// Where a value comes from, by its number in DescribeConfigs.
@@ -89,6 +93,9 @@ impl Config {
                 _ => TimestampType::CreateTime,
             },
             min_insync_replicas: typed(value("min.insync.replicas")),
+            keys_required: value("cleanup.policy").contains("compact"),
+            timestamp_before_max_ms: typed(value("message.timestamp.before.max.ms")),
+            timestamp_after_max_ms: typed(value("message.timestamp.after.max.ms")),
         }
     }
 

@@ -23,6 +23,16 @@ pub enum TopicKey {
     Id(TopicId),
 }
 
+impl TopicKey {
+    /// A copy that does not keep the request's frame alive.
+    pub fn detached(&self) -> Self {
+        match self {
+            Self::Name(name) => Self::Name(name.to_string().into()),
+            Self::Id(id) => Self::Id(*id),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct FetchedPartition {
     pub topic: TopicKey,

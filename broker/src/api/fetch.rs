@@ -1,0 +1,89 @@
+//! Fetch reads committed batches, and waits for them if there are too few.
+//!
+//! Version 7 adds sessions, and 13 names topics by id. Every fetcher is taken for a consumer, as
+//! replicas do not use this API. The `fetch` module has the model.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use millrace_proto::wire::FetchReply;
+use millrace_shard::env::{Env, timeout};
+
+use super::{Incoming, Work};
+use crate::connection::Client;
+use crate::fetch::{Session, Wait, gather};
+
+/// A client may ask to wait for weeks, and would hold its connection that long after it had gone.
+const MAX_WAIT: Duration = Duration::from_secs(300);
+/// For a fetch whose partitions there is no room to remember. It is most clients' default.
+const MAX_WAIT_WITHOUT_ROOM: Duration = Duration::from_millis(500);
+const READ_COMMITTED: i8 = 1;
+
+pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequest>) -> Work {
+    let Incoming {
+        correlation_id,
+        call,
+        request,
+        ..
+    } = incoming;
+    let broker = &client.broker;
+    let session = client
+        .sessions
+        .borrow_mut()
+        .open(broker, &request, call.version);
+    let has_room = session.as_ref().is_ok_and(|session| session.has_room());
+    let max_wait =
+        Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)).min(if has_room {
+            MAX_WAIT
+        } else {
+            MAX_WAIT_WITHOUT_ROOM
+        });
+    let max_bytes = usize::try_from(request.max_bytes).unwrap_or(0);
+    let wait = Wait {
+        min_bytes: request.min_bytes.try_into().unwrap_or(0),
+        max_bytes: max_bytes.min(broker.config.fetch_max_bytes),
+        deadline: broker.env.now() + max_wait,
+    };
+    let read_committed = request.isolation_level == READ_COMMITTED;
+    let (client, version) = (client.clone(), call.version);
+    Box::pin(async move {
+        let reply = match session {
+            Ok(session) => FetchReply {
+                read_committed,
+                ..fetch(&client, session, wait).await
+            },
+            Err(error) => refusal(error),
+        };
+        Ok(Some(reply.encode(correlation_id, version)?))
+    })
+}
+
+async fn fetch<E: Env>(client: &Client<E>, mut session: Session<E>, wait: Wait) -> FetchReply {
+    let memory = &client.broker.clients.memory;
+    let max_bytes = memory.allow_reply(wait.max_bytes).max_bytes;
+    let news = gather(client, &mut session, Wait { max_bytes, ..wait }).await;
+    let had_batches = news.iter().any(|news| !news.batches.is_empty());
+    // Memory may have run short during the wait.
+    let partitions = session.answer(news, memory.allow_reply(wait.max_bytes));
+    if had_batches
+        && partitions
+            .iter()
+            .all(|partition| partition.batches.is_empty())
+    {
+        timeout(&client.broker.env, wait.deadline, memory.room_for_replies()).await;
+    }
+    FetchReply {
+        session_id: client.sessions.borrow_mut().keep(session),
+        partitions,
+        ..FetchReply::default()
+    }
+}
+
+fn refusal(error: ResponseError) -> FetchReply {
+    FetchReply {
+        error: Some(error),
+        ..FetchReply::default()
+    }
+}

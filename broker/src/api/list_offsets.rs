@@ -1,0 +1,154 @@
+//! ListOffsets finds an offset by time, or by one of the negative marks.
+//!
+//! Version 4 adds leader epochs, 7 the latest timestamp, and 8 and 9 the marks of tiered storage,
+//! where all of a log is local. With no transactions, both isolation levels see the same.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use millrace_proto::wire::TopicKey;
+use millrace_proto::{LeaderEpoch, PartitionId, Timestamp};
+use millrace_shard::env::Env;
+use millrace_shard::replicas::{Found, PartitionError};
+
+use super::Call;
+use super::partition::{Place, Scatter, claimed_epoch, error_code, find_partition, find_topic};
+use crate::Broker;
+
+#[derive(Clone, Copy)]
+enum Target {
+    Time(Timestamp),
+    End,
+    Start,
+    LatestTime,
+    EndOfTiered,
+}
+
+impl Target {
+    fn parse(timestamp: i64, version: i16) -> Result<Self, ResponseError> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::Time(Timestamp(timestamp))),
+            (-1, _) => Ok(Self::End),
+            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-3, 7..) => Ok(Self::LatestTime),
+            (-5, 9..) => Ok(Self::EndOfTiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let image = broker.image();
+    let mentions = count_mentions(&request);
+    let mut lookups = Scatter::new(&broker);
+    let mut topics = Vec::new();
+    for asked in &request.topics {
+        let topic = find_topic(&image, &TopicKey::Name(asked.name.0.clone()));
+        let mut partitions = Vec::new();
+        for partition in &asked.partitions {
+            let index = partition.partition_index;
+            let place = Place {
+                topic: topics.len(),
+                partition: partitions.len(),
+            };
+            let lookup = match mentions[&(asked.name.as_str(), index)] {
+                1 => Target::parse(partition.timestamp, call.version)
+                    .and_then(|target| Ok((find_partition(topic, index)?, target))),
+                _ => Err(ResponseError::InvalidRequest),
+            };
+            let mut answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
+            match lookup {
+                Ok((id, target)) => {
+                    lookups.push(
+                        id,
+                        place,
+                        (target, claimed_epoch(partition.current_leader_epoch)),
+                    );
+                }
+                Err(error) => answer.error_code = error.code(),
+            }
+            partitions.push(answer);
+        }
+        let topic = ListOffsetsTopicResponse::default().with_name(asked.name.clone());
+        topics.push(topic.with_partitions(partitions));
+    }
+    let results = lookups.send(&broker, |broker, id, (target, epoch)| {
+        look_up(broker.clone(), id, target, epoch)
+    });
+    for (place, result) in results.await {
+        report(
+            &mut topics[place.topic].partitions[place.partition],
+            result,
+            call.version,
+        );
+    }
+    ListOffsetsResponse::default().with_topics(topics)
+}
+
+fn count_mentions(request: &ListOffsetsRequest) -> BTreeMap<(&str, i32), usize> {
+    let mut mentions = BTreeMap::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            *mentions
+                .entry((topic.name.as_str(), partition.partition_index))
+                .or_default() += 1;
+        }
+    }
+    mentions
+}
+
+async fn look_up<E: Env>(
+    broker: Rc<Broker<E>>,
+    id: PartitionId,
+    target: Target,
+    epoch: Option<LeaderEpoch>,
+) -> Result<Option<Found>, PartitionError> {
+    broker.env.yield_if_needed().await;
+    let replicas = &broker.replicas;
+    let position = replicas.position(id, epoch)?;
+    let (offset, epoch) = match target {
+        Target::Time(time) => return replicas.offset_for_time(id, time).await,
+        Target::LatestTime => return replicas.offset_of_max_time(id).await,
+        Target::EndOfTiered => return Ok(None),
+        Target::End => (position.high_watermark, position.epoch),
+        Target::Start => (
+            position.log_start,
+            replicas.epoch_at(id, position.log_start)?,
+        ),
+    };
+    Ok(Some(Found {
+        offset,
+        timestamp: Timestamp::NONE,
+        epoch,
+    }))
+}
+
+fn report(
+    answer: &mut ListOffsetsPartitionResponse,
+    result: Result<Option<Found>, PartitionError>,
+    version: i16,
+) {
+    let error = match result {
+        Ok(None) => return,
+        Ok(Some(found)) => {
+            (answer.offset, answer.timestamp) = (found.offset.0, found.timestamp.0);
+            if version >= 4 {
+                answer.leader_epoch = found.epoch.0;
+            }
+            return;
+        }
+        Err(PartitionError::NotReady) if version >= 5 => ResponseError::OffsetNotAvailable,
+        Err(PartitionError::NotReady) => ResponseError::LeaderNotAvailable,
+        Err(error) => error_code(error),
+    };
+    answer.error_code = error.code();
+}

@@ -1,0 +1,134 @@
+//! The Kafka APIs: one table, and a file for each row.
+//!
+//! A request is started at once, in arrival order, and gives a future that its connection drives
+//! to the end, even if the client has gone.
+
+mod api_versions;
+mod fetch;
+mod list_offsets;
+mod offset_for_leader_epoch;
+pub(crate) mod partition;
+pub(crate) mod produce;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::messages::{self, ApiKey};
+use kafka_protocol::protocol::{Request, StrBytes};
+use millrace_proto::wire::{self, Header, Response, WireError};
+use millrace_shard::env::Env;
+
+use crate::Broker;
+use crate::connection::{Client, Close, Frame, Lease};
+
+macro_rules! table {
+    ($($request:ident, $versions:expr, $start:expr;)*) => {
+        /// Every API that the broker serves.
+        pub const APIS: &[Api] = &[$(Api { key: messages::$request::KEY, versions: $versions }),*];
+
+        /// Decodes a request and starts on it.
+        pub(crate) fn start<E: Env>(client: &Rc<Client<E>>, frame: Frame) -> Result<Work, Close> {
+            let header = Header::peek(&frame.bytes)?;
+            match header.key {
+                $(messages::$request::KEY if $versions.contains(&header.version) => {
+                    let incoming = Incoming::<messages::$request>::decode(client, header, frame)?;
+                    Ok($start(client, incoming))
+                })*
+                _ => unsupported(header),
+            }
+        }
+    };
+}
+
+table! {
+    // Versions 0 to 2 are refused, as in Kafka, but old librdkafka compresses only if it sees them.
+    ProduceRequest, 0..=13, produce::start;
+    FetchRequest, 4..=18, fetch::start;
+    ListOffsetsRequest, 1..=10, serial(list_offsets::handle);
+    OffsetForLeaderEpochRequest, 2..=4, serial(offset_for_leader_epoch::handle);
+    ApiVersionsRequest, 0..=4, serial(api_versions::handle);
+}
+
+#[derive(Clone, Debug)]
+pub struct Api {
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+}
+
+/// What a handler knows besides the request's body.
+pub struct Call {
+    pub version: i16,
+    pub client_id: StrBytes,
+    pub peer: SocketAddr,
+}
+
+/// A started request. It ends with its response, if it has one.
+pub(crate) type Work = LocalBoxFuture<'static, Result<Option<Response>, Close>>;
+
+pub(crate) struct Incoming<R> {
+    correlation_id: i32,
+    call: Call,
+    request: R,
+    /// Keep it as long as any part of the request.
+    lease: Lease,
+}
+
+impl<R: Request> Incoming<R> {
+    fn decode<E: Env>(client: &Client<E>, header: Header, frame: Frame) -> Result<Self, WireError> {
+        let Frame { bytes, mut lease } = frame;
+        let decoded = wire::decode::<R>(bytes)?;
+        lease.add_elements(decoded.elements);
+        Ok(Self {
+            correlation_id: header.correlation_id,
+            call: Call {
+                version: header.version,
+                client_id: decoded.client_id,
+                peer: client.peer,
+            },
+            request: decoded.request,
+            lease,
+        })
+    }
+}
+
+/// Whether requests like this one may be in flight together. Any other runs alone.
+pub(crate) fn is_pipelined(frame: &Frame) -> bool {
+    Header::peek(&frame.bytes).is_ok_and(|header| header.key == ApiKey::Produce as i16)
+}
+
+/// Starts a handler that needs nothing of its connection.
+fn serial<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'static>(
+    handle: impl FnOnce(Rc<Broker<E>>, Call, R) -> F,
+) -> impl FnOnce(&Rc<Client<E>>, Incoming<R>) -> Work {
+    |client, incoming| {
+        let Incoming {
+            correlation_id,
+            call,
+            request,
+            lease,
+        } = incoming;
+        let version = call.version;
+        let body = handle(client.broker.clone(), call, request);
+        Box::pin(body.map(move |body| {
+            drop(lease);
+            Ok(Some(Response::encode(correlation_id, version, &body)?))
+        }))
+    }
+}
+
+fn unsupported(
+    Header {
+        key,
+        version,
+        correlation_id,
+    }: Header,
+) -> Result<Work, Close> {
+    if key != ApiKey::ApiVersions as i16 {
+        return Err(WireError::Unsupported { key, version }.into());
+    }
+    let response = Response::encode(correlation_id, 0, &api_versions::too_new())?;
+    Ok(Box::pin(std::future::ready(Ok(Some(response)))))
+}

@@ -1,0 +1,116 @@
+//! What the APIs that name partitions share: finding them, reaching their shards, and their errors.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use millrace_proto::wire::TopicKey;
+use millrace_proto::{LeaderEpoch, PartitionId, ShardId};
+use millrace_shard::env::Env;
+use millrace_shard::replicas::PartitionError;
+use smallvec::SmallVec;
+
+use crate::Broker;
+use crate::metadata::{Image, Topic};
+
+pub(crate) fn find_topic<'a>(image: &'a Image, key: &TopicKey) -> Result<&'a Topic, ResponseError> {
+    match key {
+        TopicKey::Name(name) => image
+            .topic(name)
+            .ok_or(ResponseError::UnknownTopicOrPartition),
+        TopicKey::Id(id) => image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
+    }
+}
+
+pub(crate) fn find_partition(
+    topic: Result<&Topic, ResponseError>,
+    index: i32,
+) -> Result<PartitionId, ResponseError> {
+    topic?
+        .partition_id(index)
+        .ok_or(ResponseError::UnknownTopicOrPartition)
+}
+
+/// The leader epoch that a client believes in, if it gave one.
+pub(crate) fn claimed_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+/// Kafka's error for a partition that the metadata has, but that its shard cannot serve.
+pub(crate) fn error_code(error: PartitionError) -> ResponseError {
+    match error {
+        PartitionError::Unknown | PartitionError::NotLeader | PartitionError::NotReady => {
+            ResponseError::NotLeaderOrFollower
+        }
+        PartitionError::FencedEpoch => ResponseError::FencedLeaderEpoch,
+        PartitionError::UnknownEpoch => ResponseError::UnknownLeaderEpoch,
+        PartitionError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
+        PartitionError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
+        PartitionError::StaleProducerEpoch => ResponseError::InvalidProducerEpoch,
+        PartitionError::Storage => ResponseError::KafkaStorageError,
+    }
+}
+
+/// Where a partition stands in a response.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub topic: usize,
+    pub partition: usize,
+}
+
+/// A request's work on partitions, which goes to each shard in one message.
+pub(super) struct Scatter<T> {
+    by_shard: SmallVec<[Vec<(PartitionId, Place, T)>; 4]>,
+}
+
+impl<T: Send + 'static> Scatter<T> {
+    pub fn new<E: Env>(broker: &Broker<E>) -> Self {
+        let by_shard = broker.shards().map(|_| Vec::new()).collect();
+        Self { by_shard }
+    }
+
+    pub fn push(&mut self, id: PartitionId, place: Place, task: T) {
+        let shard = id.shard(self.by_shard.len());
+        self.by_shard[shard.0].push((id, place, task));
+    }
+
+    /// Sends now. A shard calls `start` for all its tasks in order, then awaits them one by one.
+    pub fn send<E: Env, R: Send + 'static, F: Future<Output = R> + 'static>(
+        mut self,
+        broker: &Broker<E>,
+        start: fn(&Rc<Broker<E>>, PartitionId, T) -> F,
+    ) -> impl Future<Output = Vec<(Place, R)>> + use<E, T, R, F> {
+        let (own, count) = (broker.mesh.id().0, self.by_shard.len());
+        let mut calls = SmallVec::<[_; 2]>::new();
+        // This shard comes last, so that the others work while it does.
+        for shard in (1..=count).map(|step| (own + step) % count) {
+            let tasks = std::mem::take(&mut self.by_shard[shard]);
+            if !tasks.is_empty() {
+                calls.push(broker.mesh.call(ShardId(shard), move |broker| {
+                    let started = tasks.into_iter();
+                    finish(
+                        started
+                            .map(|(id, place, task)| (place, start(broker, id, task)))
+                            .collect(),
+                    )
+                }));
+            }
+        }
+        async move {
+            let mut results = Vec::new();
+            while let Some(call) = calls.pop() {
+                let mut more = call.await;
+                more.append(&mut results);
+                results = more;
+            }
+            results
+        }
+    }
+}
+
+async fn finish<F: Future>(started: Vec<(Place, F)>) -> Vec<(Place, F::Output)> {
+    let mut results = Vec::with_capacity(started.len());
+    for (place, future) in started {
+        results.push((place, future.await));
+    }
+    results
+}

@@ -1,0 +1,259 @@
+//! Produce validates each batch on the connection's shard, and appends it on the partition's.
+//!
+//! Batches are on their way to their shards when `start` returns, so they reach a partition in
+//! arrival order. Every `acks` waits for the commit: with 0 nothing is sent back, and an error
+//! closes the connection. Version 13 names topics by id.
+
+mod refusals;
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use millrace_proto::batch::{BatchError, Rules, Validator};
+use millrace_proto::wire::{Response, TopicKey};
+use millrace_proto::{PartitionId, Timestamp, TopicId};
+use millrace_shard::env::Env;
+use millrace_shard::replicas::{Append, Appended, PartitionError};
+
+use super::partition::{Place, Scatter, error_code, find_partition, find_topic};
+use super::{Incoming, Work};
+use crate::Broker;
+use crate::config::{TimestampType, TopicConfig};
+use crate::connection::{Client, Close};
+use crate::metadata::Topic;
+pub(crate) use refusals::Refusals;
+
+const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_TOPIC_ID_VERSION: i16 = 13;
+const ACKS_ALL: i16 = -1;
+/// A smaller batch is cheap to copy, and storage packs it with others.
+const MIN_UNCOPIED_BATCH_BYTES: usize = 32 << 10;
+
+pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRequest>) -> Work {
+    let Incoming {
+        correlation_id,
+        call,
+        request,
+        lease,
+    } = incoming;
+    let (version, acks) = (call.version, request.acks);
+    let (mut response, appends) = sort_out(client, request, version, lease.frame_bytes());
+    let results = appends.send(&client.broker, append);
+    Box::pin(async move {
+        for (place, result) in results.await {
+            let topic = &mut response.responses[place.topic];
+            report(&mut topic.partition_responses[place.partition], result);
+        }
+        drop(lease);
+        if acks != 0 {
+            return Ok(Some(Response::encode(correlation_id, version, &response)?));
+        }
+        let mut partitions = response
+            .responses
+            .iter()
+            .flat_map(|t| &t.partition_responses);
+        let error = partitions.find_map(|p| ResponseError::try_from_code(p.error_code));
+        error.map_or(Ok(None), |error| Err(Close::Unacknowledged(error)))
+    })
+}
+
+/// The response with its refusals filled in, and the batches to append.
+fn sort_out<E: Env>(
+    client: &Client<E>,
+    request: ProduceRequest,
+    version: i16,
+    frame_bytes: usize,
+) -> (ProduceResponse, Scatter<Append>) {
+    let broker = &client.broker;
+    let image = broker.image();
+    let mut refusals = client.refusals.borrow_mut();
+    let mut checker = Checker {
+        validator: &mut broker.clients.validator.borrow_mut(),
+        now: broker.env.wall_clock(),
+        acks: request.acks,
+        version,
+        frame_bytes,
+    };
+    let mut appends = Scatter::new(broker);
+    let mut topics = Vec::with_capacity(request.topic_data.len());
+    for data in request.topic_data {
+        let key = match version {
+            ..FIRST_TOPIC_ID_VERSION => TopicKey::Name(data.name.0.clone()),
+            _ => TopicKey::Id(TopicId(data.topic_id)),
+        };
+        let topic = find_topic(&image, &key);
+        let mut partitions = Vec::with_capacity(data.partition_data.len());
+        for data in data.partition_data {
+            let place = Place {
+                topic: topics.len(),
+                partition: partitions.len(),
+            };
+            let mut partition = PartitionProduceResponse::default()
+                .with_index(data.index)
+                .with_base_offset(-1);
+            let records = data.records.unwrap_or_default();
+            match checker.check(topic, data.index, records.clone()) {
+                Ok((id, append)) if refusals.admit(&key, data.index, &append.batch) => {
+                    appends.push(id, place, append);
+                }
+                Ok(_) => {
+                    Refusal::from(ResponseError::OutOfOrderSequenceNumber).fill(&mut partition)
+                }
+                Err(refusal) => {
+                    if refusal.code.is_retriable() {
+                        refusals.remember(&key, data.index, records);
+                    }
+                    refusal.fill(&mut partition);
+                }
+            }
+            partitions.push(partition);
+        }
+        let topic = TopicProduceResponse::default().with_name(data.name);
+        topics.push(
+            topic
+                .with_topic_id(data.topic_id)
+                .with_partition_responses(partitions),
+        );
+    }
+    checker.validator.end_request();
+    (ProduceResponse::default().with_responses(topics), appends)
+}
+
+struct Checker<'a> {
+    validator: &'a mut Validator,
+    now: Timestamp,
+    acks: i16,
+    version: i16,
+    frame_bytes: usize,
+}
+
+impl Checker<'_> {
+    fn check(
+        &mut self,
+        topic: Result<&Topic, ResponseError>,
+        index: i32,
+        records: Bytes,
+    ) -> Result<(PartitionId, Append), Refusal> {
+        let (id, topic) = (find_partition(topic, index)?, topic?);
+        if !(ACKS_ALL..=1).contains(&self.acks) {
+            return Err(ResponseError::InvalidRequiredAcks.into());
+        }
+        if topic.internal {
+            let reason = "clients may not write to an internal topic";
+            return Err(Refusal::new(ResponseError::InvalidTopicException, reason));
+        }
+        let in_sync = topic.partitions[index as usize].replicas.len();
+        if self.acks == ACKS_ALL && in_sync < topic.config.min_insync_replicas {
+            let reason = "the partition has fewer replicas in sync than min.insync.replicas";
+            return Err(Refusal::new(ResponseError::NotEnoughReplicas, reason));
+        }
+        let batch = self
+            .validator
+            .validate(records, &self.rules(&topic.config))?;
+        if batch.is_transactional() {
+            let reason = "transactions are not supported";
+            return Err(Refusal::new(ResponseError::InvalidTxnState, reason));
+        }
+        // Keeping the batch by reference keeps its whole frame.
+        let fills_frame = batch.size() >= self.frame_bytes / 8 * 7;
+        let shares_buffer = batch.size() < MIN_UNCOPIED_BATCH_BYTES || !fills_frame;
+        Ok((
+            id,
+            Append {
+                batch,
+                shares_buffer,
+            },
+        ))
+    }
+
+    fn rules(&self, config: &TopicConfig) -> Rules {
+        let earliest = self.now.0.saturating_sub(config.timestamp_before_max_ms);
+        let latest = self.now.0.saturating_add(config.timestamp_after_max_ms);
+        Rules {
+            max_batch_bytes: config.max_message_bytes,
+            zstd_allowed: self.version >= FIRST_ZSTD_VERSION,
+            keys_required: config.keys_required,
+            append_time: (config.timestamp_type == TimestampType::LogAppendTime)
+                .then_some(self.now),
+            create_times: Timestamp(earliest)..=Timestamp(latest),
+        }
+    }
+}
+
+/// What became of an append, and whether the broker chose its time.
+type Outcome = (Result<Appended, PartitionError>, bool);
+
+fn append<E: Env>(
+    broker: &Rc<Broker<E>>,
+    id: PartitionId,
+    append: Append,
+) -> impl Future<Output = Outcome> + use<E> {
+    let has_log_append_time = append.batch.has_log_append_time();
+    let appended = broker.replicas.append(id, append);
+    futures::FutureExt::map(appended, move |result| (result, has_log_append_time))
+}
+
+fn report(partition: &mut PartitionProduceResponse, (result, has_log_append_time): Outcome) {
+    match result {
+        Ok(appended) => {
+            partition.base_offset = appended.offset.0;
+            partition.log_start_offset = appended.log_start.0;
+            if has_log_append_time {
+                partition.log_append_time_ms = appended.timestamp.0;
+            }
+        }
+        Err(error) => partition.error_code = error_code(error).code(),
+    }
+}
+
+struct Refusal {
+    code: ResponseError,
+    reason: Option<StrBytes>,
+    /// The position of the record that is to blame.
+    record: Option<i32>,
+}
+
+impl Refusal {
+    fn new(code: ResponseError, reason: &'static str) -> Self {
+        Self {
+            reason: Some(reason.into()),
+            ..code.into()
+        }
+    }
+
+    fn fill(self, partition: &mut PartitionProduceResponse) {
+        partition.error_code = self.code.code();
+        partition.record_errors.extend(self.record.map(|index| {
+            BatchIndexAndErrorMessage::default()
+                .with_batch_index(index)
+                .with_batch_index_error_message(self.reason.clone())
+        }));
+        partition.error_message = self.reason;
+    }
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(code: ResponseError) -> Self {
+        Self {
+            code,
+            reason: None,
+            record: None,
+        }
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        Self {
+            code: error.code(),
+            reason: Some(error.to_string().into()),
+            record: error.record(),
+        }
+    }
+}

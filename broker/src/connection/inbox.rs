@@ -1,0 +1,247 @@
+//! From a socket's bytes to frames, each in an allocation of its own.
+//!
+//! Small frames are read many at a time into the shard's scratch buffer and copied out. A large
+//! one is read straight into its buffer. A claimed length alone takes no memory from other
+//! requests, and reserves address space only within a budget.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use futures::FutureExt;
+use millrace_shard::budget::Charge;
+use millrace_shard::env::Stream;
+use smallvec::SmallVec;
+
+use super::memory::{Lease, Memory, Queued};
+use super::{Clients, Close};
+
+/// The largest small frame, and the most that one read into the scratch buffer takes.
+pub(super) const SMALL_BYTES: usize = 32 << 10;
+/// A large frame is likely to be followed by another, of which little should be copied.
+const PEEK_BYTES: usize = 1 << 10;
+/// The most that one read takes, and so the most by which it overdraws the budget.
+const MAX_READ_BYTES: usize = 1 << 20;
+/// A buffer for more than this grows as its bytes arrive. Clients' defaults stay below it.
+const MAX_AHEAD_BYTES: usize = 4 << 20;
+const LENGTH_BYTES: usize = 4;
+
+/// A request's bytes, without the length before them.
+pub(crate) struct Frame {
+    pub bytes: Bytes,
+    pub lease: Lease,
+}
+
+/// A frame whose length is known.
+struct Partial {
+    length: usize,
+    buffer: BytesMut,
+    lease: Lease,
+    ahead: Option<Charge>,
+}
+
+pub(super) struct Inbox {
+    max_frame_bytes: usize,
+    frames: VecDeque<Frame>,
+    /// In `frames`, lengths included.
+    whole_bytes: usize,
+    /// The start of the next frame's length.
+    length: SmallVec<[u8; LENGTH_BYTES]>,
+    partial: Option<Partial>,
+    queued: Option<Queued>,
+    last_was_large: bool,
+}
+
+impl Inbox {
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self {
+            max_frame_bytes,
+            frames: VecDeque::new(),
+            whole_bytes: 0,
+            length: SmallVec::new(),
+            partial: None,
+            queued: None,
+            last_was_large: false,
+        }
+    }
+
+    pub fn front(&self) -> Option<&Frame> {
+        self.frames.front()
+    }
+
+    pub fn pop(&mut self) -> Option<Frame> {
+        let frame = self.frames.pop_front()?;
+        self.whole_bytes -= LENGTH_BYTES + frame.bytes.len();
+        if self.frames.is_empty() {
+            self.frames.shrink_to(8);
+        }
+        Some(frame)
+    }
+
+    /// The bytes of the frames that wait for their turn.
+    pub fn whole_bytes(&self) -> usize {
+        self.whole_bytes
+    }
+
+    /// The bytes that have come of a frame that is half sent.
+    pub fn partial_bytes(&self) -> usize {
+        let partial = self.partial.as_ref();
+        partial.map_or(self.length.len(), |partial| {
+            LENGTH_BYTES + partial.buffer.len()
+        })
+    }
+
+    pub fn is_in_large_frame(&self) -> bool {
+        self.partial
+            .as_ref()
+            .is_some_and(|partial| partial.length > SMALL_BYTES)
+    }
+
+    pub fn waits_for_memory(&self) -> bool {
+        self.queued.is_some()
+    }
+
+    /// Gives up its place in the queue for memory, which it would block by not being polled.
+    pub fn pause(&mut self) {
+        self.queued = None;
+    }
+
+    /// Drops a frame that will never be whole.
+    pub fn end(&mut self) {
+        (self.partial, self.queued) = (None, None);
+        self.length.clear();
+    }
+
+    /// Reads once, and returns how many bytes came. Frames before an error are kept.
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &impl Stream,
+        clients: &Clients,
+    ) -> Poll<Result<usize, Close>> {
+        let count = if self.is_in_large_frame() {
+            ready!(self.poll_read_large(cx, stream, &clients.memory))?
+        } else {
+            let scratch = &mut *clients.scratch.borrow_mut();
+            scratch.clear();
+            let limit = if self.last_was_large {
+                PEEK_BYTES
+            } else {
+                SMALL_BYTES
+            };
+            ready!(stream.poll_read(cx, scratch, limit))?;
+            self.take_in(scratch, &clients.memory)?;
+            scratch.len()
+        };
+        Poll::Ready(if count == 0 {
+            Err(Close::Ended)
+        } else {
+            Ok(count)
+        })
+    }
+
+    fn poll_read_large(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &impl Stream,
+        memory: &Memory,
+    ) -> Poll<Result<usize, Close>> {
+        let partial = self.partial.as_mut().expect("it is in a large frame");
+        if self.queued.is_some()
+            || (partial.lease.overdraft.is_none() && !memory.has_room_for_requests())
+        {
+            let queued = self.queued.get_or_insert_with(|| memory.queue());
+            partial.lease.overdraft = ready!(queued.poll_unpin(cx));
+            self.queued = None;
+        }
+        partial.make_room(1)?;
+        let buffer = &mut partial.buffer;
+        let limit = (buffer.capacity().min(partial.length) - buffer.len()).min(MAX_READ_BYTES);
+        let count = ready!(stream.poll_read(cx, buffer, limit))?;
+        self.settle();
+        Poll::Ready(Ok(count))
+    }
+
+    fn take_in(&mut self, mut bytes: &[u8], memory: &Memory) -> Result<(), Close> {
+        while !bytes.is_empty() {
+            if let Some(partial) = &mut self.partial {
+                let (own, rest) =
+                    bytes.split_at(bytes.len().min(partial.length - partial.buffer.len()));
+                partial.make_room(own.len())?;
+                partial.buffer.extend_from_slice(own);
+                bytes = rest;
+                self.settle();
+                continue;
+            }
+            let (own, rest) = bytes.split_at(bytes.len().min(LENGTH_BYTES - self.length.len()));
+            self.length.extend_from_slice(own);
+            bytes = rest;
+            if let Ok(length) = self.length[..].try_into() {
+                self.length.clear();
+                self.partial = Some(self.begin(i32::from_be_bytes(length), memory)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&self, claimed: i32, memory: &Memory) -> Result<Partial, Close> {
+        let limit = self.max_frame_bytes;
+        let length = usize::try_from(claimed)
+            .ok()
+            .filter(|length| (1..=limit).contains(length));
+        let length = length.ok_or(Close::FrameLength { claimed, limit })?;
+        Ok(Partial {
+            length,
+            buffer: BytesMut::new(),
+            lease: Lease::new(memory),
+            ahead: (length <= MAX_AHEAD_BYTES)
+                .then(|| memory.ahead.try_acquire(length))
+                .flatten(),
+        })
+    }
+
+    /// Charges for what has come of the partial frame, and queues the frame if that is all of it.
+    fn settle(&mut self) {
+        let is_whole = |partial: &mut Partial| {
+            partial.lease.set_frame_bytes(partial.buffer.len());
+            partial.buffer.len() == partial.length
+        };
+        if let Some(Partial {
+            length,
+            buffer,
+            lease,
+            ..
+        }) = self.partial.take_if(is_whole)
+        {
+            self.last_was_large = length > SMALL_BYTES;
+            self.whole_bytes += LENGTH_BYTES + length;
+            self.frames.push_back(Frame {
+                bytes: buffer.freeze(),
+                lease,
+            });
+        }
+    }
+}
+
+impl Partial {
+    fn make_room(&mut self, bytes: usize) -> Result<(), Close> {
+        let needed = self.buffer.len() + bytes;
+        if needed <= self.buffer.capacity() {
+            return Ok(());
+        }
+        let capacity = match self.ahead {
+            Some(_) => self.length,
+            None => (2 * needed).max(PEEK_BYTES).min(self.length),
+        };
+        if capacity <= SMALL_BYTES && self.buffer.is_empty() {
+            self.buffer = BytesMut::with_capacity(capacity);
+            return Ok(());
+        }
+        // Only a `Vec` can fail to grow without aborting. Neither conversion copies.
+        let mut grown = Vec::from(std::mem::take(&mut self.buffer));
+        let reserved = grown.try_reserve_exact(capacity - grown.len());
+        reserved.map_err(|_| Close::NoMemory(self.length))?;
+        self.buffer = Bytes::from(grown).into();
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Client connections: accepting them, and what they share on one shard.
+//!
+//! A connection is one task, which reads frames, starts their requests in order and writes the
+//! responses in the same order. It lives on the shard that accepted it.
+
+mod accept;
+mod inbox;
+mod memory;
+mod outbox;
+mod task;
+mod watchdog;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+use millrace_proto::batch::Validator;
+use millrace_proto::wire::WireError;
+use millrace_shard::env::Env;
+
+use crate::Broker;
+use crate::api::produce::Refusals;
+use crate::config::Config;
+use crate::fetch::Sessions;
+pub use accept::serve;
+pub(crate) use inbox::Frame;
+pub(crate) use memory::Lease;
+use memory::Memory;
+
+/// What the connections of one shard share.
+pub struct Clients {
+    pub(crate) memory: Memory,
+    pub(crate) validator: RefCell<Validator>,
+    /// Small reads land here, so that an idle connection needs no buffer.
+    scratch: RefCell<BytesMut>,
+    /// Shard 0's counts the connections of the whole node.
+    open_count: Arc<AtomicUsize>,
+}
+
+impl Clients {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            memory: Memory::new(config.memory.request_bytes),
+            validator: RefCell::default(),
+            scratch: RefCell::new(BytesMut::with_capacity(inbox::SMALL_BYTES)),
+            open_count: Arc::default(),
+        }
+    }
+}
+
+/// What a request may know of its connection, and leave there for the next.
+pub(crate) struct Client<E: Env> {
+    pub broker: Rc<Broker<E>>,
+    pub peer: SocketAddr,
+    pub sessions: RefCell<Sessions<E>>,
+    pub refusals: RefCell<Refusals>,
+    has_gone: Cell<bool>,
+}
+
+impl<E: Env> Client<E> {
+    /// Whether the client will send no more. Its request is polled again when this becomes true.
+    pub fn has_gone(&self) -> bool {
+        self.has_gone.get()
+    }
+}
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Close {
+    #[error("the client closed it")]
+    Ended,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error("the client stopped in the middle of a request or a response")]
+    Stalled,
+    #[error("the client was too slow with a request or a response while others needed the memory")]
+    Hoarding,
+    #[error("a frame claims {claimed} bytes, and socket.request.max.bytes is {limit}")]
+    FrameLength { claimed: i32, limit: usize },
+    #[error("there is no memory for a request of {0} bytes")]
+    NoMemory(usize),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error("a produce request with acks=0 failed: {0}")]
+    Unacknowledged(ResponseError),
+}

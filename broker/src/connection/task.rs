@@ -1,0 +1,210 @@
+//! One connection's task.
+//!
+//! Produce requests are started as they arrive, and are in flight together. Any other request
+//! waits for those before it, and runs alone. Only the oldest request is polled, since only its
+//! response can leave. A client that does not read its responses gets no more requests started.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use millrace_proto::wire::WireError;
+use millrace_shard::env::Env;
+
+use super::inbox::{Inbox, SMALL_BYTES};
+use super::outbox::Outbox;
+use super::watchdog::{Waiting, Watchdog};
+use super::{Client, Close};
+use crate::Broker;
+use crate::api::{self, Work};
+use crate::fetch::Sessions;
+
+/// Idempotent clients keep five in flight. Others need more, to fill a journal write.
+const MAX_IN_FLIGHT: usize = 128;
+
+pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: SocketAddr) {
+    let mut connection = Connection {
+        stream,
+        inbox: Inbox::new(broker.config.socket_request_max_bytes),
+        in_flight: VecDeque::new(),
+        runs_alone: false,
+        outbox: Outbox::new(&broker.clients.memory),
+        watchdog: Watchdog::new(broker.env.clone(), broker.config.connections_max_idle),
+        ending: None,
+        is_writable: true,
+        client: Rc::new(Client {
+            broker: broker.clone(),
+            peer,
+            sessions: RefCell::new(Sessions::new()),
+            refusals: RefCell::default(),
+            has_gone: Cell::new(false),
+        }),
+    };
+    let reason = loop {
+        match poll_fn(|cx| connection.poll_step(cx)).await {
+            Ok(()) => broker.env.yield_if_needed().await,
+            Err(reason) => break reason,
+        }
+    };
+    match reason {
+        Close::Ended | Close::Io(_) | Close::Idle => {
+            tracing::debug!(%peer, %reason, "connection closed")
+        }
+        Close::Wire(WireError::Encode(_)) => {
+            tracing::error!(%peer, %reason, "closing a connection")
+        }
+        _ => tracing::warn!(%peer, %reason, "closing a connection"),
+    }
+    // What was started keeps its memory until it is done, and a handler is never cut short.
+    connection.client.has_gone.set(true);
+    let in_flight = std::mem::take(&mut connection.in_flight);
+    drop(connection);
+    for work in in_flight {
+        drop(work.await);
+    }
+}
+
+struct Connection<E: Env> {
+    client: Rc<Client<E>>,
+    stream: E::Stream,
+    inbox: Inbox,
+    in_flight: VecDeque<Work>,
+    /// Whether the newest request in flight is one that no other may join.
+    runs_alone: bool,
+    outbox: Outbox,
+    watchdog: Watchdog<E>,
+    /// Why no more is read. The requests that came before are still served.
+    ending: Option<Close>,
+    is_writable: bool,
+}
+
+impl<E: Env> Connection<E> {
+    /// Does a little, or waits until it can.
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        self.collect_responses(cx)?;
+        // Starting comes before writing, so that quick responses share a write.
+        if self.start_request() || self.write(cx) || self.read(cx) {
+            return Poll::Ready(Ok(()));
+        }
+        if self.in_flight.is_empty()
+            && self.outbox.is_empty()
+            && let Some(reason) = self.ending.take()
+        {
+            return Poll::Ready(Err(reason));
+        }
+        self.watchdog.poll(cx, self.waiting()).map(Err)
+    }
+
+    fn collect_responses(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
+        while let Some(Poll::Ready(result)) = self
+            .in_flight
+            .front_mut()
+            .map(|work| work.as_mut().poll(cx))
+        {
+            self.in_flight.pop_front();
+            if let Some(response) = result?.filter(|_| self.is_writable) {
+                self.outbox.push(response);
+            }
+        }
+        Ok(())
+    }
+
+    fn may_start(&self, is_pipelined: bool) -> bool {
+        let may_join = is_pipelined && !self.runs_alone && self.in_flight.len() < MAX_IN_FLIGHT;
+        (self.in_flight.is_empty() || may_join) && self.outbox.held_bytes() <= SMALL_BYTES
+    }
+
+    fn start_request(&mut self) -> bool {
+        let Some(is_pipelined) = self.inbox.front().map(api::is_pipelined) else {
+            return false;
+        };
+        if !self.may_start(is_pipelined) {
+            return false;
+        }
+        let frame = self.inbox.pop().expect("it was at the front");
+        match api::start(&self.client, frame) {
+            Ok(work) => {
+                self.in_flight.push_back(work);
+                self.runs_alone = !is_pipelined;
+            }
+            Err(reason) => {
+                while self.inbox.pop().is_some() {}
+                self.end(reason);
+            }
+        }
+        true
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.outbox.is_empty() {
+            return false;
+        }
+        match self.outbox.poll_write(cx, &self.stream) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),
+            Poll::Ready(Err(error)) => {
+                self.is_writable = false;
+                self.outbox.clear();
+                self.end(error.into());
+            }
+        }
+        true
+    }
+
+    fn may_read(&self) -> bool {
+        if self.ending.is_some() {
+            return false;
+        }
+        if self.inbox.is_in_large_frame() {
+            return self.inbox.front().is_none() && self.may_start(true);
+        }
+        // Reading a little past a request that is waiting shows when its client has gone.
+        let has_one_small =
+            self.inbox.front().is_none() && (self.in_flight.is_empty() || self.runs_alone);
+        let memory = &self.client.broker.clients.memory;
+        has_one_small || (self.inbox.whole_bytes() < SMALL_BYTES && memory.has_room_for_requests())
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> bool {
+        if !self.may_read() {
+            self.inbox.pause();
+            return false;
+        }
+        match self
+            .inbox
+            .poll_read(cx, &self.stream, &self.client.broker.clients)
+        {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),
+            Poll::Ready(Err(reason)) => self.end(reason),
+        }
+        true
+    }
+
+    fn end(&mut self, reason: Close) {
+        self.inbox.end();
+        self.client.has_gone.set(true);
+        self.ending = Some(reason);
+    }
+
+    fn waiting(&self) -> Waiting {
+        let memory = &self.client.broker.clients.memory;
+        let (request_bytes, reply_bytes) = (self.inbox.partial_bytes(), self.outbox.held_bytes());
+        let owes_request = request_bytes > 0 && self.may_read() && !self.inbox.waits_for_memory();
+        if owes_request || reply_bytes > 0 {
+            let holds_requests =
+                self.inbox.is_in_large_frame() || self.inbox.whole_bytes() > SMALL_BYTES;
+            Waiting::Transfer {
+                is_needed: (holds_requests && memory.requests_are_short())
+                    || (reply_bytes > SMALL_BYTES && memory.replies_are_short()),
+            }
+        } else if request_bytes > 0 || !self.in_flight.is_empty() {
+            Waiting::Broker
+        } else {
+            Waiting::NextRequest
+        }
+    }
+}

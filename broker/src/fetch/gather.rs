@@ -1,0 +1,129 @@
+//! The rounds of one fetch, from the connection's side.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker};
+
+use futures::FutureExt;
+use millrace_proto::{Instant, ShardId};
+use millrace_shard::env::{Env, timeout};
+use millrace_shard::mesh::Pending;
+
+use super::{Answer, News, Round, Session};
+use crate::Broker;
+use crate::connection::Client;
+
+/// Up to this much, each shard may read the whole of a fetch's limit, and the excess is trimmed.
+const MIN_SHARE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub deadline: Instant,
+}
+
+/// One shard's part in a fetch.
+struct Part {
+    shard: ShardId,
+    newest: Answer,
+    now: Option<Pending<Answer>>,
+    later: Option<Pending<Answer>>,
+}
+
+/// The news of every shard, once there is enough, the time is up or the client has gone.
+pub(crate) async fn gather<E: Env>(
+    client: &Client<E>,
+    session: &mut Session<E>,
+    wait: Wait,
+) -> Vec<News> {
+    let broker = &*client.broker;
+    let part = |shard| Part {
+        shard,
+        newest: Answer::default(),
+        now: None,
+        later: None,
+    };
+    let mut parts: Vec<_> = session.shards().map(part).collect();
+    let mut may_wait =
+        wait.min_bytes > 0 && !session.has_unknown() && broker.env.now() < wait.deadline;
+    while !parts.is_empty() {
+        start_round(broker, session, &mut parts, wait, may_wait);
+        for part in &mut parts {
+            let now = part.now.take().expect("the round has started");
+            part.newest = now.await.unwrap_or_default();
+        }
+        if !may_wait {
+            break;
+        }
+        if missing_bytes(&parts, wait) == 0 {
+            take_later(&mut parts, &mut Context::from_waker(Waker::noop()));
+            break;
+        }
+        // The connection polls this again when the client goes.
+        let woken = poll_fn(|cx| match take_later(&mut parts, cx) || client.has_gone() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        });
+        may_wait = timeout(&broker.env, wait.deadline, woken).await.is_some()
+            && !client.has_gone()
+            && broker.env.now() < wait.deadline;
+        // Only a minimum above one byte can have left records unreported, for a last round.
+        if missing_bytes(&parts, wait) == 0 || (!may_wait && wait.min_bytes == 1) {
+            break;
+        }
+    }
+    parts
+        .into_iter()
+        .flat_map(|part| part.newest.news)
+        .collect()
+}
+
+fn start_round<E: Env>(
+    broker: &Broker<E>,
+    session: &mut Session<E>,
+    parts: &mut [Part],
+    wait: Wait,
+    may_wait: bool,
+) {
+    let max_bytes = (wait.max_bytes / parts.len()).max(wait.max_bytes.min(MIN_SHARE_BYTES));
+    // The missing bytes cannot all arrive without some shard getting this many.
+    let step_bytes = missing_bytes(parts, wait).div_ceil(parts.len());
+    for part in parts {
+        let (now, pending_now) = broker.mesh.reply();
+        let (later, pending_later) = may_wait.then(|| broker.mesh.reply()).unzip();
+        (part.now, part.later) = (Some(pending_now), pending_later);
+        let round = Round {
+            watch: session.watch(),
+            updates: session.take_updates(part.shard),
+            max_bytes,
+            now,
+            later: later.map(|later| (later, part.newest.record_bytes + step_bytes)),
+        };
+        broker
+            .mesh
+            .send(part.shard, |owner| owner.watches.run(owner, round));
+    }
+}
+
+fn missing_bytes(parts: &[Part], wait: Wait) -> usize {
+    if parts.iter().any(|part| part.newest.urgent) {
+        return 0;
+    }
+    let record_bytes = parts.iter().map(|part| part.newest.record_bytes);
+    wait.min_bytes.saturating_sub(record_bytes.sum())
+}
+
+/// Whether any shard has stopped waiting. One that had its share already gives no second answer.
+fn take_later(parts: &mut [Part], cx: &mut Context<'_>) -> bool {
+    let mut any = false;
+    for part in parts {
+        if let Some(Poll::Ready(answer)) = part.later.as_mut().map(|later| later.poll_unpin(cx)) {
+            part.later = None;
+            any = true;
+            if let Some(answer) = answer {
+                part.newest = answer;
+            }
+        }
+    }
+    any
+}
