@@ -20,8 +20,6 @@ const NAMED_PARTITIONS: usize = 20;
 pub(crate) struct Recovered {
     pub logs: Vec<Log>,
     pub journal_files: Found,
-    /// Whether the last stop was clean.
-    pub sealed: bool,
 }
 
 /// Each log, after the last journal record that its checkpoint included.
@@ -38,7 +36,6 @@ pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recov
         Ok(journal_files) => Ok(Recovered {
             logs: logs.into_values().map(|(_, log)| log).collect(),
             journal_files,
-            sealed: replay_from.is_none(),
         }),
         Err(StorageError::Damaged { path, detail }) => Err(StorageError::Damaged {
             path,

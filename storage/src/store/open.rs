@@ -48,7 +48,6 @@ impl<D: Disk> Store<D> {
         let Recovered {
             logs,
             journal_files,
-            sealed,
         } = recover(disk, &shard_dir).await?;
         let (journal, active) =
             Journal::start(disk, &shard_dir, journal_files, &limits, seed).await?;
@@ -80,7 +79,7 @@ impl<D: Disk> Store<D> {
             ended: Signal::default(),
             unblocked: Signal::default(),
         }));
-        store.sweep(shard, sealed).await?;
+        store.sweep(shard).await?;
         for id in store.ids() {
             store.load_uncommitted(id).await;
         }

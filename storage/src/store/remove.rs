@@ -3,6 +3,7 @@
 
 use std::collections::btree_map::Entry;
 
+use futures::{TryStreamExt, stream};
 use millrace_proto::stored::storage::{Remove, change::Kind};
 use millrace_proto::{PartitionId, ShardId};
 
@@ -10,6 +11,9 @@ use super::{Store, enqueue};
 use crate::Layout;
 use crate::disk::Disk;
 use crate::error::{Doing, Result};
+
+/// Directories that are looked through together at a start, where there may be thousands.
+const SWEEPS: usize = 32;
 
 pub(super) struct Garbage {
     /// The journal record that must be durable first.
@@ -86,26 +90,30 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Removes this shard's directories that no log owns and, after an unclean stop, such files.
-    pub(super) async fn sweep(&self, shard: ShardId, sealed: bool) -> Result<()> {
+    /// Removes this shard's directories and files that no log owns. Even a clean stop leaves some,
+    /// as it does not wait for removals.
+    pub(super) async fn sweep(&self, shard: ShardId) -> Result<()> {
         let (disk, layout) = (&self.0.disk, &self.0.layout);
         let parent = layout.partitions_dir();
         let names = disk.list(&parent).await.doing("list", &parent)?;
         let ids = names.iter().filter_map(|n| Layout::partition_of_dir(n));
-        for id in ids.filter(|id| id.shard(layout.shard_count()) == shard) {
-            let dir = layout.partition_dir(id);
-            let numbers = |log: &crate::Log| log.segments.iter().map(|s| s.number).collect();
-            match self.with_log::<Vec<u64>>(id, numbers) {
-                None => disk.remove_dir(&dir).await.doing("remove", &dir)?,
-                Some(_) if sealed => {}
-                Some(owned) => {
-                    for name in disk.list(&dir).await.doing("list", &dir)? {
-                        let number = Layout::segment_of_file(&name);
-                        if number.is_some_and(|n| owned.binary_search(&n).is_err()) {
-                            self.remove_file(&dir.join(name)).await?;
-                        }
-                    }
-                }
+        let own = ids.filter(|id| id.shard(layout.shard_count()) == shard);
+        let sweep = |id| self.sweep_partition(id);
+        stream::iter(own.map(Ok))
+            .try_for_each_concurrent(SWEEPS, sweep)
+            .await
+    }
+
+    async fn sweep_partition(&self, id: PartitionId) -> Result<()> {
+        let (disk, dir) = (&self.0.disk, self.0.layout.partition_dir(id));
+        let numbers = |log: &crate::Log| log.segments.iter().map(|s| s.number).collect();
+        let Some(owned) = self.with_log::<Vec<u64>>(id, numbers) else {
+            return disk.remove_dir(&dir).await.doing("remove", &dir);
+        };
+        for name in disk.list(&dir).await.doing("list", &dir)? {
+            let number = Layout::segment_of_file(&name);
+            if number.is_some_and(|n| owned.binary_search(&n).is_err()) {
+                self.remove_file(&dir.join(name)).await?;
             }
         }
         Ok(())
