@@ -37,6 +37,8 @@ pub struct Turn {
     pub read_back_mib_per_second: Option<f64>,
     /// The generator's CPU time, but for reading afterwards.
     pub generator_cpu_seconds: f64,
+    /// The same as a share of one core. Near 100, the figures may be the generator's own.
+    pub generator_cpu_percent: f64,
     pub faults: Faults,
 }
 
@@ -126,6 +128,7 @@ pub(crate) struct Tally {
 pub(crate) struct Timing {
     pub pace: Pace,
     pub start_ns: u64,
+    pub wall_ns: u64,
     pub cpu_ns: u64,
     pub read_back_ns: Option<u64>,
 }
@@ -206,6 +209,7 @@ impl Tally {
             lateness: offered_rate.map(|_| self.lateness.summary()),
             read_back_mib_per_second: timing.read_back_ns.map(|ns| mib / as_seconds(ns)),
             generator_cpu_seconds: as_seconds(timing.cpu_ns),
+            generator_cpu_percent: 100.0 * as_seconds(timing.cpu_ns) / as_seconds(timing.wall_ns),
             faults: Faults {
                 lost: self.acknowledged.saturating_sub(self.sound),
                 repeated: self.repeated,
@@ -224,6 +228,7 @@ mod tests {
         let timing = Timing {
             pace: Pace::Rate(1),
             start_ns: 0,
+            wall_ns: 0,
             cpu_ns: 0,
             read_back_ns: None,
         };

@@ -54,6 +54,7 @@ impl Session {
         let timing = Timing {
             pace,
             start_ns,
+            wall_ns: now_ns() - start_ns,
             cpu_ns: thread_cpu_ns() - start_cpu_ns,
             read_back_ns: None,
         };
