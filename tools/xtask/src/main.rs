@@ -1,5 +1,6 @@
 //! `cargo xtask`: the chores that need more than cargo.
 
+mod compare;
 mod compat;
 mod kafka;
 mod lint;
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Task {
     /// Run real Kafka clients against a broker
     Compat(compat::Args),
+    /// Measure Millrace beside Apache Kafka
+    Compare(Box<compare::Args>),
     /// Run Apache Kafka in the foreground, as the reference for behaviour
     Kafka(kafka::Args),
     /// Lint everything that is not Rust
@@ -28,6 +31,7 @@ fn main() -> Result<()> {
     process::stop_children_on_signal(server::delete_all_data)?;
     match task {
         Task::Compat(args) => compat::run(args),
+        Task::Compare(args) => compare::run(*args),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
     }

@@ -1,0 +1,228 @@
+//! The brokers, all up at once, and the ways in which each is placed on the CPUs.
+//!
+//! A JVM is warmed once, and its threads are moved before each turn. Millrace chooses its shards
+//! and pins them when it starts, so it has a process for each placement.
+
+use std::fmt;
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use millrace_bench::Endpoint;
+use serde::Serialize;
+
+use super::{Args, host};
+use crate::kafka::Kafka;
+use crate::millrace::Millrace;
+use crate::server::{Options, Server};
+
+/// Those of Kafka's own start script.
+const KAFKA_JVM: &[&str] = &[
+    "-Xms1G",
+    "-Xmx1G",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+];
+/// Kafka keeps a deleted topic's files for a minute by default, which would fill the disk.
+pub const KAFKA_DELETE_DELAY: Duration = Duration::from_millis(300);
+/// Long enough for Kafka-fsync to create 1,000 partitions.
+const BROKER_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// With its defaults
+    Millrace,
+    /// With its defaults, which acknowledge from memory
+    Kafka,
+    /// With log.flush.interval.messages=1, which gives Millrace's durability
+    KafkaFsync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    /// The broker on one CPU, and the load on another
+    Pinned,
+    /// Both on every CPU
+    Unpinned,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Millrace => "Millrace",
+            Self::Kafka => "Kafka",
+            Self::KafkaFsync => "Kafka-fsync",
+        })
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pinned => "pinned",
+            Self::Unpinned => "unpinned",
+        })
+    }
+}
+
+pub struct Broker {
+    pub kind: Kind,
+    pub placements: Vec<Placement>,
+    pub server: Server,
+}
+
+impl Broker {
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint {
+            brokers: vec![self.server.address().to_string()],
+            timeout: BROKER_TIMEOUT,
+            interrupt: Arc::default(),
+        }
+    }
+}
+
+/// A broker, by its place in the field, in one placement.
+#[derive(Clone, Copy)]
+pub struct Entrant {
+    pub broker: usize,
+    pub kind: Kind,
+    pub placement: Placement,
+}
+
+pub struct Cpus {
+    pub all: Vec<usize>,
+    pub broker: usize,
+    pub load: usize,
+}
+
+impl Cpus {
+    fn choose(broker: Option<usize>) -> Result<Self> {
+        let all = host::allowed_cpus()?;
+        let broker = broker.or(all.last().copied()).context("there is no CPU")?;
+        ensure!(all.contains(&broker), "--broker-cpu must be one of {all:?}");
+        let load = all.iter().copied().find(|&cpu| cpu != broker);
+        let load = load.context("a comparison needs two CPUs")?;
+        Ok(Self { all, broker, load })
+    }
+}
+
+pub struct Field {
+    pub brokers: Vec<Broker>,
+    pub cpus: Cpus,
+    pub confirm: bool,
+    /// `None` if Millrace runs alone, which needs no Java.
+    pub kafka: Option<Kafka>,
+}
+
+impl Field {
+    pub fn start(args: &Args, millrace: Option<&Millrace>) -> Result<Self> {
+        let cpus = Cpus::choose(args.broker_cpu)?;
+        let mut placements = Placement::value_variants().to_vec();
+        placements.retain(|each| args.placements.contains(each));
+        let mut brokers = Vec::new();
+        for (millrace, &placement) in millrace.into_iter().cycle().zip(&placements) {
+            let options = Options {
+                cpus: (placement == Placement::Pinned).then(|| cpus.broker.to_string()),
+                ..Options::named(&format!("compare-millrace-{placement}"))
+            };
+            brokers.push(Broker {
+                kind: Kind::Millrace,
+                placements: vec![placement],
+                server: millrace.start(&options, None)?,
+            });
+        }
+        let mut kafka = None;
+        for kind in [Kind::Kafka, Kind::KafkaFsync] {
+            if args.brokers.contains(&kind) {
+                let kafka = kafka.insert(Kafka::install()?);
+                brokers.push(Broker {
+                    kind,
+                    placements: placements.clone(),
+                    server: kafka.start(&kafka_options(kind), KAFKA_JVM)?,
+                });
+            }
+        }
+        Ok(Self {
+            brokers,
+            cpus,
+            confirm: !args.no_confirm,
+            kafka,
+        })
+    }
+
+    pub fn entrants(&self) -> Vec<Entrant> {
+        let brokers = self.brokers.iter().enumerate();
+        let entrants = brokers.flat_map(
+            |(
+                broker,
+                Broker {
+                    kind, placements, ..
+                },
+            )| {
+                placements.iter().map(move |&placement| Entrant {
+                    broker,
+                    kind: *kind,
+                    placement,
+                })
+            },
+        );
+        entrants.collect()
+    }
+
+    /// Puts the broker, and this thread, which makes the load, where the entrant has them.
+    pub fn seat(&self, entrant: Entrant) -> Result<&Broker> {
+        let Cpus { all, broker, load } = &self.cpus;
+        let (broker_cpus, load_cpus) = match entrant.placement {
+            Placement::Pinned => (&[*broker][..], &[*load][..]),
+            Placement::Unpinned => (&all[..], &all[..]),
+        };
+        let broker = &self.brokers[entrant.broker];
+        if broker.kind != Kind::Millrace {
+            host::pin_process(broker.server.pid(), broker_cpus)?;
+        }
+        host::pin_this_thread(load_cpus)?;
+        Ok(broker)
+    }
+
+    /// Adds to an error the last words of a broker that has exited.
+    pub fn explain<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if let Err(error) = &outcome {
+            for broker in &mut self.brokers {
+                let running = broker.server.check_running();
+                running.with_context(|| format!("{error:#}"))?;
+            }
+        }
+        outcome
+    }
+
+    /// From the name of its jar.
+    pub fn kafka_version(&self) -> Option<String> {
+        let jars = self.kafka.as_ref()?.class_path().trim_end_matches('*');
+        fs::read_dir(jars).ok()?.flatten().find_map(|entry| {
+            let name = entry.file_name().into_string().ok()?;
+            Some(
+                name.strip_prefix("kafka-clients-")?
+                    .strip_suffix(".jar")?
+                    .to_owned(),
+            )
+        })
+    }
+}
+
+fn kafka_options(kind: Kind) -> Options {
+    let delay_ms = KAFKA_DELETE_DELAY.as_millis().to_string();
+    let options = Options::named(&format!("compare-{kind}").to_lowercase())
+        .set("log.segment.delete.delay.ms", &delay_ms)
+        .set("log.initial.task.delay.ms", &delay_ms);
+    match kind {
+        Kind::KafkaFsync => options.set("log.flush.interval.messages", "1"),
+        _ => options,
+    }
+}

@@ -1,0 +1,92 @@
+//! How each workload is measured: its turns, its rounds and the figure that ranks brokers.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use millrace_bench::{Length, Overrides, Pace, Preset, Turn, Workload};
+use serde::Serialize;
+
+use super::Args;
+
+pub struct Plan {
+    /// Its length is that of one turn.
+    pub workload: Workload,
+    pub rounds: u16,
+    pub metric: Metric,
+    /// False once a flag has changed the workload, so that its targets do not apply.
+    pub standard: bool,
+    /// What its rounds take in a full run on two cores, which sets its share of the time limit.
+    pub usual_seconds: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    AckP50Ms,
+    P99Ms,
+    HeldRecordsPerSecond,
+    MibPerSecond,
+    RecordsPerSecond,
+}
+
+impl Plan {
+    pub fn new(preset: Preset, args: &Args) -> Result<Self> {
+        let seconds = |count| Length::Time(Duration::from_secs(count));
+        let (length, rounds, usual_seconds) = match preset {
+            Preset::Ping => (seconds(1), 5, 55),
+            Preset::Light | Preset::Steady => (seconds(3), 5, 115),
+            Preset::Scatter => (seconds(2), 3, 230),
+            Preset::Bulk | Preset::Flood => (Length::Bytes(2 << 30), 4, 230),
+        };
+        let workload = args.overrides.apply(Workload {
+            length,
+            ..preset.workload()
+        })?;
+        let metric = match (workload.pace, preset) {
+            _ if workload.sweep => Metric::HeldRecordsPerSecond,
+            (Pace::Rate(_), _) => Metric::P99Ms,
+            (Pace::FullSpeed, Preset::Ping) => Metric::AckP50Ms,
+            (Pace::FullSpeed, Preset::Bulk) => Metric::MibPerSecond,
+            (Pace::FullSpeed, _) => Metric::RecordsPerSecond,
+        };
+        Ok(Self {
+            workload,
+            rounds: args.rounds.unwrap_or(rounds),
+            metric,
+            standard: args.overrides == Overrides::default(),
+            usual_seconds,
+        })
+    }
+
+    /// Whether a turn stores so much that its topic must go before the next one.
+    pub fn fills_the_disk(&self) -> bool {
+        matches!(self.metric, Metric::MibPerSecond | Metric::RecordsPerSecond)
+    }
+}
+
+impl Metric {
+    /// The figure of one turn. For a sweep, that is the turn at the highest rate that held.
+    pub fn of(self, turn: &Turn) -> f64 {
+        match self {
+            Self::AckP50Ms => turn.ack.p50_us as f64 / 1e3,
+            Self::P99Ms => turn.p99_us() as f64 / 1e3,
+            Self::HeldRecordsPerSecond => turn.offered_rate.unwrap_or(0) as f64,
+            Self::MibPerSecond => turn.mib_per_second,
+            Self::RecordsPerSecond => turn.records_per_second,
+        }
+    }
+
+    pub fn lower_is_better(self) -> bool {
+        matches!(self, Self::AckP50Ms | Self::P99Ms)
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::AckP50Ms => "Ack p50, ms",
+            Self::P99Ms => "p99, ms",
+            Self::HeldRecordsPerSecond => "Records/s with p99 ≤ 50 ms",
+            Self::MibPerSecond => "MiB/s",
+            Self::RecordsPerSecond => "Records/s",
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! One turn of load on one broker, with what it cost the broker and what the host stole.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use millrace_bench::{Length, Pace, Session, Sweep, Turn};
+use serde::Serialize;
+
+use super::field::{Broker, KAFKA_DELETE_DELAY, Kind};
+use super::host::{self, Ticks};
+use super::plan::Plan;
+
+/// More steal than this can decide a p99 by itself.
+pub const MAX_STEAL_PERCENT: f64 = 2.0;
+const MAX_REPEATS: u32 = 3;
+/// Free space that a turn needs beyond twice its own bytes.
+const SPARE_BYTES: u64 = 4 << 30;
+
+#[derive(Clone, Serialize)]
+pub struct Sample {
+    #[serde(flatten)]
+    pub turn: Turn,
+    pub steal_percent: f64,
+    /// How many more times the turn was run because of steal.
+    pub repeats: u32,
+    pub broker_cpu_seconds: f64,
+    pub broker_written_bytes: u64,
+    pub broker_peak_memory_bytes: u64,
+}
+
+/// A workload on one broker. Its topic is made when a turn needs it.
+pub struct Stage<'a> {
+    broker: &'a Broker,
+    plan: &'a Plan,
+    session: Option<Session>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(broker: &'a Broker, plan: &'a Plan) -> Self {
+        Self {
+            broker,
+            plan,
+            session: None,
+        }
+    }
+
+    fn session(&mut self) -> Result<&mut Session> {
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => Session::open(&self.broker.endpoint(), &self.plan.workload)?,
+        };
+        Ok(self.session.insert(session))
+    }
+
+    /// A turn that is checked and not measured.
+    pub fn rehearse(&mut self, pace: Pace, length: Length) -> Result<Turn> {
+        let turn = self
+            .session()
+            .and_then(|session| checked(session.turn(pace, length)?));
+        turn.with_context(|| self.name())
+    }
+
+    /// Runs a turn, and again while the host steals and there is time. The least robbed one counts.
+    pub fn measure(&mut self, pace: Pace, repeat_until: Instant) -> Result<Sample> {
+        let mut kept = self.sample(pace).with_context(|| self.name())?;
+        let mut repeats = 0;
+        // Steal can only make a sweep's rate fail, so one that held stands.
+        while kept.steal_percent > MAX_STEAL_PERCENT
+            && !(self.plan.workload.sweep && Sweep::holds(&kept.turn))
+            && repeats < MAX_REPEATS
+            && Instant::now() < repeat_until
+        {
+            repeats += 1;
+            let again = self.sample(pace).with_context(|| self.name())?;
+            if again.steal_percent < kept.steal_percent {
+                kept = again;
+            }
+        }
+        Ok(Sample { repeats, ..kept })
+    }
+
+    fn sample(&mut self, pace: Pace) -> Result<Sample> {
+        let (pid, length) = (self.broker.server.pid(), self.plan.workload.length);
+        host::ensure_free_space(match length {
+            Length::Bytes(bytes) => SPARE_BYTES + 2 * bytes,
+            Length::Time(_) => SPARE_BYTES,
+        })?;
+        let is_new = self.session.is_none();
+        let session = self.session()?;
+        if is_new {
+            host::settle(pid)?;
+        }
+        host::reset_peak_memory(pid)?;
+        let written_before = host::written_bytes(pid)?;
+        let (ticks_before, cpu_before) = (Ticks::now()?, host::cpu_seconds(pid)?);
+        let unchecked = session.load(pace, length)?;
+        let (ticks_after, cpu_after) = (Ticks::now()?, host::cpu_seconds(pid)?);
+        let turn = checked(unchecked.check()?)?;
+        host::settle(pid)?;
+        let sample = Sample {
+            turn,
+            steal_percent: ticks_after.steal_percent_since(ticks_before),
+            repeats: 0,
+            broker_cpu_seconds: cpu_after - cpu_before,
+            broker_written_bytes: host::written_bytes(pid)? - written_before,
+            broker_peak_memory_bytes: host::peak_memory_bytes(pid)?,
+        };
+        if self.plan.fills_the_disk() {
+            self.clear()?;
+        }
+        Ok(sample)
+    }
+
+    /// Deletes the topic.
+    pub fn clear(&mut self) -> Result<()> {
+        if let Some(session) = self.session.take() {
+            session.close().with_context(|| self.name())?;
+            await_deletion(self.broker)?;
+        }
+        Ok(())
+    }
+
+    fn name(&self) -> String {
+        format!("{} on {}", self.plan.workload.name, self.broker.kind)
+    }
+}
+
+fn checked(turn: Turn) -> Result<Turn> {
+    ensure!(
+        !turn.faults.any(),
+        "the record check failed: {}",
+        turn.faults
+    );
+    Ok(turn)
+}
+
+/// Waits until the broker has removed a deleted topic's files.
+pub fn await_deletion(broker: &Broker) -> Result<()> {
+    if broker.kind != Kind::Millrace {
+        std::thread::sleep(KAFKA_DELETE_DELAY);
+    }
+    host::settle(broker.server.pid())
+}

@@ -1,0 +1,65 @@
+//! Runs every broker on a mix of the workloads before any is measured, for the sake of Kafka's JIT.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use millrace_bench::{Length, Pace, Sweep};
+
+use super::field::{Field, Kind};
+use super::host;
+use super::plan::Plan;
+use super::turn::Stage;
+
+const SHORT_TURN: Length = Length::Time(Duration::from_millis(500));
+/// A workload at full speed gets this much at most, to spare the disk.
+const LARGE_TURN: Length = Length::Bytes(128 << 20);
+const MOST_LARGE_TURNS: usize = 16;
+/// Millrace has no JIT, and only its buffers and files to touch.
+const MILLRACE_DIVISOR: u32 = 10;
+
+pub fn run(field: &Field, plans: &[Plan], jvm_time: Duration) -> Result<()> {
+    for broker in &field.brokers {
+        let time = match broker.kind {
+            Kind::Millrace => jvm_time / MILLRACE_DIVISOR,
+            _ => jvm_time,
+        };
+        eprintln!("warming {} for {time:.0?}", broker.kind);
+        let started = Instant::now();
+        // In reverse, so that bulk leaves its time to the others, and the first is the freshest.
+        for (waiting, plan) in plans.iter().enumerate().rev() {
+            let share = time.saturating_sub(started.elapsed()) / (waiting as u32 + 1);
+            let mut stage = Stage::new(broker, plan);
+            rehearse_for(&mut stage, plan, share)?;
+            stage.clear()?;
+        }
+        host::settle(broker.server.pid())?;
+    }
+    Ok(())
+}
+
+fn rehearse_for(stage: &mut Stage, plan: &Plan, time: Duration) -> Result<()> {
+    let started = Instant::now();
+    let has_time = || started.elapsed() < time;
+    let (length, most_turns) = match plan.fills_the_disk() {
+        true => (LARGE_TURN, MOST_LARGE_TURNS),
+        false => (SHORT_TURN, usize::MAX),
+    };
+    for _ in (0..most_turns).take_while(|_| has_time()) {
+        if scout(stage, plan, has_time)?.is_none() {
+            stage.rehearse(plan.workload.pace, length)?;
+        }
+    }
+    Ok(())
+}
+
+/// Finds roughly the rate that a broker holds, in short turns. `None` unless the plan is a sweep.
+pub fn scout(stage: &mut Stage, plan: &Plan, has_time: impl Fn() -> bool) -> Result<Option<u64>> {
+    let (Pace::Rate(start_rate), true) = (plan.workload.pace, plan.workload.sweep) else {
+        return Ok(None);
+    };
+    let mut sweep = Sweep::wide(start_rate);
+    while let Some(rate) = sweep.next_rate().filter(|_| has_time()) {
+        sweep.record(&stage.rehearse(Pace::Rate(rate), SHORT_TURN)?);
+    }
+    Ok(Some(sweep.held_rate()))
+}
