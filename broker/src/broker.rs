@@ -2,28 +2,53 @@
 
 use std::sync::Arc;
 
-use millrace_proto::ShardId;
+use millrace_proto::{ClusterId, ShardId};
 use millrace_shard::env::Env;
 use millrace_shard::mesh::Mesh;
 use millrace_shard::replicas::Replicas;
 
 use crate::config::Config;
 use crate::connection::Clients;
+use crate::controller::{Controller, ProducerIds};
 use crate::fetch::Watches;
-use crate::metadata::{Image, View};
+use crate::metadata::{Follower, Image, View};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
 pub struct Broker<E: Env> {
     pub env: E,
     pub config: Arc<Config>,
     pub mesh: Mesh<Self>,
-    pub metadata: View,
     pub replicas: Replicas<E>,
+    pub metadata: View,
     pub clients: Clients,
     pub watches: Watches<E>,
+    pub(crate) follower: Follower,
+    pub(crate) controller: Controller,
+    pub(crate) producer_ids: ProducerIds,
 }
 
 impl<E: Env> Broker<E> {
+    pub(crate) fn new(
+        env: E,
+        config: Arc<Config>,
+        mesh: Mesh<Self>,
+        replicas: Replicas<E>,
+        cluster: ClusterId,
+    ) -> Self {
+        Self {
+            metadata: View::new(cluster),
+            clients: Clients::new(&config),
+            watches: Watches::default(),
+            follower: Follower::default(),
+            controller: Controller::default(),
+            producer_ids: ProducerIds::default(),
+            env,
+            config,
+            mesh,
+            replicas,
+        }
+    }
+
     /// This shard's newest image. A later change does not show in it.
     pub fn image(&self) -> Arc<Image> {
         self.metadata.image()

@@ -4,7 +4,11 @@ pub mod api;
 mod broker;
 pub mod config;
 pub mod connection;
+mod controller;
 pub mod fetch;
+mod http;
 pub mod metadata;
+pub mod node;
+pub mod process;
 
 pub use broker::Broker;

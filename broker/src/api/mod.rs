@@ -3,9 +3,17 @@
 //! A request is started at once, in arrival order, and gives a future that its connection drives
 //! to the end, even if the client has gone.
 
+mod admin;
 mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
 mod fetch;
+mod init_producer_id;
 mod list_offsets;
+mod metadata;
 mod offset_for_leader_epoch;
 pub(crate) mod partition;
 pub(crate) mod produce;
@@ -50,6 +58,13 @@ table! {
     ListOffsetsRequest, 1..=10, serial(list_offsets::handle);
     OffsetForLeaderEpochRequest, 2..=4, serial(offset_for_leader_epoch::handle);
     ApiVersionsRequest, 0..=4, serial(api_versions::handle);
+    MetadataRequest, 0..=13, serial(metadata::handle);
+    DescribeClusterRequest, 0..=2, serial(describe_cluster::handle);
+    CreateTopicsRequest, 2..=7, serial(create_topics::handle);
+    DeleteTopicsRequest, 1..=6, serial(delete_topics::handle);
+    CreatePartitionsRequest, 0..=3, serial(create_partitions::handle);
+    DescribeConfigsRequest, 1..=4, serial(describe_configs::handle);
+    InitProducerIdRequest, 0..=5, serial(init_producer_id::handle);
 }
 
 #[derive(Clone, Debug)]

@@ -44,7 +44,6 @@ const ROLLS_BY_SIZE: &str = "segments roll by size alone";
 const OWN_FORMAT: &str = "Millrace lays out its own segments and indexes";
 const ALWAYS_FLUSHED: &str = "every write is on disk before it is acknowledged";
 const AS_SENT: &str = "batches are stored with the codec that the producer chose";
-const ANY_TIME: &str = "records are not refused for their time";
 const RAFT: &str = "Raft never elects such a replica";
 const ONE_NODE: &str = "a single node replicates nothing";
 const NO_TIERS: &str = "tiered storage is not built";
@@ -92,7 +91,8 @@ pub const SETTINGS: &[Setting] = &[
     topic("min.insync.replicas", Some("min.insync.replicas"), int(1), "1",
         "Refuse `acks=all` writes to a partition with fewer replicas in sync."),
     topic("cleanup.policy", Some("log.cleanup.policy"), ListOf(&["compact", "delete"]), "delete",
-        "Whether old records are deleted, compacted or both.").unused(KEEPS_ALL),
+        "With `compact`, a record needs a key. It has no other effect: retention and compaction \
+         are not built, so every record is kept."),
     topic("retention.ms", Some("log.retention.ms"), Long(-1), "604800000",
         "How long records are kept.").unused(KEEPS_ALL),
     topic("retention.bytes", Some("log.retention.bytes"), Long(i64::MIN), "-1",
@@ -132,10 +132,10 @@ pub const SETTINGS: &[Setting] = &[
         "The broker's zstd level.").unused(AS_SENT),
     topic("message.timestamp.before.max.ms", Some("log.message.timestamp.before.max.ms"),
         Long(0), LONG_MAX,
-        "How far in the past a record's time may be.").unused(ANY_TIME),
+        "How far behind the broker's clock a producer's time may be."),
     topic("message.timestamp.after.max.ms", Some("log.message.timestamp.after.max.ms"),
         Long(0), "3600000",
-        "How far in the future a record's time may be.").unused(ANY_TIME),
+        "How far ahead of the broker's clock a producer's time may be."),
     topic("unclean.leader.election.enable", Some("unclean.leader.election.enable"),
         Boolean, "false",
         "Let a replica that lacks committed records lead.").unused(RAFT),

@@ -1,0 +1,82 @@
+//! What the admin APIs share: deadlines, duplicate entries and authorized operations.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+use millrace_proto::{Instant, NodeId, TopicId};
+use millrace_shard::env::{Env, timeout};
+
+use crate::Broker;
+use crate::controller::{self, Command, Refusal};
+
+/// For a request that gives no timeout. It is the Java client's default for a request.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+// There are no ACLs, so every client may do all that applies. A bit is an ACL operation's number.
+/// Read, write, create, delete, alter, describe, describe configs and alter configs.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub(super) fn deadline<E: Env>(broker: &Broker<E>, timeout_ms: i32) -> Instant {
+    let given = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0);
+    broker.env.now() + given.map_or(DEFAULT_TIMEOUT, Duration::from_millis)
+}
+
+/// Each command's outcome, or REQUEST_TIMED_OUT for all of them.
+pub(super) async fn submit<E: Env, C: Command>(
+    broker: &Broker<E>,
+    commands: Vec<C>,
+    deadline: Instant,
+) -> Vec<Result<C::Reply, Refusal>> {
+    let count = commands.len();
+    if count == 0 {
+        return Vec::new();
+    }
+    let outcomes = timeout(&broker.env, deadline, controller::submit(broker, commands)).await;
+    outcomes.unwrap_or_else(|| {
+        let message = "The request timed out, but may yet take effect.";
+        (0..count)
+            .map(|_| Err(Refusal::new(ResponseError::RequestTimedOut, message)))
+            .collect()
+    })
+}
+
+/// Waits for new partitions' leaders. The change has been made, so running out of time is no error.
+pub(super) async fn until_serving<E: Env>(
+    broker: &Broker<E>,
+    topics: Vec<TopicId>,
+    deadline: Instant,
+) {
+    if !topics.is_empty() {
+        timeout(
+            &broker.env,
+            deadline,
+            controller::until_serving(broker, topics),
+        )
+        .await;
+    }
+}
+
+/// Splits a request's entries into those whose key comes once, in order, and the other keys.
+pub(super) fn split_duplicates<T, K: Ord>(
+    mut entries: Vec<T>,
+    key: impl Fn(&T) -> K,
+) -> (Vec<T>, Vec<K>) {
+    let mut repeated = BTreeMap::new();
+    for entry in &entries {
+        repeated
+            .entry(key(entry))
+            .and_modify(|again| *again = true)
+            .or_insert(false);
+    }
+    repeated.retain(|_, again| *again);
+    entries.retain(|entry| !repeated.contains_key(&key(entry)));
+    (entries, repeated.into_keys().collect())
+}
+
+pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}

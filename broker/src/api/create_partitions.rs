@@ -1,0 +1,57 @@
+//! CreatePartitions, v0-3. Each topic succeeds or fails alone, and the reply waits until the new
+//! partitions serve.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse, TopicName};
+use millrace_shard::env::Env;
+
+use super::{Call, admin};
+use crate::Broker;
+use crate::controller::{GrowTopic, Refusal};
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    _: Call,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let (topics, repeated) = admin::split_duplicates(request.topics, |topic| topic.name.clone());
+    let commands = topics.iter().map(|topic| GrowTopic {
+        name: topic.name.0.clone(),
+        partitions: topic.count,
+        assignments: topic.assignments.as_ref().map(|given| {
+            given
+                .iter()
+                .map(|one| admin::node_ids(&one.broker_ids))
+                .collect()
+        }),
+        validate_only: request.validate_only,
+    });
+    let deadline = admin::deadline(&broker, request.timeout_ms);
+    let outcomes = admin::submit(&broker, commands.collect(), deadline).await;
+    admin::until_serving(
+        &broker,
+        outcomes.iter().flatten().copied().collect(),
+        deadline,
+    )
+    .await;
+
+    let duplicate = Refusal::new(ResponseError::InvalidRequest, "Duplicate topic name.");
+    let duplicates = repeated
+        .into_iter()
+        .map(|name| result(name, Some(duplicate.clone())));
+    let others = topics
+        .into_iter()
+        .zip(outcomes)
+        .map(|(topic, outcome)| result(topic.name, outcome.err()));
+    CreatePartitionsResponse::default().with_results(duplicates.chain(others).collect())
+}
+
+fn result(name: TopicName, refusal: Option<Refusal>) -> CreatePartitionsTopicResult {
+    CreatePartitionsTopicResult::default()
+        .with_name(name)
+        .with_error_code(refusal.as_ref().map_or(0, |refusal| refusal.error.code()))
+        .with_error_message(refusal.map(|refusal| refusal.message.into()))
+}

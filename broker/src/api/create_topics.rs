@@ -1,0 +1,140 @@
+//! CreateTopics, v2-7. Each topic succeeds or fails alone, and the reply waits until it serves.
+//!
+//! A count of -1 means the broker's default. From v5 the reply has the real counts and every
+//! setting in force, and from v7 the topic's id.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError::{InvalidRequest, PolicyViolation};
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
+use millrace_shard::env::Env;
+
+use super::{Call, admin};
+use crate::Broker;
+use crate::config::{Config, SETTINGS};
+use crate::controller::{CreateTopic, CreatedTopic, Refusal, TopicLayout};
+
+/// Kafka's limit. A topic counts as one at least, so this also bounds the reply's size.
+const MAX_PARTITIONS_PER_REQUEST: i64 = 10_000;
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    _: Call,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    let (topics, repeated) = admin::split_duplicates(request.topics, |topic| topic.name.clone());
+    let duplicate = |name| refused(name, Refusal::new(InvalidRequest, "Duplicate topic name."));
+    let mut results: Vec<_> = repeated.into_iter().map(duplicate).collect();
+
+    let size = check_size(&broker.config, &topics);
+    let (mut names, mut commands) = (Vec::new(), Vec::new());
+    for topic in topics {
+        let name = topic.name.clone();
+        match size
+            .clone()
+            .and_then(|()| command(topic, request.validate_only))
+        {
+            Ok(command) => {
+                names.push(name);
+                commands.push(command);
+            }
+            Err(refusal) => results.push(refused(name, refusal)),
+        }
+    }
+
+    let deadline = admin::deadline(&broker, request.timeout_ms);
+    let outcomes = admin::submit(&broker, commands, deadline).await;
+    let ids = outcomes.iter().flatten().filter_map(|created| created.id);
+    admin::until_serving(&broker, ids.collect(), deadline).await;
+    for (name, outcome) in names.into_iter().zip(outcomes) {
+        results.push(match outcome {
+            Ok(topic) => created(&broker.config, name, &topic),
+            Err(refusal) => refused(name, refusal),
+        });
+        broker.env.yield_if_needed().await;
+    }
+    CreateTopicsResponse::default().with_topics(results)
+}
+
+fn check_size(config: &Config, topics: &[CreatableTopic]) -> Result<(), Refusal> {
+    let partitions = |topic: &CreatableTopic| match (topic.assignments.len(), topic.num_partitions)
+    {
+        (0, -1) => i64::from(config.num_partitions),
+        (0, count) => i64::from(count.max(1)),
+        (assigned, _) => assigned as i64,
+    };
+    if topics.iter().map(partitions).sum::<i64>() > MAX_PARTITIONS_PER_REQUEST {
+        return Err(Refusal::new(
+            PolicyViolation,
+            format!(
+                "Excessively large number of partitions per request: the limit is {MAX_PARTITIONS_PER_REQUEST}."
+            ),
+        ));
+    }
+    Ok(())
+}
+
+fn command(topic: CreatableTopic, validate_only: bool) -> Result<CreateTopic, Refusal> {
+    let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
+    let replication_factor = Some(topic.replication_factor).filter(|count| *count != -1);
+    let both = |field| {
+        let message =
+            format!("A manual partition assignment was specified, but {field} was not set to -1.");
+        Err(Refusal::new(InvalidRequest, message))
+    };
+    let layout = if topic.assignments.is_empty() {
+        TopicLayout::Counts {
+            partitions,
+            replication_factor,
+        }
+    } else if replication_factor.is_some() {
+        return both("replication factor");
+    } else if partitions.is_some() {
+        return both("numPartitions");
+    } else {
+        let assigned = topic
+            .assignments
+            .iter()
+            .map(|given| (given.partition_index, admin::node_ids(&given.broker_ids)));
+        TopicLayout::Assigned(assigned.collect())
+    };
+    let configs = topic
+        .configs
+        .into_iter()
+        .map(|config| (config.name, config.value));
+    Ok(CreateTopic {
+        name: topic.name.0,
+        layout,
+        configs: configs.collect(),
+        validate_only,
+    })
+}
+
+fn created(config: &Config, name: TopicName, topic: &CreatedTopic) -> CreatableTopicResult {
+    let configs = SETTINGS.iter().filter_map(|setting| {
+        let in_force = config.in_force(setting, &topic.overrides);
+        let entry = CreatableTopicConfigs::default()
+            .with_name(setting.topic_name?.into())
+            .with_value(Some(in_force.value.to_owned().into()))
+            .with_config_source(in_force.source as i8);
+        Some(entry)
+    });
+    CreatableTopicResult::default()
+        .with_name(name)
+        .with_topic_id(topic.id.map(|id| id.0).unwrap_or_default())
+        .with_error_message(None)
+        .with_num_partitions(topic.partitions)
+        .with_replication_factor(topic.replication_factor)
+        .with_configs(Some(configs.collect()))
+}
+
+fn refused(name: TopicName, refusal: Refusal) -> CreatableTopicResult {
+    CreatableTopicResult::default()
+        .with_name(name)
+        .with_error_code(refusal.error.code())
+        .with_error_message(Some(refusal.message.into()))
+}

@@ -1,0 +1,214 @@
+//! Metadata, v0-13: the nodes, and each topic's partitions and leaders.
+//!
+//! v0 asks for all topics with an empty list, and later versions with null. Before v4 a request
+//! always allows auto-creation. Topics may be asked for by id from v12. Unlike Kafka, which answers
+//! first and creates afterwards, this waits for a new topic, and so spares the client a retry.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use millrace_proto::{PartitionId, TopicId};
+use millrace_shard::env::Env;
+
+use super::Call;
+use super::admin::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
+use crate::Broker;
+use crate::controller::{self, check_topic_name};
+use crate::metadata::{Image, Partition, Topic};
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: MetadataRequest,
+) -> MetadataResponse {
+    let wanted = request
+        .topics
+        .filter(|topics| call.version > 0 || !topics.is_empty());
+    let mut topics = match wanted {
+        None => all(&broker).await,
+        Some(wanted) if !wanted.iter().any(is_by_id) => {
+            by_name(&broker, wanted, request.allow_auto_topic_creation).await
+        }
+        Some(wanted) if call.version >= 12 => by_id(&broker, &wanted).await,
+        Some(wanted) => wanted
+            .into_iter()
+            .map(|topic| {
+                missing(
+                    topic.name.unwrap_or_default(),
+                    ResponseError::InvalidRequest,
+                )
+                .with_topic_id(topic.topic_id)
+            })
+            .collect(),
+    };
+    if request.include_topic_authorized_operations {
+        for topic in &mut topics {
+            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        }
+    }
+    let mut response = cluster(&broker, &broker.image()).with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+fn is_by_id(topic: &MetadataRequestTopic) -> bool {
+    topic.name.is_none() || !topic.topic_id.is_nil()
+}
+
+fn cluster<E: Env>(broker: &Broker<E>, image: &Image) -> MetadataResponse {
+    let nodes = image.nodes().map(|node| {
+        MetadataResponseBroker::default()
+            .with_node_id(BrokerId(node.id.0))
+            .with_host(node.host.clone())
+            .with_port(node.port.into())
+            .with_rack(node.rack.clone())
+    });
+    MetadataResponse::default()
+        .with_brokers(nodes.collect())
+        .with_cluster_id(Some(image.cluster_id.to_string().into()))
+        .with_controller_id(BrokerId(broker.config.node_id.0))
+}
+
+async fn all<E: Env>(broker: &Broker<E>) -> Vec<MetadataResponseTopic> {
+    let mut topics = Vec::new();
+    for topic in broker.image().topics() {
+        topics.push(describe(broker, topic).await);
+    }
+    topics
+}
+
+/// As in Kafka, a request that has any id is answered for its ids alone.
+async fn by_id<E: Env>(
+    broker: &Broker<E>,
+    wanted: &[MetadataRequestTopic],
+) -> Vec<MetadataResponseTopic> {
+    let image = broker.image();
+    let ids: BTreeSet<_> = wanted
+        .iter()
+        .filter(|topic| is_by_id(topic))
+        .map(|topic| topic.topic_id)
+        .collect();
+    let mut topics = Vec::new();
+    for id in ids {
+        topics.push(match image.topic_by_id(TopicId(id)) {
+            Some(topic) => describe(broker, topic).await,
+            None => MetadataResponseTopic::default()
+                .with_error_code(ResponseError::UnknownTopicId.code())
+                .with_name(None)
+                .with_topic_id(id),
+        });
+    }
+    topics
+}
+
+async fn by_name<E: Env>(
+    broker: &Broker<E>,
+    wanted: Vec<MetadataRequestTopic>,
+    may_create: bool,
+) -> Vec<MetadataResponseTopic> {
+    let mut seen = BTreeSet::new();
+    let names: Vec<_> = wanted
+        .into_iter()
+        .filter_map(|topic| topic.name)
+        .filter(|name| seen.insert(name.clone()))
+        .collect();
+    let mut refused = BTreeMap::new();
+    if may_create && broker.config.auto_create_topics {
+        refused = create_missing(broker, &names).await;
+    }
+    let image = broker.image();
+    let mut topics = Vec::new();
+    for name in names {
+        topics.push(match image.topic(&name) {
+            Some(topic) => describe(broker, topic).await,
+            None => {
+                let error = check_topic_name(&name).err().map(|refusal| refusal.error);
+                let error = error.or_else(|| refused.remove(&name));
+                missing(
+                    name,
+                    error.unwrap_or(ResponseError::UnknownTopicOrPartition),
+                )
+            }
+        });
+    }
+    topics
+}
+
+/// Returns the topics that could not be made, with the reason.
+async fn create_missing<E: Env>(
+    broker: &Broker<E>,
+    names: &[TopicName],
+) -> BTreeMap<TopicName, ResponseError> {
+    let image = broker.image();
+    let is_missing =
+        |name: &&TopicName| image.topic(name).is_none() && check_topic_name(name).is_ok();
+    let names: Vec<_> = names.iter().filter(is_missing).collect();
+    let commands = names
+        .iter()
+        .map(|name| controller::default_topic(broker, name.0.clone()))
+        .collect();
+    let deadline = admin::deadline(broker, 0);
+    let outcomes = admin::submit(broker, commands, deadline).await;
+    let image = broker.image();
+    let created = names.iter().filter_map(|name| Some(image.topic(name)?.id));
+    admin::until_serving(broker, created.collect(), deadline).await;
+
+    let refusals = names.into_iter().zip(outcomes).filter_map(|(name, outcome)| {
+        let refusal = outcome.err()?;
+        tracing::debug!(topic = ?name.as_str(), reason = ?refusal.message, "a topic was not auto-created");
+        use ResponseError::{NotController, RequestTimedOut, TopicAlreadyExists};
+        let may_pass = matches!(refusal.error, NotController | RequestTimedOut | TopicAlreadyExists);
+        (!may_pass).then(|| (name.clone(), refusal.error))
+    });
+    refusals.collect()
+}
+
+fn missing(name: TopicName, error: ResponseError) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_error_code(error.code())
+        .with_name(Some(name))
+}
+
+async fn describe<E: Env>(broker: &Broker<E>, topic: &Topic) -> MetadataResponseTopic {
+    broker.env.yield_if_needed().await;
+    let partitions = topic
+        .partitions_by_id()
+        .map(|(id, partition)| describe_partition(broker, id, partition));
+    MetadataResponseTopic::default()
+        .with_name(Some(topic.name.clone()))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.internal)
+        .with_partitions(partitions.collect())
+}
+
+fn describe_partition<E: Env>(
+    broker: &Broker<E>,
+    id: PartitionId,
+    partition: &Partition,
+) -> MetadataResponsePartition {
+    let nodes = partition
+        .replicas
+        .iter()
+        .map(|replica| BrokerId(replica.node.0));
+    let described = MetadataResponsePartition::default()
+        .with_partition_index(id.index)
+        .with_replica_nodes(nodes.collect());
+    match broker.metadata.leader(id) {
+        Some(leader) => described
+            .with_leader_id(BrokerId(leader.node.0))
+            .with_leader_epoch(leader.epoch.0)
+            .with_isr_nodes(vec![BrokerId(leader.node.0)]),
+        None => described
+            .with_error_code(ResponseError::LeaderNotAvailable.code())
+            .with_leader_id(BrokerId(-1))
+            .with_leader_epoch(-1),
+    }
+}

@@ -1,0 +1,245 @@
+//! Creating, growing and deleting topics, with Kafka's checks in Kafka's order.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError::{
+    InvalidConfig, InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor,
+    InvalidRequest, InvalidTopicException, PolicyViolation, TopicAlreadyExists,
+    TopicDeletionDisabled, UnknownTopicId, UnknownTopicOrPartition,
+};
+use kafka_protocol::messages::TopicName;
+use millrace_proto::stored::metadata::{self as stored, Placement, record::Change};
+use millrace_proto::{NodeId, TopicId};
+
+use super::command::{CreateTopic, CreatedTopic, DeleteTopic, GrowTopic, Refusal, TopicLayout};
+use super::machine::{Command, Decision, Machine};
+use super::names::{check_topic_name, random_id};
+use super::placement;
+use crate::metadata::Topic;
+
+/// Kafka's name for its metadata log.
+const RESERVED_NAME: &str = "__cluster_metadata";
+
+impl Command for CreateTopic {
+    type Reply = CreatedTopic;
+
+    fn decide(self, machine: &Machine, random: &mut dyn FnMut() -> u64) -> Decision<CreatedTopic> {
+        machine.check_new_name(&self.name)?;
+        let configs = self
+            .configs
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_deref()));
+        let overrides = machine
+            .config
+            .check_topic(configs)
+            .map_err(|message| Refusal::new(InvalidConfig, message))?;
+        let placements = match self.layout {
+            TopicLayout::Counts {
+                partitions,
+                replication_factor,
+            } => machine.place_by_counts(
+                partitions.unwrap_or(machine.config.num_partitions),
+                replication_factor.unwrap_or(machine.config.default_replication_factor),
+            ),
+            TopicLayout::Assigned(assignments) => machine.place_as_assigned(assignments),
+        }?;
+        let mut created = CreatedTopic {
+            id: None,
+            partitions: placements.len() as i32,
+            replication_factor: placements[0].replicas.len() as i16,
+            overrides,
+        };
+        if self.validate_only {
+            return Ok((Vec::new(), created));
+        }
+        let id = machine.unused_id(random);
+        created.id = Some(id);
+        let topic = stored::Topic {
+            id: id_bytes(id),
+            name: self.name.to_string(),
+            configs: created.overrides.clone(),
+        };
+        Ok((
+            vec![Change::Topic(topic), add_partitions(id, 0, placements)],
+            created,
+        ))
+    }
+}
+
+impl Command for GrowTopic {
+    type Reply = TopicId;
+
+    fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<TopicId> {
+        let topic = machine.named(&self.name)?;
+        refuse_internal(
+            topic,
+            "its partition count decides where each group is kept",
+        )?;
+        let (old, new) = (topic.partitions.len() as i32, self.partitions);
+        if new <= old {
+            let message = if new == old {
+                format!("Topic already has {old} partition(s).")
+            } else {
+                format!(
+                    "The topic {} currently has {old} partition(s); {new} would not be an increase.",
+                    self.name
+                )
+            };
+            return Err(Refusal::new(InvalidPartitions, message));
+        }
+        let (added, factor) = ((new - old) as usize, topic.partitions[0].replicas.len());
+        machine.check_room(added)?;
+        let placements = match self.assignments {
+            None => placement::choose(&machine.image, added, factor),
+            Some(given) if given.len() != added => Err(Refusal::new(
+                InvalidReplicaAssignment,
+                format!(
+                    "Attempted to add {added} additional partition(s), but only {} assignment(s) were specified.",
+                    given.len()
+                ),
+            )),
+            Some(given) => given
+                .iter()
+                .map(|nodes| placement::check(&machine.image, nodes, factor))
+                .collect(),
+        }?;
+        let change = (!self.validate_only).then(|| add_partitions(topic.id, old, placements));
+        Ok((Vec::from_iter(change), topic.id))
+    }
+}
+
+impl Command for DeleteTopic {
+    type Reply = (TopicName, TopicId);
+
+    fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<Self::Reply> {
+        if !machine.config.delete_topics {
+            let message = "Topic deletion is disabled: delete.topic.enable is false.";
+            return Err(Refusal::new(TopicDeletionDisabled, message));
+        }
+        let topic = match self {
+            Self::Named(name) => machine.named(&name)?,
+            Self::WithId(id) => machine.image.topic_by_id(id).ok_or_else(|| {
+                Refusal::new(UnknownTopicId, "This server does not host this topic ID.")
+            })?,
+        };
+        refuse_internal(topic, "it holds every group's committed offsets")?;
+        let removal = stored::TopicRemoval {
+            id: id_bytes(topic.id),
+        };
+        Ok((
+            vec![Change::TopicRemoval(removal)],
+            (topic.name.clone(), topic.id),
+        ))
+    }
+}
+
+impl Machine {
+    fn named(&self, name: &str) -> Result<&Topic, Refusal> {
+        self.image.topic(name).ok_or_else(|| {
+            Refusal::new(
+                UnknownTopicOrPartition,
+                "This server does not host this topic-partition.",
+            )
+        })
+    }
+
+    fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+        if name == RESERVED_NAME {
+            return Err(Refusal::new(
+                InvalidRequest,
+                format!("Creation of internal topic {name} is prohibited."),
+            ));
+        }
+        check_topic_name(name)?;
+        match self.colliding_topic(name).map(|topic| topic.name.as_str()) {
+            None => Ok(()),
+            Some(other) if other == name => Err(Refusal::new(
+                TopicAlreadyExists,
+                format!("Topic '{name}' already exists."),
+            )),
+            Some(other) => Err(Refusal::new(
+                InvalidTopicException,
+                format!("Topic '{name}' collides with existing topic: {other}"),
+            )),
+        }
+    }
+
+    fn check_room(&self, added: usize) -> Result<(), Refusal> {
+        let (held, limit) = (
+            self.image.partition_count(),
+            self.config.memory.max_partitions(),
+        );
+        if held + added > limit {
+            return Err(Refusal::new(
+                PolicyViolation,
+                format!(
+                    "Cannot add {added} partition(s) to the {held} that exist: the node's memory allows {limit}. Delete topics, or start it with more --memory."
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    fn place_by_counts(&self, partitions: i32, factor: i16) -> Result<Vec<Placement>, Refusal> {
+        if factor < 1 {
+            let message =
+                "Replication factor must be larger than 0, or -1 to use the default value.";
+            return Err(Refusal::new(InvalidReplicationFactor, message));
+        }
+        if partitions < 1 {
+            let message = "Number of partitions was set to an invalid non-positive value.";
+            return Err(Refusal::new(InvalidPartitions, message));
+        }
+        self.check_room(partitions as usize)?;
+        placement::choose(&self.image, partitions as usize, factor as usize)
+    }
+
+    fn place_as_assigned(
+        &self,
+        mut assignments: Vec<(i32, Vec<NodeId>)>,
+    ) -> Result<Vec<Placement>, Refusal> {
+        assignments.sort_by_key(|(index, _)| *index);
+        let consecutive = assignments
+            .iter()
+            .zip(0..)
+            .all(|((index, _), due)| *index == due);
+        let Some((_, first)) = assignments.first().filter(|_| consecutive) else {
+            let message = "partitions should be a consecutive 0-based integer sequence";
+            return Err(Refusal::new(InvalidReplicaAssignment, message));
+        };
+        self.check_room(assignments.len())?;
+        let check = |(_, nodes): &(_, Vec<_>)| placement::check(&self.image, nodes, first.len());
+        assignments.iter().map(check).collect()
+    }
+
+    fn unused_id(&self, random: &mut dyn FnMut() -> u64) -> TopicId {
+        loop {
+            let id = TopicId(random_id(random));
+            if self.image.topic_by_id(id).is_none() {
+                return id;
+            }
+        }
+    }
+}
+
+fn refuse_internal(topic: &Topic, reason: &str) -> Result<(), Refusal> {
+    if topic.internal {
+        let message = format!(
+            "The internal topic {} cannot be changed: {reason}.",
+            topic.name.0
+        );
+        return Err(Refusal::new(InvalidTopicException, message));
+    }
+    Ok(())
+}
+
+fn add_partitions(topic: TopicId, first_index: i32, placements: Vec<Placement>) -> Change {
+    Change::Partitions(stored::Partitions {
+        topic_id: id_bytes(topic),
+        first_index,
+        placements,
+    })
+}
+
+fn id_bytes(id: TopicId) -> Bytes {
+    Bytes::copy_from_slice(id.0.as_bytes())
+}

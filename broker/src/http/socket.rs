@@ -1,0 +1,58 @@
+//! An `Env`'s stream as hyper wants it.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use futures::io::{AsyncRead, AsyncWrite};
+use millrace_shard::env::Stream;
+
+pub(super) struct Socket<S> {
+    /// Boxed, so that the socket is `Unpin` whatever the stream is.
+    stream: Box<S>,
+    scratch: BytesMut,
+}
+
+impl<S> Socket<S> {
+    pub fn new(stream: S) -> Self {
+        Self {
+            stream: Box::new(stream),
+            scratch: BytesMut::new(),
+        }
+    }
+}
+
+impl<S: Stream> AsyncRead for Socket<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, scratch } = self.get_mut();
+        scratch.clear();
+        scratch.reserve(buffer.len());
+        let bytes = ready!(stream.poll_read(cx, scratch, buffer.len()))?;
+        buffer[..bytes].copy_from_slice(scratch);
+        Poll::Ready(Ok(bytes))
+    }
+}
+
+impl<S: Stream> AsyncWrite for Socket<S> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.stream.poll_write(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Dropping the stream closes it.
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

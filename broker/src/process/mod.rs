@@ -1,0 +1,200 @@
+//! A node as a real process: its ports, its locked directory, its limits and its shards' threads.
+//!
+//! The checks come first, so that a start which is refused has touched as little as it can. The
+//! simulator has no use for anything here, and starts at [`crate::node`].
+
+// This never runs under the simulator, and it times the start with the real clock.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod data_dir;
+mod machine;
+mod ports;
+
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::Shared;
+use millrace_shard::env::real::{self, LaunchError, RealEnv};
+use millrace_shard::env::{Env, Lane};
+
+pub use machine::machine;
+
+use crate::config::{Address, Config};
+use crate::node::{self, Addresses, NodeError, Seat};
+use crate::{Broker, http};
+use ports::Reservation;
+
+/// Each message is one line, with the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}: {cause}; {fix} --{flag}")]
+    Port {
+        address: Address,
+        cause: io::Error,
+        fix: &'static str,
+        flag: &'static str,
+    },
+    #[error(
+        "clients cannot connect to {listen}, and this machine's name {host:?} does not resolve; give the address that they should use with --advertise HOST:PORT"
+    )]
+    NoAdvertisedAddress { listen: SocketAddr, host: String },
+    #[error(
+        "cannot use the data directory {path:?}: {cause}; give --data-dir a directory that this user can write to"
+    )]
+    DataDir { path: PathBuf, cause: io::Error },
+    #[error(
+        "the data directory {0:?} is locked by another process; stop that one, or give another --data-dir"
+    )]
+    Locked(PathBuf),
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+}
+
+/// A node whose shards are running.
+pub struct Node {
+    outcomes: Receiver<Result<(), NodeError>>,
+    shard_count: usize,
+    lock: File,
+    _ports: [Reservation; 2],
+}
+
+/// Stops the node cleanly, when it is used or dropped.
+pub struct Stopper {
+    status: Arc<Status>,
+    _signal: oneshot::Sender<()>,
+}
+
+/// What the shards and the process share.
+struct Status {
+    started: Instant,
+    addresses: Addresses,
+    http: SocketAddr,
+    shards_starting: AtomicUsize,
+    is_ready: Arc<AtomicBool>,
+}
+
+impl Node {
+    /// Returns as soon as the shards run. They log when the node is ready.
+    pub fn start(mut config: Config) -> Result<(Self, Stopper), StartError> {
+        let started = Instant::now();
+        real::abort_on_panic();
+        machine::raise_open_file_limit();
+        let kafka = ports::reserve("listen", &config.listen)?;
+        let http = ports::reserve("http", &config.http)?;
+        let addresses = Addresses {
+            listen: kafka.address,
+            advertised: ports::advertised(&config, kafka.address)?,
+        };
+        let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
+        config.data_dir = data_dir;
+
+        let shard_count = config.shards;
+        let seats = node::seats(&Arc::new(config), &addresses);
+        let status = Arc::new(Status {
+            started,
+            addresses,
+            http: http.address,
+            shards_starting: shard_count.into(),
+            is_ready: Arc::default(),
+        });
+        let (signal, stop) = oneshot::channel();
+        let stopper = Stopper {
+            status: status.clone(),
+            _signal: signal,
+        };
+        let stop = stop.shared();
+        let outcomes = real::launch(seats, move |env, seat| {
+            run_shard(env, seat, status.clone(), stop.clone())
+        })?;
+        Ok((
+            Self {
+                outcomes,
+                shard_count,
+                lock,
+                _ports: [kafka, http],
+            },
+            stopper,
+        ))
+    }
+
+    /// Waits until every shard has stopped, or one has failed. After a failure the others still
+    /// run, so the process must exit.
+    pub fn wait(self) -> Result<(), NodeError> {
+        // Shards may have writes in flight until the process is gone, so the lock lasts as long.
+        std::mem::forget(self.lock);
+        for _ in 0..self.shard_count {
+            self.outcomes
+                .recv()
+                .expect("a shard that panics aborts the process")?;
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+impl Stopper {
+    pub fn stop(self) {
+        tracing::info!("stopping");
+        // No shard is then the last to start, so the node cannot become ready after all.
+        self.status
+            .shards_starting
+            .store(usize::MAX, Ordering::Release);
+        self.status.is_ready.store(false, Ordering::Release);
+    }
+}
+
+impl Status {
+    fn shard_listens(&self, broker: &Broker<RealEnv>) {
+        if self.shards_starting.fetch_sub(1, Ordering::AcqRel) != 1 {
+            return;
+        }
+        self.is_ready.store(true, Ordering::Release);
+        let (config, image) = (&broker.config, broker.image());
+        tracing::info!(
+            listen = %self.addresses.listen,
+            advertise = %self.addresses.advertised,
+            http = %self.http,
+            node = %config.node_id,
+            cluster = %image.cluster_id,
+            data_dir = ?config.data_dir,
+            shards = config.shards,
+            memory_mib = config.memory.total_bytes >> 20,
+            partitions = image.partition_count(),
+            start_ms = self.started.elapsed().as_millis(),
+            "ready"
+        );
+    }
+}
+
+async fn run_shard(
+    env: RealEnv,
+    seat: Seat<RealEnv>,
+    status: Arc<Status>,
+    stop: Shared<oneshot::Receiver<()>>,
+) -> Result<(), NodeError> {
+    if seat.shard().0 == 0 {
+        let address = status.http;
+        let listener = env
+            .listen(address)
+            .map_err(|cause| NodeError::Listen { address, cause })?;
+        env.spawn(
+            Lane::Client,
+            http::serve(env.clone(), listener, status.is_ready.clone()),
+        );
+    }
+    node::run(
+        env,
+        seat,
+        |broker| status.shard_listens(broker),
+        stop.map(drop),
+    )
+    .await
+}

@@ -1,0 +1,26 @@
+//! What the tests share: a broker process, and clients for it.
+
+mod clients;
+mod process;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use clients::{block_on, name, text};
+pub use process::{Broker, Launch, assert_refuses};
+
+/// The longest that any one thing may take. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Asks until there is an answer. `what` completes "timed out waiting for".
+#[track_caller]
+pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = answer() {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting for {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}

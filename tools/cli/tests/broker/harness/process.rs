@@ -1,0 +1,227 @@
+//! `millrace start` as a child process, which is killed when it is dropped.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{PATIENCE, eventually};
+
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+/// How to start a broker: on free ports, with two shards and a new data directory.
+pub struct Launch {
+    /// The working directory, which holds the data directory.
+    home: TempDir,
+    /// A later one replaces an earlier one.
+    args: Vec<String>,
+}
+
+impl Launch {
+    pub fn new() -> Self {
+        let launch = Self {
+            home: TempDir::new_in(SCRATCH).unwrap(),
+            args: Vec::new(),
+        };
+        launch
+            .flag("listen", "127.0.0.1:0")
+            .flag("http", "127.0.0.1:0")
+            .flag("shards", "2")
+            .flag("memory", "512MiB")
+    }
+
+    /// Adds `--name value`.
+    pub fn flag(mut self, name: &str, value: &str) -> Self {
+        self.args.extend([format!("--{name}"), value.to_owned()]);
+        self
+    }
+
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.flag("set", &format!("{key}={value}"))
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home.path().join("millrace-data")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_millrace"));
+        command
+            .env_clear()
+            .current_dir(self.home.path())
+            .arg("start")
+            .args(&self.args);
+        command
+    }
+
+    /// Returns when the broker is ready.
+    pub fn start(self) -> Broker {
+        self.start_with(|_| {})
+    }
+
+    /// As `start`, after a change to the command that holds for this start only.
+    pub fn start_with(self, change: impl FnOnce(&mut Command)) -> Broker {
+        let mut command = self.command();
+        change(&mut command);
+        let mut process = Process::spawn(command);
+        let (address, http) = process.wait_until_ready();
+        Broker {
+            process,
+            launch: self.flag("listen", &address),
+            address,
+            http,
+        }
+    }
+}
+
+/// A broker that has been ready. It keeps its Kafka port and its data over restarts.
+pub struct Broker {
+    pub process: Process,
+    launch: Launch,
+    /// `HOST:PORT` for Kafka clients.
+    pub address: String,
+    pub http: String,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        Launch::new().start()
+    }
+
+    /// Starts one with these broker settings.
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        let set = |launch: Launch, (key, value): &(&str, &str)| launch.set(key, value);
+        settings.iter().fold(Launch::new(), set).start()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.launch.data_dir()
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+        self.process.wait();
+    }
+
+    /// SIGTERM, after which it must exit with 0.
+    pub fn stop(&mut self) {
+        self.process.signal(Signal::TERM);
+        assert_eq!(self.process.wait().code(), Some(0));
+    }
+
+    /// Starts it again, after `kill` or `stop`.
+    pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    /// As `restart`, with more arguments from now on.
+    pub fn restart_with(&mut self, args: &[&str]) {
+        self.launch
+            .args
+            .extend(args.iter().map(|arg| (*arg).to_owned()));
+        self.process = Process::spawn(self.launch.command());
+        (self.address, self.http) = self.process.wait_until_ready();
+    }
+
+    /// The HTTP status of a request such as `GET /ready`.
+    pub fn http_status(&self, request: &str) -> u16 {
+        let mut stream = TcpStream::connect(&self.http).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+            .write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        reply.split(' ').nth(1).unwrap().parse().unwrap()
+    }
+
+    /// The length of all the files under a part of the data directory.
+    pub fn stored_bytes(&self, part: &str) -> u64 {
+        bytes_under(&self.data_dir().join(part))
+    }
+}
+
+/// Files may come and go meanwhile.
+fn bytes_under(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flatten()
+            .map(|entry| bytes_under(&entry.path()))
+            .sum(),
+        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
+    }
+}
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(mut command: Command) -> Self {
+        let log = NamedTempFile::new_in(SCRATCH).unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stderr(log.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        Self { child, log }
+    }
+
+    /// Its standard error so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        assert_eq!(self.child.try_wait().unwrap(), None, "it has exited");
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the broker to exit", || self.child.try_wait().unwrap())
+    }
+
+    /// The Kafka and HTTP addresses that its log gives.
+    pub fn wait_until_ready(&mut self) -> (String, String) {
+        eventually("the broker to be ready", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "it has exited");
+            let log = self.log();
+            let (line, _) = log.split_once(" ready ")?.1.split_once('\n')?;
+            let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+            Some((field("listen=")?.to_owned(), field("http=")?.to_owned()))
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it has been waited for already.
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- the broker's log ---\n{}", self.log());
+        }
+    }
+}
+
+/// The command must exit with 1, and print one line that holds all these words.
+#[track_caller]
+pub fn assert_refuses(command: Command, words: &[&str]) {
+    let mut process = Process::spawn(command);
+    assert_eq!(process.wait().code(), Some(1));
+    let log = process.log();
+    assert_eq!(log.lines().count(), 1);
+    for word in words {
+        assert!(log.contains(word), "the line lacks {word:?}");
+    }
+}

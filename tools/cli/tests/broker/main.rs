@@ -1,0 +1,6 @@
+//! Tests of the real binary, through real sockets and a real disk.
+
+mod admin;
+mod configuration;
+mod harness;
+mod lifecycle;
