@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::connection::Clients;
 use crate::controller::{Controller, ProducerIds};
 use crate::fetch::Watches;
+use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
@@ -22,6 +23,7 @@ pub struct Broker<E: Env> {
     pub metadata: View,
     pub clients: Clients,
     pub watches: Watches<E>,
+    pub(crate) groups: Groups,
     pub(crate) follower: Follower,
     pub(crate) controller: Controller,
     pub(crate) producer_ids: ProducerIds,
@@ -39,6 +41,7 @@ impl<E: Env> Broker<E> {
             metadata: View::new(cluster),
             clients: Clients::new(&config),
             watches: Watches::default(),
+            groups: Groups::default(),
             follower: Follower::default(),
             controller: Controller::default(),
             producer_ids: ProducerIds::default(),

@@ -6,6 +6,7 @@ pub mod config;
 pub mod connection;
 mod controller;
 pub mod fetch;
+mod group;
 mod http;
 pub mod metadata;
 pub mod node;

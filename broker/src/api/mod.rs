@@ -10,13 +10,22 @@ mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 pub(crate) mod partition;
 pub(crate) mod produce;
+mod sync_group;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -65,6 +74,15 @@ table! {
     CreatePartitionsRequest, 0..=3, serial(create_partitions::handle);
     DescribeConfigsRequest, 1..=4, serial(describe_configs::handle);
     InitProducerIdRequest, 0..=5, serial(init_producer_id::handle);
+    FindCoordinatorRequest, 0..=6, serial(find_coordinator::handle);
+    JoinGroupRequest, 0..=9, parked(join_group::handle);
+    SyncGroupRequest, 0..=5, parked(sync_group::handle);
+    HeartbeatRequest, 0..=4, serial(heartbeat::handle);
+    LeaveGroupRequest, 0..=5, serial(leave_group::handle);
+    OffsetCommitRequest, 2..=9, serial(offset_commit::handle);
+    OffsetFetchRequest, 1..=9, serial(offset_fetch::handle);
+    ListGroupsRequest, 0..=5, serial(list_groups::handle);
+    DescribeGroupsRequest, 0..=6, serial(describe_groups::handle);
 }
 
 #[derive(Clone, Debug)]
@@ -131,6 +149,18 @@ fn serial<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'stati
             drop(lease);
             Ok(Some(Response::encode(correlation_id, version, &body)?))
         }))
+    }
+}
+
+/// Starts a handler that may wait minutes for other clients, who need request memory to end that
+/// wait. So it holds none: it copies what it needs, which counts against its group's limits.
+fn parked<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'static>(
+    handle: impl FnOnce(Rc<Broker<E>>, &Call, &R) -> F,
+) -> impl FnOnce(&Rc<Client<E>>, Incoming<R>) -> Work {
+    |client, incoming| {
+        let (correlation_id, version) = (incoming.correlation_id, incoming.call.version);
+        let body = handle(client.broker.clone(), &incoming.call, &incoming.request);
+        Box::pin(body.map(move |body| Ok(Some(Response::encode(correlation_id, version, &body)?))))
     }
 }
 

@@ -14,7 +14,7 @@ use millrace_shard::env::Env;
 use millrace_shard::replicas::{PartitionError, ReplicaSpec};
 
 use super::{Image, Leader, Partition, Topic};
-use crate::Broker;
+use crate::{Broker, group};
 
 /// Keeps one announcement's work on each shard well under a turn.
 const MAX_ANNOUNCED: usize = 1024;
@@ -40,6 +40,7 @@ pub(super) async fn install<E: Env>(
         }
     }
     broker.metadata.install(image.clone(), &changed);
+    group::image_changed(&broker, &old, &image);
     let deleted = changed
         .iter()
         .filter(|id| image.topic_by_id(**id).is_none());

@@ -2,5 +2,6 @@
 
 mod admin;
 mod configuration;
+mod groups;
 mod harness;
 mod lifecycle;

@@ -156,9 +156,10 @@ fn a_failed_write_exits_with_1_and_loses_nothing_acknowledged() {
         unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         Ok(())
     };
-    // SAFETY: the closure makes one system call, and allocates nothing.
-    let mut broker =
-        Launch::new().start_with(|command| _ = unsafe { command.pre_exec(ignore_signal) });
+    let mut broker = Launch::new().start_with(|command| {
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(ignore_signal) };
+    });
     broker.create_topic("a", 1, &[]);
     write_to_each(&mut broker.client(), "a", 1, b"kept");
 

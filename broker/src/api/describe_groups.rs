@@ -1,0 +1,65 @@
+//! DescribeGroups: the state and the members of each group, once however often it is named.
+//!
+//! An unknown group is `Dead`, and from v6 also an error. v3 adds the operations that the caller
+//! may use, and v4 instance ids.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::group::convert::{string, text};
+use crate::group::messages::Description;
+use crate::{Broker, group};
+
+/// With no access control, all that apply to a group: read, delete, describe, describe configs
+/// and alter configs.
+const AUTHORIZED_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: DescribeGroupsRequest,
+) -> DescribeGroupsResponse {
+    let mut ids = request.groups;
+    let mut seen = BTreeSet::new();
+    ids.retain(|id| seen.insert(id.clone()));
+    let answers = group::describe(&broker, ids.iter().map(|id| text(id)).collect()).await;
+    let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
+        let dead = || DescribedGroup::default().with_group_state("Dead".into());
+        let mut group = match answer {
+            Ok(Some(description)) => described(description),
+            Ok(None) if call.version < 6 => dead(),
+            Ok(None) => dead()
+                .with_error_code(ResponseError::GroupIdNotFound.code())
+                .with_error_message(Some(format!("Group {} not found.", id.0).into())),
+            Err(error) => DescribedGroup::default().with_error_code(error.code()),
+        };
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = AUTHORIZED_OPERATIONS;
+        }
+        group.with_group_id(id)
+    });
+    DescribeGroupsResponse::default().with_groups(groups.collect())
+}
+
+fn described(description: Description) -> DescribedGroup {
+    let members = description.members.into_iter().map(|member| {
+        DescribedGroupMember::default()
+            .with_member_id(string(&member.id))
+            .with_group_instance_id(member.instance_id.as_ref().map(string))
+            .with_client_id(string(&member.client_id))
+            .with_client_host(string(&member.client_host))
+            .with_member_metadata(member.subscription)
+            .with_member_assignment(member.assignment)
+    });
+    DescribedGroup::default()
+        .with_group_state(description.summary.state.into())
+        .with_protocol_type(string(&description.summary.protocol_type))
+        .with_protocol_data(string(&description.protocol))
+        .with_members(members.collect())
+}

@@ -1,0 +1,72 @@
+//! FindCoordinator: the node that coordinates a group.
+//!
+//! The first request creates `__consumer_offsets`, and any waits briefly for the coordinator to
+//! load, so that the client's next request is served. v1 adds the key's type, and v4 many keys.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::Broker;
+use crate::group::{self, convert::text};
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let keys = match call.version {
+        ..4 => vec![request.key],
+        _ => request.coordinator_keys,
+    };
+    let refuse_all = |message| vec![refusal(ResponseError::InvalidRequest, message); keys.len()];
+    let mut found = match request.key_type {
+        GROUP => {
+            let here = group::locate(&broker, keys.iter().map(text).collect()).await;
+            here.into_iter().map(|here| answer(&broker, here)).collect()
+        }
+        // Not COORDINATOR_NOT_AVAILABLE, which a client would retry without saying why.
+        TRANSACTION => refuse_all("Millrace does not support transactions."),
+        _ => refuse_all("Millrace has coordinators for consumer groups only."),
+    };
+    if call.version >= 4 {
+        let named = found.into_iter().zip(keys).map(|(c, key)| c.with_key(key));
+        return FindCoordinatorResponse::default().with_coordinators(named.collect());
+    }
+    let only = found.remove(0);
+    FindCoordinatorResponse::default()
+        .with_error_code(only.error_code)
+        .with_error_message(only.error_message)
+        .with_node_id(only.node_id)
+        .with_host(only.host)
+        .with_port(only.port)
+}
+
+fn answer<E: Env>(broker: &Broker<E>, is_here: bool) -> Coordinator {
+    match broker.image().node(broker.config.node_id) {
+        Some(node) if is_here => Coordinator::default()
+            .with_error_message(None)
+            .with_node_id(BrokerId(node.id.0))
+            .with_host(node.host.clone())
+            .with_port(node.port.into()),
+        _ => refusal(
+            ResponseError::CoordinatorNotAvailable,
+            "The group's partition of __consumer_offsets is not available; see the broker's log.",
+        ),
+    }
+}
+
+fn refusal(error: ResponseError, message: &'static str) -> Coordinator {
+    Coordinator::default()
+        .with_error_code(error.code())
+        .with_error_message(Some(message.into()))
+        .with_node_id(BrokerId(-1))
+        .with_port(-1)
+}

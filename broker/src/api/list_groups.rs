@@ -1,0 +1,48 @@
+//! ListGroups: the groups that this node coordinates, by name.
+//!
+//! v4 adds a filter on the state and v5 one on the type. An empty filter lets everything through,
+//! and case does not matter.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::group::convert::string;
+use crate::{Broker, group};
+
+const GROUP_TYPE: &str = "classic";
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    _: Call,
+    request: ListGroupsRequest,
+) -> ListGroupsResponse {
+    let mut groups = match group::list(&broker).await {
+        Ok(_) if !passes(&request.types_filter, GROUP_TYPE) => Vec::new(),
+        Ok(groups) => groups,
+        Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
+    };
+    // Each state is judged once, as both the list and the filter may be long.
+    let mut verdicts = BTreeMap::new();
+    let judge = |state: &&str| passes(&request.states_filter, state);
+    groups.retain(|group| *verdicts.entry(group.state).or_insert_with_key(judge));
+    groups.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+    let groups = groups.iter().map(|group| {
+        ListedGroup::default()
+            .with_group_id(GroupId(string(&group.id)))
+            .with_protocol_type(string(&group.protocol_type))
+            .with_group_state(group.state.into())
+            .with_group_type(GROUP_TYPE.into())
+    });
+    ListGroupsResponse::default().with_groups(groups.collect())
+}
+
+fn passes(filter: &[StrBytes], value: &str) -> bool {
+    let matches = |wanted: &StrBytes| wanted.trim().eq_ignore_ascii_case(value);
+    filter.is_empty() || filter.iter().any(matches)
+}

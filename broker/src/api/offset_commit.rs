@@ -1,0 +1,71 @@
+//! OffsetCommit: stores a group's offsets, and answers when they are on disk.
+//!
+//! The partitions that are accepted are stored together or not at all. Offsets do not expire, so
+//! the retention time of v2 to v4 has no effect. v6 adds the leader epoch, v7 static members, and
+//! v9 an error of its own for an unknown group.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use millrace_proto::{LeaderEpoch, Offset};
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::group::convert::{each, error_code, identity, text};
+use crate::group::messages::{Command, Commit, PartitionOffset, Position};
+use crate::{Broker, group};
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let commit = command(call.version, &request);
+    let count = commit.offsets.len();
+    let outcome = group::submit(&broker, text(&request.group_id), Command::Commit(commit)).await;
+    let results = each(outcome).unwrap_or_else(|error| vec![Err(error); count]);
+    let mut results = results.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results);
+        let partitions = partitions.map(|(partition, result)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(error_code(result))
+        });
+        OffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+fn command(version: i16, request: &OffsetCommitRequest) -> Commit {
+    let offsets = request.topics.iter().flat_map(|topic| {
+        let name = text(&topic.name);
+        topic.partitions.iter().map(move |partition| {
+            let metadata = partition.committed_metadata.as_ref().map(text);
+            PartitionOffset {
+                topic: name.clone(),
+                partition: partition.partition_index,
+                position: Position {
+                    offset: Offset(partition.committed_offset),
+                    leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
+                    metadata: metadata.unwrap_or_default(),
+                },
+            }
+        })
+    });
+    Commit {
+        who: identity(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id_or_member_epoch,
+        offsets: offsets.collect(),
+        unknown_group: match version {
+            ..9 => ResponseError::IllegalGeneration,
+            _ => ResponseError::GroupIdNotFound,
+        },
+    }
+}

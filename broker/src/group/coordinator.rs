@@ -1,0 +1,263 @@
+//! The coordinator of one partition of `__consumer_offsets`: a state machine with no I/O.
+//!
+//! `handle_*` takes input, `poll_*` gives output, and the time is an argument. There are two kinds
+//! of state. [`Stored`] is the committed log, and offsets are read from it alone. The live groups
+//! run ahead of it: a rebalance is not written until it has an outcome, and no member learns that
+//! outcome before it commits. A write that fails ends the coordinator, so nothing is undone.
+//!
+//! Every group that has offsets is a live group, if only an empty one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError;
+use millrace_proto::Instant;
+
+use super::classic::{Group, Step};
+use super::limits::{MAX_GROUPS, MAX_MEMBERSHIP_BYTES, MAX_STRING_BYTES, Settings};
+use super::messages::{
+    Answer, Command, Description, Identity, Join, Now, Outcome, Summary, SyncGroup, Text, Ticket,
+    Topics,
+};
+use super::outbox::{Outbox, Then};
+use super::record::Record;
+use super::stored::Stored;
+
+#[derive(Debug)]
+pub struct Coordinator {
+    pub(super) settings: Settings,
+    pub(super) stored: Stored,
+    pub(super) outbox: Outbox,
+    groups: BTreeMap<Text, Tracked>,
+    /// One for each group. It may be early, as a heartbeat does not move it, but is never late.
+    deadlines: BTreeSet<(Instant, Text)>,
+    membership_bytes: usize,
+}
+
+/// A group, and what it has put into the coordinator's deadlines and byte count.
+#[derive(Debug)]
+struct Tracked {
+    group: Group,
+    deadline: Instant,
+    bytes: usize,
+}
+
+impl Coordinator {
+    /// Takes over a loaded log. Its members' sessions start now.
+    pub fn new(settings: Settings, stored: Stored, now: Now) -> Self {
+        let mut groups = BTreeMap::new();
+        for id in stored.offsets().keys() {
+            groups.insert(id, Group::new(id.clone(), now.instant));
+        }
+        for (id, value) in stored.groups() {
+            groups.insert(id, Group::restore(id.clone(), value, now.instant));
+        }
+        let groups: Vec<Group> = groups.into_values().collect();
+        let mut coordinator = Self {
+            settings,
+            stored,
+            outbox: Outbox::default(),
+            groups: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            membership_bytes: 0,
+        };
+        for group in groups {
+            let id = group.id().clone();
+            coordinator.track(group);
+            coordinator.change(now, &id, Group::shed_excess_members);
+        }
+        coordinator
+    }
+
+    pub fn handle_command(
+        &mut self,
+        now: Now,
+        topics: &impl Topics,
+        ticket: Ticket,
+        group: &Text,
+        command: Command,
+    ) {
+        let accepted = match command {
+            Command::Commit(commit) => self.commit(now, topics, ticket, group, commit),
+            // Offsets may be kept under the empty name, but nobody can join it.
+            _ if group.is_empty() => Err(ResponseError::InvalidGroupId),
+            Command::Join(join) => self.join(now, ticket, group, join),
+            Command::Sync(sync) => self.sync(now, ticket, group, sync),
+            Command::Leave(members) => {
+                let results = self
+                    .change(now, group, |group, step| group.leave(step, &members))
+                    .unwrap_or_else(|| vec![Err(ResponseError::UnknownMemberId); members.len()]);
+                self.outbox
+                    .reply_when_durable(ticket, Ok(Answer::Each(results)));
+                Ok(())
+            }
+        };
+        if let Err(error) = accepted {
+            self.outbox.reply(ticket, Err(error));
+        }
+    }
+
+    fn join(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        id: &Text,
+        join: Join,
+    ) -> Result<(), ResponseError> {
+        join.check(&self.settings)?;
+        if join.who.member_id.is_empty() {
+            self.ensure_group(now, id)?;
+        }
+        self.change(now, id, |group, step| group.join(step, ticket, join))
+            .unwrap_or(Err(ResponseError::UnknownMemberId))
+    }
+
+    fn sync(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        id: &str,
+        sync: SyncGroup,
+    ) -> Result<(), ResponseError> {
+        self.change(now, id, |group, step| group.sync(step, ticket, sync))
+            .unwrap_or(Err(ResponseError::UnknownMemberId))
+    }
+
+    pub fn handle_heartbeat(
+        &mut self,
+        now: Now,
+        group: &str,
+        who: &Identity,
+        generation: i32,
+    ) -> Result<(), ResponseError> {
+        if group.is_empty() {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        let group = self.group_mut(group);
+        group
+            .ok_or(ResponseError::UnknownMemberId)?
+            .heartbeat(now.instant, who, generation)
+    }
+
+    /// The oldest write from [`Self::poll_write`] has committed.
+    pub fn handle_committed(&mut self, now: Now) {
+        let write = self.outbox.take_committed();
+        for record in write.records {
+            self.stored.replay(record);
+        }
+        for then in write.then {
+            match then {
+                Then::Reply(ticket, outcome) => self.outbox.reply(ticket, outcome),
+                Then::Stabilise { group, generation } => {
+                    self.change(now, &group, |group, step| group.stabilise(step, generation));
+                }
+            }
+        }
+    }
+
+    /// Serves the group whose deadline is first, if that has come.
+    pub fn handle_deadline(&mut self, now: Now) {
+        let Some((deadline, id)) = self.deadlines.first().cloned() else {
+            return;
+        };
+        if deadline > now.instant {
+            return;
+        }
+        let unused = self.change(now, &id, Group::expire) == Some(true)
+            && !self.stored.offsets().contains_key(&id)
+            && !self.outbox.uncommitted().any(|r| *r.group() == id);
+        if unused {
+            self.untrack(&id);
+            if self.stored.groups().contains_key(&id) {
+                self.outbox.write(vec![Record::Group(id, None)], None);
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn poll_reply(&mut self) -> Option<(Ticket, Outcome)> {
+        self.outbox.poll_reply()
+    }
+
+    /// The next batch to append.
+    pub fn poll_write(&mut self) -> Option<&[Record]> {
+        self.outbox.poll_write()
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Summary> {
+        self.groups.values().map(|tracked| tracked.group.summary())
+    }
+
+    pub fn describe(&self, group: &str) -> Option<Description> {
+        Some(self.groups.get(group)?.group.describe())
+    }
+
+    /// For changes that bring no deadline forward and add no bytes.
+    pub(super) fn group_mut(&mut self, id: &str) -> Option<&mut Group> {
+        Some(&mut self.groups.get_mut(id)?.group)
+    }
+
+    pub(super) fn ensure_group(&mut self, now: Now, id: &Text) -> Result<(), ResponseError> {
+        if self.groups.contains_key(id) {
+            return Ok(());
+        }
+        if id.len() > MAX_STRING_BYTES {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        let group = Group::new(id.clone(), now.instant);
+        if self.groups.len() >= MAX_GROUPS
+            || self.membership_bytes + group.bytes() > MAX_MEMBERSHIP_BYTES
+        {
+            tracing::warn!(
+                group = ?id,
+                groups = self.groups.len(),
+                bytes = self.membership_bytes,
+                "refused a new group: its coordinator is full"
+            );
+            return Err(ResponseError::PolicyViolation);
+        }
+        self.track(group);
+        Ok(())
+    }
+
+    /// Runs `change` on the group, if it exists, and takes note of its new deadline and size.
+    fn change<R>(
+        &mut self,
+        now: Now,
+        id: &str,
+        change: impl FnOnce(&mut Group, &mut Step<'_>) -> R,
+    ) -> Option<R> {
+        let spare_bytes = MAX_MEMBERSHIP_BYTES.saturating_sub(self.membership_bytes);
+        let mut group = self.untrack(id)?;
+        let mut step = Step {
+            now,
+            settings: &self.settings,
+            outbox: &mut self.outbox,
+            spare_bytes,
+        };
+        let result = change(&mut group, &mut step);
+        self.track(group);
+        Some(result)
+    }
+
+    fn track(&mut self, group: Group) {
+        let (id, deadline, bytes) = (group.id().clone(), group.deadline(), group.bytes());
+        self.deadlines.insert((deadline, id.clone()));
+        self.membership_bytes += bytes;
+        let tracked = Tracked {
+            group,
+            deadline,
+            bytes,
+        };
+        self.groups.insert(id, tracked);
+    }
+
+    fn untrack(&mut self, id: &str) -> Option<Group> {
+        let (id, tracked) = self.groups.remove_entry(id)?;
+        self.deadlines.remove(&(tracked.deadline, id));
+        self.membership_bytes -= tracked.bytes;
+        Some(tracked.group)
+    }
+}

@@ -1,0 +1,27 @@
+//! Consumer groups and their committed offsets.
+//!
+//! A group belongs to one partition of `__consumer_offsets`, and the shard that holds that
+//! partition runs its coordinator. From the outside in:
+//!
+//! - `route` takes a request to that shard.
+//! - `host` and `load` do the I/O: they replay the log, append to it and keep time.
+//! - `coordinator` is the state machine, with `classic` for membership, `offsets` for commits and
+//!   `stored` for what the log's `record`s add up to.
+
+mod classic;
+pub(crate) mod convert;
+mod coordinator;
+mod host;
+mod limits;
+mod load;
+pub(crate) mod messages;
+mod offsets;
+mod outbox;
+mod record;
+mod route;
+mod stored;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use host::{Groups, image_changed};
+pub(crate) use route::{describe, fetch, heartbeat, list, locate, submit};

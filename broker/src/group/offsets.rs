@@ -1,0 +1,177 @@
+//! Committed offsets: writing them, reading them, and dropping those of deleted topics.
+//!
+//! An offset carries its topic's id and is visible only while that id has the name. So a topic
+//! that is made again never inherits offsets, whether or not their tombstones reached the log.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use millrace_proto::TopicId;
+
+use super::coordinator::Coordinator;
+use super::limits::{MAX_OFFSETS_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
+use super::messages::{
+    Answer, Commit, Fetched, Now, PartitionOffset, Position, Text, Ticket, Topics, Wanted,
+};
+use super::outbox::Then;
+use super::record::{OffsetKey, OffsetValue, Record};
+use super::stored::offset_bytes;
+
+impl Coordinator {
+    pub(super) fn commit(
+        &mut self,
+        now: Now,
+        topics: &impl Topics,
+        ticket: Ticket,
+        group: &Text,
+        commit: Commit,
+    ) -> Result<(), ResponseError> {
+        let ids: Vec<_> = commit.offsets.iter().map(|o| id_of(topics, o)).collect();
+        // As in Kafka, a commit that names no real partition does not reach its group.
+        let allowed = match ids.iter().any(Option::is_some) {
+            true => self.allow_commit(now, group, &commit),
+            false => Ok(()),
+        };
+        let mut records = Vec::new();
+        let mut write_bytes = 0;
+        let mut results = Vec::with_capacity(ids.len());
+        for (offset, topic_id) in commit.offsets.into_iter().zip(ids) {
+            let key = OffsetKey {
+                group: group.clone(),
+                topic: offset.topic,
+                partition: offset.partition,
+            };
+            let checked = topic_id
+                .ok_or(ResponseError::UnknownTopicOrPartition)
+                .and_then(|id| allowed.map(|()| id))
+                .and_then(|id| self.check_size(&key, &offset.position).map(|()| id));
+            results.push(checked.map(drop));
+            if let Ok(topic_id) = checked {
+                write_bytes += offset_bytes(&key, &offset.position);
+                let value = OffsetValue {
+                    position: offset.position,
+                    committed_at: now.wall,
+                    topic_id,
+                };
+                records.push(Record::Offset(key, Some(value)));
+            }
+        }
+        if write_bytes > MAX_WRITE_BYTES {
+            return Err(ResponseError::InvalidCommitOffsetSize);
+        }
+        let outcome = Ok(Answer::Each(results));
+        match records.is_empty() {
+            true => self.outbox.reply(ticket, outcome),
+            false => self
+                .outbox
+                .write(records, Some(Then::Reply(ticket, outcome))),
+        }
+        Ok(())
+    }
+
+    fn allow_commit(&mut self, now: Now, id: &Text, commit: &Commit) -> Result<(), ResponseError> {
+        if commit.generation < 0 {
+            self.ensure_group(now, id)?;
+        }
+        let group = self.group_mut(id).ok_or(commit.unknown_group)?;
+        group.allow_commit(now.instant, &commit.who, commit.generation)
+    }
+
+    fn check_size(&self, key: &OffsetKey, position: &Position) -> Result<(), ResponseError> {
+        let length = position.metadata.len();
+        // Despite its name, Kafka's setting counts a Java string's units.
+        let units = position.metadata.encode_utf16().count();
+        if length > MAX_STRING_BYTES || units > self.settings.max_offset_metadata_bytes {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        if self.stored.offsets_bytes() >= MAX_OFFSETS_BYTES {
+            let old = self.stored.offset(&key.group, &key.topic, key.partition);
+            if old.is_none_or(|old| old.position.metadata.len() < length) {
+                return Err(ResponseError::InvalidCommitOffsetSize);
+            }
+        }
+        Ok(())
+    }
+
+    /// The wanted offsets, or with `None` all that the group has.
+    pub fn fetch(&self, topics: &impl Topics, group: &str, wanted: Option<Wanted>) -> Fetched {
+        let Some(wanted) = wanted else {
+            return self.fetch_all(topics, group);
+        };
+        let fetch_topic = |(topic, partitions): (Text, Vec<i32>)| {
+            let id = topics.find(&topic).map(|(id, _)| id);
+            let positions = partitions.into_iter().map(|partition| {
+                let value = self.stored.offset(group, &topic, partition);
+                let value = value.filter(|value| Some(value.topic_id) == id);
+                (partition, value.map(|value| value.position.clone()))
+            });
+            (topic.clone(), positions.collect())
+        };
+        wanted.into_iter().map(fetch_topic).collect()
+    }
+
+    fn fetch_all(&self, topics: &impl Topics, group: &str) -> Fetched {
+        let stored = self.stored.offsets().get(group).into_iter().flatten();
+        let fetched = stored.filter_map(|(topic, partitions)| {
+            let (id, _) = topics.find(topic)?;
+            let positions: Vec<_> = partitions
+                .iter()
+                .filter(|(_, value)| value.topic_id == id)
+                .map(|(partition, value)| (*partition, Some(value.position.clone())))
+                .collect();
+            (!positions.is_empty()).then(|| (topic.clone(), positions))
+        });
+        fetched.collect()
+    }
+
+    /// Writes tombstones for the offsets of topics that no longer exist.
+    pub fn handle_deleted_topics(&mut self, topics: &impl Topics) {
+        let mut records = Vec::new();
+        let mut write_bytes = 0;
+        for key in self.stale_offsets(topics) {
+            if write_bytes + key.record_bytes() > MAX_WRITE_BYTES {
+                self.outbox.write(std::mem::take(&mut records), None);
+                write_bytes = 0;
+            }
+            write_bytes += key.record_bytes();
+            records.push(Record::Offset(key, None));
+        }
+        if !records.is_empty() {
+            self.outbox.write(records, None);
+        }
+    }
+
+    /// Judges each key by its last write, committed or not: otherwise a tombstone could land
+    /// after an offset of the topic's successor.
+    fn stale_offsets(&self, topics: &impl Topics) -> BTreeSet<OffsetKey> {
+        let mut stale = BTreeSet::new();
+        for (group, offsets) in self.stored.offsets() {
+            for (topic, partitions) in offsets {
+                let id = topics.find(topic).map(|(id, _)| id);
+                for (&partition, _) in partitions.iter().filter(|(_, v)| Some(v.topic_id) != id) {
+                    stale.insert(OffsetKey {
+                        group: group.clone(),
+                        topic: topic.clone(),
+                        partition,
+                    });
+                }
+            }
+        }
+        for record in self.outbox.uncommitted() {
+            let Record::Offset(key, value) = record else {
+                continue;
+            };
+            let id = topics.find(&key.topic).map(|(id, _)| id);
+            match value {
+                Some(value) if Some(value.topic_id) != id => stale.insert(key.clone()),
+                _ => stale.remove(key),
+            };
+        }
+        stale
+    }
+}
+
+fn id_of(topics: &impl Topics, offset: &PartitionOffset) -> Option<TopicId> {
+    let (id, partition_count) = topics.find(&offset.topic)?;
+    (usize::try_from(offset.partition).ok()? < partition_count).then_some(id)
+}

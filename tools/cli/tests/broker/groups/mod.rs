@@ -1,0 +1,21 @@
+//! Consumer groups and committed offsets: raw requests at every version, and librdkafka.
+
+mod consumers;
+mod inspection;
+mod membership;
+mod offsets;
+mod requests;
+
+use crate::harness::Broker;
+
+/// A broker whose groups start at once and may have short sessions, with a topic `t` of four
+/// partitions.
+fn start() -> Broker {
+    let broker = Broker::with(&[
+        ("group.initial.rebalance.delay.ms", "0"),
+        ("group.min.session.timeout.ms", "100"),
+        ("offsets.topic.num.partitions", "5"),
+    ]);
+    broker.create_topic("t", 4, &[]);
+    broker
+}
