@@ -1,6 +1,9 @@
 //! The `millrace` command. A failure is one line on standard error, and exit status 1.
 
+mod bench;
+mod remote;
 mod start;
+mod topic;
 
 use std::process::ExitCode;
 
@@ -21,11 +24,17 @@ struct Cli {
 enum Command {
     /// Run a broker
     Start(start::Args),
+    /// Manage topics, and produce and consume records
+    Topic(topic::Args),
+    /// Measure any Kafka broker under load
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(args),
+        Command::Topic(args) => topic::run(&args),
+        Command::Bench(args) => bench::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

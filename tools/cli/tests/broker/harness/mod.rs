@@ -2,12 +2,14 @@
 
 mod clients;
 mod process;
+mod tool;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use clients::{block_on, name, text};
-pub use process::{Broker, Launch, assert_refuses};
+pub use process::{Broker, Launch, Process, assert_refuses};
+pub use tool::{Outcome, millrace};
 
 /// The longest that any one thing may take. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

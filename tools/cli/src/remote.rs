@@ -1,0 +1,121 @@
+//! What the commands that talk to a broker share: their flags, their output and their advice.
+
+use std::io::{self, ErrorKind, Write};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use comfy_table::{Table, presets};
+use kafka_protocol::ResponseError;
+use millrace_client::{Client, Error};
+use serde::Serialize;
+
+/// Shorter, and a long poll has no time to wait. Longer does not fit the protocol's milliseconds.
+const TIMEOUTS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 3_600);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Remote {
+    /// Any of the cluster's brokers
+    #[arg(
+        long,
+        global = true,
+        value_name = "HOST:PORT,...",
+        value_delimiter = ','
+    )]
+    #[arg(default_value = "127.0.0.1:9092", value_parser = parse_address)]
+    pub brokers: Vec<String>,
+    /// How to print the result
+    #[arg(long, global = true, default_value = "text")]
+    pub format: Format,
+    /// How long to wait for a broker, and to retry
+    #[arg(long, global = true, value_name = "TIME", default_value = "30s")]
+    #[arg(value_parser = parse_timeout)]
+    pub timeout: Duration,
+}
+
+impl Remote {
+    pub fn connect(&self) -> Result<Client> {
+        Ok(Client::connect(&self.brokers, self.timeout)?)
+    }
+
+    /// Prints a result in the chosen format.
+    pub fn print(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        let output = match self.format {
+            Format::Text => text(),
+            Format::Json => serde_json::to_string_pretty(json)?,
+        };
+        Ok(writeln!(io::stdout(), "{output}")?)
+    }
+}
+
+fn parse_address(text: &str) -> Result<String, &'static str> {
+    let address = text.trim();
+    match address.rsplit_once(':') {
+        _ if address.contains("://") => Err("give HOST:PORT, with no scheme before it"),
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(address.into()),
+        _ => Err("give HOST:PORT, such as 127.0.0.1:9092"),
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let timeout = humantime::parse_duration(text).ok();
+    timeout
+        .filter(|timeout| TIMEOUTS.contains(timeout))
+        .ok_or("give a time from 100ms to 24h")
+}
+
+/// Columns with no borders, so that `awk` can read them.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows);
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Writes a line to standard error, which may be closed.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Gives a command's outcome its last form. A reader that left, as `head` does, is no failure, and
+/// an error that the user can mend says how.
+pub fn conclude(outcome: Result<()>) -> Result<()> {
+    let Err(error) = outcome else {
+        return Ok(());
+    };
+    if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) {
+        return Ok(());
+    }
+    let cause = match error.downcast_ref() {
+        Some(millrace_bench::Error::Client(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match cause.and_then(advice) {
+        Some(advice) => Err(anyhow!("{error:#}; {advice}")),
+        None => Err(error),
+    }
+}
+
+fn advice(error: &Error) -> Option<&'static str> {
+    match error {
+        Error::Connect { .. } => Some("run `millrace start`, or name a broker with --brokers"),
+        Error::Protocol { .. } => Some("give the broker's Kafka port with --brokers"),
+        Error::Silent { .. } => Some("check that it is a Kafka port, or raise --timeout"),
+        _ if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {
+            Some("see `millrace topic list`, or make it with `millrace topic create`")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,152 @@
+//! `millrace bench`, with loads that are small enough for a debug build. Nothing here is timed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use millrace_client::Edge;
+use millrace_proto::batch::{BatchBuilder, Codec, split};
+use millrace_proto::{Offset, Timestamp};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::harness::{Broker, Process, eventually};
+
+/// Starts a run that lasts until it is stopped or finds a fault, and gives its topic once that
+/// holds a record.
+fn start_long_run(broker: &Broker, line: &str) -> (Process, String) {
+    let bench = Process::spawn(broker.tool(&format!("bench {line} --partitions 1")));
+    let mut client = broker.client();
+    let topic = eventually("the first record", || {
+        let topic = client.topics().unwrap().pop()?.name;
+        (client.offsets(&topic, Edge::End).unwrap()[&0] > Offset(0)).then_some(topic)
+    });
+    (bench, topic)
+}
+
+#[test]
+fn every_workload_delivers_all_its_records_and_removes_its_topic() {
+    let broker = Broker::start();
+    let runs = [
+        ("ping --bytes 20KiB", 20, false),
+        ("light --duration 100ms --spread sticky", 50, true),
+        ("steady --duration 100ms --consumers 3", 500, true),
+        (
+            "scatter --rate 2000 --duration 100ms --partitions 100",
+            200,
+            true,
+        ),
+        ("bulk --bytes 24MiB", 1_536, false),
+        ("flood --bytes 2000000 --consume live", 20_000, true),
+    ];
+    for (line, records, live) in runs {
+        let report = broker
+            .run(&format!("bench {line} --warm-up 0s --format json"), b"")
+            .json();
+        let turn = &report["turns"][0];
+        let (sent, unsent) = (
+            turn["records"].as_u64().unwrap(),
+            turn["unsent"].as_u64().unwrap(),
+        );
+        assert!(sent > 0 && sent + unsent == records, "{line}: {turn}");
+        assert_eq!(
+            turn["faults"],
+            json!({ "lost": 0, "repeated": 0, "corrupt": 0 }),
+            "{line}"
+        );
+        assert!(turn["ack"]["p50_us"].as_u64() > Some(0), "{line}");
+        assert_eq!(
+            turn["end_to_end"]["p50_us"].as_u64() > Some(0),
+            live,
+            "{line}"
+        );
+    }
+    assert!(broker.client().topics().unwrap().is_empty());
+}
+
+#[test]
+fn a_rate_that_cannot_be_held_ends_and_shows_in_the_latency() {
+    let broker = Broker::start();
+    let line = "bench steady --rate 20000000 --duration 500ms --warm-up 0s --format json";
+    let turn = &broker.run(line, b"").json()["turns"][0];
+    let (sent, unsent) = (
+        turn["records"].as_u64().unwrap(),
+        turn["unsent"].as_u64().unwrap(),
+    );
+    assert_eq!(sent + unsent, 10_000_000);
+    assert!(
+        unsent > 0 && turn["end_to_end"]["p99_us"].as_u64() >= Some(1_000_000),
+        "{turn}"
+    );
+}
+
+#[test]
+fn a_repeated_or_foreign_record_fails_the_run() {
+    let broker = Broker::start();
+    // The sweep takes turn after turn, so the run is still going when the records arrive.
+    let (mut bench, topic) = start_long_run(&broker, "scatter --producers 1 --duration 2s");
+    let mut client = broker.client();
+    let fetched = client
+        .fetch(&topic, &BTreeMap::from([(0, Offset(0))]), Duration::ZERO)
+        .unwrap();
+    let first_batch = split(fetched[0].record_set.clone())
+        .next()
+        .unwrap()
+        .unwrap();
+    let first = first_batch.records().unwrap().next().unwrap().unwrap();
+    let mut batch = BatchBuilder::new(Codec::None);
+    batch.push(
+        Timestamp(0),
+        first.key.as_deref(),
+        first.value.as_deref(),
+        &[],
+    );
+    batch.push(Timestamp(0), None, Some(b"foreign"), &[]);
+    client
+        .produce(&topic, BTreeMap::from([(0, batch.finish())]))
+        .unwrap();
+
+    assert_eq!(bench.wait().code(), Some(1));
+    assert!(
+        bench
+            .log()
+            .contains("record check failed: 0 lost, 1 repeated, 1 corrupt")
+    );
+    assert!(client.topics().unwrap().is_empty());
+}
+
+#[test]
+fn an_interrupted_run_removes_its_topic() {
+    let broker = Broker::start();
+    let (mut bench, _) = start_long_run(&broker, "light --duration 1h");
+    bench.signal(Signal::INT);
+    assert_eq!(bench.wait().code(), Some(1));
+    assert_eq!(bench.log(), "error: interrupted\n");
+    assert!(broker.client().topics().unwrap().is_empty());
+}
+
+#[test]
+fn a_broker_that_stops_answering_ends_the_run() {
+    let mut broker = Broker::start();
+    let (mut bench, _) = start_long_run(&broker, "light --duration 1h --timeout 3s");
+    broker.process.signal(Signal::STOP);
+    assert_eq!(bench.wait().code(), Some(1));
+    assert_eq!(
+        bench.log(),
+        "error: the broker acknowledged nothing for 3s\n"
+    );
+}
+
+#[test]
+fn numbers_beyond_the_limits_are_refused() {
+    let broker = Broker::start();
+    broker
+        .run("bench light --in-flight 6", b"")
+        .assert_fails(&["from 1 to 5, not 6"]);
+    broker
+        .run("bench light --record-size 15", b"")
+        .assert_fails(&["from 16 to"]);
+    broker
+        .run("bench bulk --batch-size 4MiB", b"")
+        .assert_fails(&["larger than the topic allows"]);
+    assert!(broker.client().topics().unwrap().is_empty());
+}
