@@ -114,8 +114,7 @@ pub async fn run<E: Env>(
         open_doors = Some(lead.recovered);
     }
     let layout = from_shard_0(prepared).await;
-    let replicas =
-        Replicas::open(env.clone(), &layout, port.id(), config.memory.storage_bytes).await?;
+    let replicas = Replicas::open(env.clone(), &layout, port.id(), config.storage.clone()).await?;
     let mesh = port.open(&env);
     let broker = Rc::new(Broker::new(
         env,

@@ -5,7 +5,7 @@ use crate::disk::{BLOCK_BYTES, whole_blocks};
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The journal's entries stay in memory until a segment has them, so its size bounds that
     /// memory. A checkpoint starts when half of the files are in use.
@@ -21,6 +21,8 @@ pub struct Limits {
     /// The most that one segment write takes, unless one entry is larger. Filling its buffer
     /// holds the core.
     pub segment_write_bytes: usize,
+    /// A log starts a new segment at this size, even if its owner set a greater one.
+    pub max_segment_bytes: u64,
     /// The distance between index points, which is also the size of a read.
     pub index_interval_bytes: usize,
     /// A checkpoint carries tails of up to this size, in place of a flush for each.
@@ -51,6 +53,7 @@ impl Limits {
             direct_bytes: 128 * KIB,
             flush_bytes: MIB,
             segment_write_bytes: 2 * MIB,
+            max_segment_bytes: u64::MAX,
             index_interval_bytes: 512 * KIB,
             carry_each_bytes: 32 * KIB,
             carry_bytes: (memory_bytes / 16).min(32 * MIB),
@@ -70,6 +73,7 @@ impl Limits {
             direct_bytes: 6 * KIB,
             flush_bytes: 8 * KIB,
             segment_write_bytes: 16 * KIB,
+            max_segment_bytes: 24 * KIB as u64,
             index_interval_bytes: 4 * KIB,
             carry_each_bytes: 2 * KIB,
             carry_bytes: 4 * KIB,

@@ -19,6 +19,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use millrace_proto::NodeId;
+use millrace_storage::Limits;
 
 pub use address::Address;
 pub use given::{ConfigError, Given, Origin, variable_name};
@@ -41,6 +42,8 @@ pub struct Config {
     pub http: Address,
     pub shards: usize,
     pub memory: Memory,
+    /// For each shard. They follow from the memory, and only the simulator sets others.
+    pub storage: Limits,
     pub log_level: tracing::Level,
 
     pub num_partitions: i32,
@@ -88,6 +91,7 @@ impl Config {
             http: given.parse_or_default("http", Address::from_str)?,
             shards,
             memory,
+            storage: Limits::for_memory(memory.storage_bytes),
             log_level: given.parse_or_default("log-level", parse_level)?,
             num_partitions: typed(value("num.partitions")),
             default_replication_factor: typed(value("default.replication.factor")),

@@ -51,6 +51,10 @@ pub trait Env: Clone + 'static {
 
     /// Every shard of a node listens on the same address, and each connection reaches one of them.
     fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener>;
+
+    /// Connects to a name or an IP address. It may wait long for a silent host, so give it a
+    /// `timeout`.
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Self::Stream>;
 }
 
 pub trait Listener: 'static {

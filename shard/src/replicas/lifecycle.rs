@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::channel::oneshot;
 use millrace_consensus::{Group, Restored};
 use millrace_proto::{Entry, LeaderEpoch, PartitionId, ReplicaId, ShardId};
-use millrace_storage::{Layout, Limits, StorageError, Store};
+use millrace_storage::{Layout, Limits, Stats, StorageError, Store};
 
 use super::replica::Replica;
 use super::state::State;
@@ -27,17 +27,8 @@ pub struct ReplicaSpec {
 }
 
 impl<E: Env> Replicas<E> {
-    /// Recovers the shard's replicas, which then use about `memory_bytes` for their entries.
+    /// Recovers the shard's replicas.
     pub async fn open(
-        env: E,
-        layout: &Layout,
-        shard: ShardId,
-        memory_bytes: usize,
-    ) -> Result<Self, StorageError> {
-        Self::open_with(env, layout, shard, Limits::for_memory(memory_bytes)).await
-    }
-
-    pub async fn open_with(
         env: E,
         layout: &Layout,
         shard: ShardId,
@@ -174,6 +165,10 @@ impl<E: Env> Replicas<E> {
             }
             notified.await.ok();
         }
+    }
+
+    pub fn storage_stats(&self) -> Stats {
+        self.store.stats()
     }
 
     /// Waits for a write to fail. Nothing is acknowledged after that, and the process must end.

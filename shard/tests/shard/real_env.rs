@@ -4,7 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::io::{IoSlice, Read, Write};
+use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::rc::Rc;
 use std::thread;
@@ -137,6 +137,30 @@ fn a_stream_carries_more_than_its_buffers_hold_and_survives_a_hang_up() {
 
         let more = [IoSlice::new(b"anyone?")];
         while poll_fn(|cx| stream.poll_write(cx, &more)).await.is_ok() {}
+    });
+}
+
+#[test]
+fn a_shard_connects_by_address_or_by_name_or_is_refused() {
+    on_a_shard(async |env, ()| {
+        let listener = env.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let port = listener.local_address().port();
+        for host in ["127.0.0.1", "localhost"] {
+            let near = env.connect(host, port).await.unwrap();
+            let (far, _) = listener.accept().await.unwrap();
+            let sent = poll_fn(|cx| near.poll_write(cx, &[IoSlice::new(b"a")])).await;
+            let mut heard = BytesMut::with_capacity(8);
+            let read = poll_fn(|cx| far.poll_read(cx, &mut heard, 8)).await;
+            assert_eq!(
+                (sent.unwrap(), read.unwrap(), &heard[..]),
+                (1, 1, &b"a"[..])
+            );
+        }
+        // The port of a connection's near end is taken, and nothing listens on it.
+        let near = TcpStream::connect(listener.local_address()).unwrap();
+        let refused = env.connect("127.0.0.1", near.local_addr().unwrap().port());
+        let error = refused.await.err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
     });
 }
 

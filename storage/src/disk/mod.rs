@@ -62,6 +62,9 @@ pub trait Disk: Clone + 'static {
 
     /// Makes the directory's own entries durable.
     async fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The space that this user may still fill, on the file system that holds the directory.
+    async fn free_bytes(&self, path: &Path) -> io::Result<u64>;
 }
 
 /// An open file. Dropping it closes it.

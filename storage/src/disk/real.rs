@@ -82,6 +82,11 @@ impl Disk for RealDisk {
         let directory = Directory::open(path).await.map_err(os_error)?;
         directory.sync().await.map_err(os_error)
     }
+
+    async fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let space = blocking(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
+        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+    }
 }
 
 impl File for RealFile {

@@ -180,7 +180,7 @@ impl<D: Disk> Store<D> {
     /// Sets the size at which the log starts a new segment. It is not stored.
     pub fn set_segment_bytes(&self, id: PartitionId, bytes: u64) {
         if let Some(slot) = self.0.state.borrow_mut().logs.get_mut(&id) {
-            slot.segment_bytes = bytes;
+            slot.segment_bytes = bytes.min(self.0.limits.max_segment_bytes);
         }
     }
 

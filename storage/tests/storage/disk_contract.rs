@@ -47,6 +47,7 @@ contract!(
     directories_are_listed_in_order_and_removed_whole,
     errors_have_their_errno,
     opening_races_with_removal,
+    a_directory_that_exists_has_free_space,
 );
 
 pub async fn fill(file: &impl File, position: u64, blocks: usize, byte: u8) -> io::Result<()> {
@@ -193,4 +194,10 @@ fn real_files_are_opened_direct_and_dsync() {
         let found: Vec<_> = flags.iter().map(|flags| flags & wanted).collect();
         assert_eq!(found, [wanted; 2], "is {dir:?} on tmpfs?");
     });
+}
+
+async fn a_directory_that_exists_has_free_space(disk: impl Disk, dir: &Path) {
+    assert!(disk.free_bytes(dir).await.unwrap() >= BLOCK);
+    let error = disk.free_bytes(&dir.join("none")).await.unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::NotFound);
 }

@@ -100,6 +100,24 @@ fn the_chosen_write_fails() {
 }
 
 #[test]
+fn a_full_disk_takes_overwrites_and_no_new_blocks_until_space_returns() {
+    const BLOCK: u64 = BLOCK_BYTES as u64;
+    let disk = disk_with_file(0);
+    let file = block_on(disk.open("/a".as_ref(), Open::Existing)).unwrap();
+    let free = || block_on(disk.free_bytes("/".as_ref())).unwrap();
+    let write = |at, blocks| block_on(fill(&file, at, blocks, 2)).map_err(|e| e.raw_os_error());
+    disk.set_capacity(Some(0));
+    assert_eq!((free(), write(0, 1)), (0, Ok(())));
+    assert_eq!(write(BLOCK, 1), Err(Some(libc::ENOSPC)));
+    disk.set_capacity(Some(3 * BLOCK));
+    assert_eq!((free(), write(BLOCK, 1)), (2 * BLOCK, Ok(())));
+    assert_eq!(write(2 * BLOCK, 2), Err(Some(libc::ENOSPC)));
+    assert!(disk.bytes_stored() <= 3 * BLOCK);
+    disk.set_capacity(None);
+    assert_eq!(write(2 * BLOCK, 2), Ok(()));
+}
+
+#[test]
 #[should_panic(expected = "not whole blocks")]
 fn unaligned_io_is_a_bug() {
     let file = block_on(create(&FakeDisk::new(0), Path::new("/a"), 1));

@@ -4,25 +4,32 @@
 //! When none is ready the clock jumps to the next deadline. So a run depends only on its seed and
 //! on the code, and `Sim::trace` is a digest that shows it.
 
+mod hosts;
 mod net;
+mod stream;
 mod tasks;
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::{Rc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::future::LocalBoxFuture;
 use millrace_proto::{Instant, Timestamp};
 use millrace_storage::disk::FakeDisk;
+use tracing::Instrument;
 
 use super::deadlines::Deadlines;
 use super::{Env, Lane, Sleep};
+use hosts::Hosts;
+pub use hosts::Link;
+pub use net::FakeListener;
 use net::Network;
-pub use net::{FakeListener, FakeStream};
+pub use stream::FakeStream;
 use tasks::Tasks;
 
 /// The wall clock when a simulation begins: 1 January 2030.
@@ -45,11 +52,18 @@ struct World {
     rng: RefCell<Rng>,
     now: Rc<Cell<Instant>>,
     deadlines: Rc<Deadlines>,
+    hosts: Hosts,
     network: Network,
     trace: Cell<u64>,
 }
 
 impl World {
+    /// A random time from now to `longest` later.
+    fn within(&self, longest: Duration) -> Instant {
+        let micros = self.rng.borrow_mut().u64(..=longest.as_micros() as u64);
+        self.now.get() + Duration::from_micros(micros)
+    }
+
     fn record(&self, event: u64) {
         // An odd multiplier loses nothing, so one difference stays a difference.
         let mixed = (self.trace.get() ^ event).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -65,6 +79,7 @@ impl Sim {
             rng: RefCell::new(Rng::with_seed(seed)),
             now,
             deadlines: Deadlines::new(move || clock.get()),
+            hosts: Hosts::default(),
             network: Network::default(),
             trace: Cell::new(0),
         });
@@ -72,9 +87,23 @@ impl Sim {
         Self { world, tasks }
     }
 
-    /// Starts a process with no tasks. All its shards use clones of this `Env`.
+    /// Starts a process on the host 127.0.0.1.
     pub fn process(&self, disk: FakeDisk) -> FakeEnv {
+        self.process_on(Ipv4Addr::LOCALHOST.into(), disk)
+    }
+
+    /// Starts a process with no tasks, and its host if that is off. All its shards use clones of
+    /// this `Env`.
+    pub fn process_on(&self, host: IpAddr, disk: FakeDisk) -> FakeEnv {
+        self.world.hosts.change(host, |host| host.is_off = false);
+        self.world.network.wake_all();
+        let world = self.world.clone();
+        disk.set_latency(move || {
+            let longest = world.hosts.get(host).disk_latency;
+            world.deadlines.sleep_until(world.within(longest))
+        });
         FakeEnv {
+            host,
             world: self.world.clone(),
             tasks: Rc::downgrade(&self.tasks),
             process: self.tasks.add_process(),
@@ -86,6 +115,45 @@ impl Sim {
     /// it is, for `FakeDisk::restart` or `restart_process`.
     pub fn kill(&self, process: &FakeEnv) {
         self.tasks.kill(process.process);
+    }
+
+    /// As `kill`, but its host goes silent too, and tells nobody that its connections are gone.
+    pub fn power_off(&self, process: &FakeEnv) {
+        self.world.hosts.change(process.host, |host| {
+            host.is_off = true;
+            host.boot += 1;
+        });
+        self.kill(process);
+    }
+
+    /// Polls none of a process's tasks until `resume`. Its host still takes connections and bytes.
+    pub fn pause(&self, process: &FakeEnv) {
+        self.tasks.pause(process.process);
+    }
+
+    pub fn resume(&self, process: &FakeEnv) {
+        self.tasks.resume(process.process);
+    }
+
+    /// Sets what becomes of bytes that go one way between two hosts.
+    pub fn set_link(&self, from: IpAddr, to: IpAddr, link: Link) {
+        self.world.hosts.set_link(from, to, link);
+        self.world.network.wake_all();
+    }
+
+    /// Resets every connection between two hosts. The bytes on their way are lost.
+    pub fn break_connections(&self, one: IpAddr, other: IpAddr) {
+        self.world.network.reset_between(one, other);
+    }
+
+    /// Sets how far a host's wall clock is ahead of the true time.
+    pub fn set_clock_error(&self, host: IpAddr, ahead_ms: i64) {
+        (self.world.hosts).change(host, |host| host.clock_error_ms = ahead_ms);
+    }
+
+    /// Makes each operation of a host's disk take up to twice `longest`.
+    pub fn set_disk_latency(&self, host: IpAddr, longest: Duration) {
+        (self.world.hosts).change(host, |host| host.disk_latency = longest);
     }
 
     pub fn now(&self) -> Instant {
@@ -149,15 +217,9 @@ impl Sim {
 pub struct FakeEnv {
     world: Rc<World>,
     tasks: Weak<Tasks>,
+    host: IpAddr,
     process: usize,
     disk: FakeDisk,
-}
-
-impl FakeEnv {
-    /// Connects to one of the listeners on `address`, or is refused.
-    pub fn connect(&self, address: SocketAddr) -> io::Result<FakeStream> {
-        net::connect(&self.world, address)
-    }
 }
 
 impl Env for FakeEnv {
@@ -175,7 +237,8 @@ impl Env for FakeEnv {
     }
 
     fn wall_clock(&self) -> Timestamp {
-        Timestamp(START_TIME.0 + self.now().0.as_millis() as i64)
+        let error_ms = self.world.hosts.get(self.host).clock_error_ms;
+        Timestamp(START_TIME.0 + self.now().0.as_millis() as i64 + error_ms)
     }
 
     fn random(&self) -> u64 {
@@ -185,7 +248,9 @@ impl Env for FakeEnv {
     /// The lanes are alike here, as correctness must not depend on their shares.
     fn spawn(&self, _lane: Lane, task: impl Future<Output = ()> + 'static) {
         if let Some(tasks) = self.tasks.upgrade() {
-            tasks.spawn(self.process, Box::pin(task));
+            let span = tracing::error_span!(parent: None, "on", host = %self.host);
+            let task: LocalBoxFuture<()> = Box::pin(task);
+            tasks.spawn(self.process, Box::pin(task.instrument(span)));
         }
     }
 
@@ -207,5 +272,12 @@ impl Env for FakeEnv {
 
     fn listen(&self, address: SocketAddr) -> io::Result<FakeListener> {
         net::listen(&self.world, self.process, address)
+    }
+
+    /// Hosts here have addresses and no names. It waits for as long as one cannot be reached.
+    async fn connect(&self, host: &str, port: u16) -> io::Result<FakeStream> {
+        let unknown = |_| io::Error::other("the name has no address");
+        let address = SocketAddr::new(host.parse().map_err(unknown)?, port);
+        net::connect(&self.world, self.host, address).await
     }
 }

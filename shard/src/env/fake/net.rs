@@ -1,38 +1,47 @@
-//! TCP in memory. Bytes arrive late and in pieces, but in order, and a full buffer stops the writer.
-//!
-//! When one end closes, the other reads what was sent and then the end of the stream, and its
-//! writes fail.
+//! Listening and connecting.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind, IoSlice};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
 use std::rc::{Rc, Weak};
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
-
-use bytes::{Bytes, BytesMut};
-use futures::FutureExt;
-use millrace_proto::Instant;
 
 use super::World;
-use crate::env::{Listener, Sleep, Stream};
+use super::stream::{Connection, FakeStream};
+use crate::env::Listener;
 use crate::sync::Notify;
 
-/// Each direction of a connection gets one of these as its buffer.
-const BUFFER_BYTES: [usize; 3] = [1 << 10, 16 << 10, 256 << 10];
-const LONGEST_DELAY_MICROS: u64 = 500;
-/// One write in this many is cut short although there is room.
-const SHORT_WRITE_ONE_IN: u8 = 4;
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 #[derive(Default)]
 pub(super) struct Network {
     listeners: RefCell<BTreeMap<SocketAddr, Vec<Weak<Backlog>>>>,
+    connections: RefCell<Vec<Weak<Connection>>>,
     ports_given: Cell<u16>,
+    /// A link or a host's power has changed.
+    changed: Notify,
 }
 
 impl Network {
+    /// Has all who wait on the network look at it again.
+    pub fn wake_all(&self) {
+        self.changed.notify();
+        self.each_connection(Connection::wake);
+    }
+
+    pub fn reset_between(&self, one: IpAddr, other: IpAddr) {
+        self.each_connection(|connection| {
+            if connection.joins(one, other) {
+                connection.reset();
+            }
+        });
+    }
+
+    fn each_connection(&self, visit: impl Fn(&Connection)) {
+        let mut connections = self.connections.borrow_mut();
+        connections.retain(|weak| weak.upgrade().inspect(|open| visit(open)).is_some());
+    }
+
     fn ephemeral_port(&self) -> u16 {
         let count = self.ports_given.get();
         self.ports_given.set(count.wrapping_add(1));
@@ -81,26 +90,25 @@ pub(super) fn listen(
     Ok(FakeListener { address, backlog })
 }
 
-pub(super) fn connect(world: &Rc<World>, address: SocketAddr) -> io::Result<FakeStream> {
-    let rng = &mut world.rng.borrow_mut();
-    let backlog = rng.choice(world.network.listening_on(address));
+pub(super) async fn connect(
+    world: &Rc<World>,
+    from: IpAddr,
+    address: SocketAddr,
+) -> io::Result<FakeStream> {
+    let (hosts, network, to) = (&world.hosts, &world.network, address.ip());
+    let round_trip = hosts.longest_delay(from, to) + hosts.longest_delay(to, from);
+    world.deadlines.sleep_until(world.within(round_trip)).await;
+    while hosts.get(to).is_off || hosts.is_cut(from, to) || hosts.is_cut(to, from) {
+        network.changed.notified().await;
+    }
+    let backlog = world.rng.borrow_mut().choice(network.listening_on(address));
     let backlog = backlog.ok_or(ErrorKind::ConnectionRefused)?;
-    let [up, down] = [(); 2].map(|()| {
-        Rc::new(RefCell::new(Pipe {
-            room_bytes: BUFFER_BYTES[rng.usize(..BUFFER_BYTES.len())],
-            ..Pipe::default()
-        }))
-    });
-    let end = |incoming, outgoing| FakeStream {
-        world: world.clone(),
-        incoming,
-        outgoing,
-    };
-    let peer = (Ipv4Addr::LOCALHOST, world.network.ephemeral_port()).into();
-    let server = end(up.clone(), down.clone());
+    let (connection, [client, server]) = Connection::open(world, [from, to]);
+    network.connections.borrow_mut().push(connection);
+    let peer = (from, network.ephemeral_port()).into();
     backlog.connections.borrow_mut().push_back((server, peer));
     backlog.arrived.notify();
-    Ok(end(down, up))
+    Ok(client)
 }
 
 impl Listener for FakeListener {
@@ -116,109 +124,6 @@ impl Listener for FakeListener {
                 return Ok(connection);
             }
             self.backlog.arrived.notified().await;
-        }
-    }
-}
-
-/// One direction of a connection.
-#[derive(Default)]
-struct Pipe {
-    /// Each with the time at which it arrives, if those before it have.
-    pieces: VecDeque<(Instant, Bytes)>,
-    room_bytes: usize,
-    closed: bool,
-    reader: Option<Waker>,
-    writer: Option<Waker>,
-    /// The reader's wait for a piece that is on its way.
-    arrival: Option<Sleep>,
-}
-
-fn wake(waiter: &mut Option<Waker>) {
-    if let Some(waker) = waiter.take() {
-        waker.wake();
-    }
-}
-
-pub struct FakeStream {
-    world: Rc<World>,
-    incoming: Rc<RefCell<Pipe>>,
-    outgoing: Rc<RefCell<Pipe>>,
-}
-
-impl Stream for FakeStream {
-    fn poll_read(
-        &self,
-        cx: &mut Context<'_>,
-        buffer: &mut BytesMut,
-        limit: usize,
-    ) -> Poll<io::Result<usize>> {
-        let spare_bytes = buffer.capacity() - buffer.len();
-        assert!((1..=spare_bytes).contains(&limit), "a read does not fit");
-        let pipe = &mut *self.incoming.borrow_mut();
-        match pipe.pieces.front() {
-            Some(&(due, _)) => {
-                let arrival = self.world.deadlines.sleep_until(due);
-                ready!(pipe.arrival.insert(arrival).poll_unpin(cx));
-            }
-            None if pipe.closed => return Poll::Ready(Ok(0)),
-            None => {
-                pipe.reader = Some(cx.waker().clone());
-                return Poll::Pending;
-            }
-        }
-        let mut bytes = 0;
-        while let Some((due, piece)) = pipe.pieces.front_mut()
-            && *due <= self.world.now.get()
-            && bytes < limit
-        {
-            let part = piece.split_to(piece.len().min(limit - bytes));
-            buffer.extend_from_slice(&part);
-            bytes += part.len();
-            pipe.pieces.pop_front_if(|(_, rest)| rest.is_empty());
-        }
-        pipe.room_bytes += bytes;
-        wake(&mut pipe.writer);
-        Poll::Ready(Ok(bytes))
-    }
-
-    fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let pipe = &mut *self.outgoing.borrow_mut();
-        if pipe.closed {
-            return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
-        }
-        let offered_bytes: usize = slices.iter().map(|slice| slice.len()).sum();
-        if offered_bytes == 0 {
-            return Poll::Ready(Ok(0));
-        }
-        if pipe.room_bytes == 0 {
-            pipe.writer = Some(cx.waker().clone());
-            return Poll::Pending;
-        }
-        let rng = &mut self.world.rng.borrow_mut();
-        let mut bytes = offered_bytes.min(pipe.room_bytes);
-        if rng.u8(..SHORT_WRITE_ONE_IN) == 0 {
-            bytes = rng.usize(1..=bytes);
-        }
-        let mut piece = Vec::with_capacity(bytes);
-        for slice in slices {
-            piece.extend_from_slice(&slice[..slice.len().min(bytes - piece.len())]);
-        }
-        self.world.record(crc32c::crc32c(&piece).into());
-        let due = self.world.now.get() + Duration::from_micros(rng.u64(..=LONGEST_DELAY_MICROS));
-        pipe.pieces.push_back((due, piece.into()));
-        pipe.room_bytes -= bytes;
-        wake(&mut pipe.reader);
-        Poll::Ready(Ok(bytes))
-    }
-}
-
-impl Drop for FakeStream {
-    fn drop(&mut self) {
-        for pipe in [&self.incoming, &self.outgoing] {
-            let pipe = &mut *pipe.borrow_mut();
-            pipe.closed = true;
-            wake(&mut pipe.reader);
-            wake(&mut pipe.writer);
         }
     }
 }

@@ -19,6 +19,8 @@ pub(super) struct Tasks {
     woken: Arc<SegQueue<u64>>,
     ready: RefCell<Vec<u64>>,
     alive: RefCell<Vec<bool>>,
+    /// The paused processes, each with its tasks that are ready.
+    paused: RefCell<BTreeMap<usize, Vec<u64>>>,
 }
 
 struct Task {
@@ -82,6 +84,15 @@ impl Tasks {
         drop(doomed);
     }
 
+    pub fn pause(&self, process: usize) {
+        self.paused.borrow_mut().entry(process).or_default();
+    }
+
+    pub fn resume(&self, process: usize) {
+        let held = self.paused.borrow_mut().remove(&process);
+        self.ready.borrow_mut().extend(held.unwrap_or_default());
+    }
+
     /// Takes one of the tasks that have been woken.
     pub fn choose(&self, rng: &mut Rng) -> Option<u64> {
         let mut ready = self.ready.borrow_mut();
@@ -94,6 +105,11 @@ impl Tasks {
         let Some(mut task) = self.waiting.borrow_mut().remove(&id) else {
             return;
         };
+        if let Some(held) = self.paused.borrow_mut().get_mut(&task.process) {
+            held.push(id);
+            self.waiting.borrow_mut().insert(id, task);
+            return;
+        }
         task.signal.queued.store(false, Ordering::Relaxed);
         let waker = Waker::from(task.signal.clone());
         let poll = task.future.as_mut().poll(&mut Context::from_waker(&waker));

@@ -121,4 +121,8 @@ impl Env for RealEnv {
     fn listen(&self, address: SocketAddr) -> io::Result<RealListener> {
         RealListener::bind(address)
     }
+
+    async fn connect(&self, host: &str, port: u16) -> io::Result<RealStream> {
+        RealStream::connect(host, port).await
+    }
 }

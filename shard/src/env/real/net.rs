@@ -5,13 +5,15 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::thread;
 
 use bytes::BytesMut;
+use futures::channel::oneshot;
 use futures::io::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
@@ -20,6 +22,10 @@ use crate::env::{Listener, Stream};
 
 /// Connections that wait to be accepted, for each shard. The kernel cuts it to `somaxconn`.
 const BACKLOG: i32 = 4096;
+
+/// How long sent bytes may go unacknowledged before a connection that this node made fails.
+/// Without it the kernel goes on sending to a dead host for a quarter of an hour.
+const USER_TIMEOUT_MS: u32 = 10_000;
 
 pub struct RealListener {
     listener: Rc<TcpListener>,
@@ -72,6 +78,39 @@ impl Listener for RealListener {
 }
 
 pub struct RealStream(RefCell<TcpStream>);
+
+impl RealStream {
+    /// Tries each of the host's addresses in turn, and gives the last one's error.
+    pub(super) async fn connect(host: &str, port: u16) -> io::Result<Self> {
+        let mut last_error = io::Error::other("the name has no address");
+        for address in resolve(host, port).await? {
+            match TcpStream::connect(address).await {
+                Ok(stream) => {
+                    // SAFETY: `stream` keeps the descriptor open for longer than this borrow.
+                    let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
+                    sockopt::set_tcp_nodelay(socket, true)?;
+                    sockopt::set_tcp_user_timeout(socket, USER_TIMEOUT_MS)?;
+                    return Ok(Self(RefCell::new(stream)));
+                }
+                Err(error) => last_error = error.into(),
+            }
+        }
+        Err(last_error)
+    }
+}
+
+async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(ip) = host.parse::<IpAddr>() {
+        return Ok(vec![(ip, port).into()]);
+    }
+    // A thread of its own: a slow name server must not hold up the disk's blocking threads.
+    let (name, (answer, answered)) = ((host.to_owned(), port), oneshot::channel());
+    let look_up = move || _ = answer.send(name.to_socket_addrs().map(Vec::from_iter));
+    thread::Builder::new()
+        .name("resolve".into())
+        .spawn(look_up)?;
+    answered.await.map_err(io::Error::other)?
+}
 
 impl Stream for RealStream {
     fn poll_read(

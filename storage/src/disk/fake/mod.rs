@@ -13,9 +13,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use fastrand::Rng;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 
 pub use operations::FakeFile;
 use tree::{DirRef, Node, Place, find_dir};
+
+/// What a disk with no capacity says that it has free.
+const AMPLE_BYTES: u64 = 1 << 40;
 
 /// A handle: its clones are the same disk. At first it has only the directory `/`.
 #[derive(Clone)]
@@ -29,7 +34,12 @@ struct State {
     powered_off: bool,
     cut_at_mutation: Option<u64>,
     fail_at_write: Option<u64>,
+    capacity_bytes: Option<u64>,
     counts: Counts,
+    latency: Option<Rc<dyn Fn() -> LocalBoxFuture<'static, ()>>>,
+    answers_early: bool,
+    /// The write that has returned although it is still in the cache.
+    unsynced: Option<(tree::FileRef, u64)>,
 }
 
 /// What has been asked of a disk since it was made.
@@ -52,7 +62,11 @@ impl FakeDisk {
             powered_off: false,
             cut_at_mutation: None,
             fail_at_write: None,
+            capacity_bytes: None,
             counts: Counts::default(),
+            latency: None,
+            answers_early: false,
+            unsynced: None,
         })))
     }
 
@@ -95,17 +109,40 @@ impl FakeDisk {
     /// As `restart`, but as if only the process had died: what was not durable is all still to be
     /// seen, and still not durable.
     pub fn restart_process(&self) {
+        self.forget_faults();
         let mut state = self.0.borrow_mut();
         state.boot += 1;
         state.powered_off = false;
+    }
+
+    /// Calls off the planned power cut and the planned failure.
+    pub fn forget_faults(&self) {
+        let mut state = self.0.borrow_mut();
         state.cut_at_mutation = None;
         state.fail_at_write = None;
+    }
+
+    /// Makes every operation also wait for one of these futures, before and after its effect.
+    pub fn set_latency<F: Future<Output = ()> + 'static>(&self, wait: impl Fn() -> F + 'static) {
+        self.0.borrow_mut().latency = Some(Rc::new(move || wait().boxed_local()));
+    }
+
+    /// Breaks the contract, to show that a test would notice: from now on a write returns while it
+    /// is still in the cache, and becomes durable only when the disk is next changed.
+    pub fn answer_before_syncing(&self) {
+        self.0.borrow_mut().answers_early = true;
     }
 
     /// Lets this many more writes begin. The next is torn, and fails with EIO.
     pub fn fail_write_after(&self, writes: u64) {
         let mut state = self.0.borrow_mut();
         state.fail_at_write = Some(state.counts.writes + writes);
+    }
+
+    /// Sets the most that the files may hold in all, which may be less than they do. A write that
+    /// would lengthen a file beyond that fails with ENOSPC, and may leave the part that fits.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.0.borrow_mut().capacity_bytes = bytes;
     }
 
     /// Flips one bit of a durable byte.
@@ -132,6 +169,11 @@ impl FakeDisk {
     /// What a read of the whole file would give.
     pub fn content(&self, path: &Path) -> Vec<u8> {
         self.file(path).borrow().read(0, usize::MAX)
+    }
+
+    fn room_bytes(&self) -> u64 {
+        let capacity = self.0.borrow().capacity_bytes;
+        capacity.map_or(AMPLE_BYTES, |all| all.saturating_sub(self.bytes_stored()))
     }
 
     fn root(&self) -> DirRef {

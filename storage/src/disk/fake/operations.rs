@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::FakeDisk;
 use super::tree::{Change, DirRef, FileRef, Node, Place, Write, errno, find_dir};
-use crate::disk::{Disk, File, Open, assert_aligned};
+use crate::disk::{BLOCK_BYTES, Disk, File, Open, assert_aligned};
 
 /// Most pauses are a few polls long. One in this many is long enough for a whole chain of other
 /// operations to overtake it.
@@ -27,6 +27,10 @@ enum Access {
 impl FakeDisk {
     /// Returns after a seeded number of polls, or never if the run `boot` is over.
     async fn pause(&self, boot: u64) {
+        let latency = self.0.borrow().latency.clone();
+        if let Some(wait) = latency {
+            wait().await;
+        }
         let mut polls = {
             let rng = &mut self.0.borrow_mut().rng;
             let slow = rng.u32(..SLOW_ONE_IN) == 0;
@@ -54,6 +58,7 @@ impl FakeDisk {
             let mut state = self.0.borrow_mut();
             state.powered_off = state.cut_at_mutation == Some(state.counts.mutations);
             state.counts.mutations += 1;
+            sync(state.unsynced.take());
         }
         self.pause(boot).await;
         result
@@ -62,6 +67,12 @@ impl FakeDisk {
     async fn on_tree<T>(&self, access: Access, effect: impl FnOnce(&DirRef) -> T) -> T {
         let boot = self.0.borrow().boot;
         self.operate(boot, access, || effect(&self.root())).await
+    }
+}
+
+fn sync(write: Option<(FileRef, u64)>) {
+    if let Some((file, id)) = write {
+        file.borrow_mut().commit(id);
     }
 }
 
@@ -156,6 +167,11 @@ impl Disk for FakeDisk {
         dir.borrow_mut().sync(changes);
         Ok(())
     }
+
+    async fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let room = |root: &DirRef| find_dir(root, path).map(|_| self.room_bytes());
+        self.on_tree(Access::Looks, room).await
+    }
 }
 
 pub struct FakeFile {
@@ -166,11 +182,12 @@ pub struct FakeFile {
 
 impl FakeFile {
     fn begin_write(&self, position: u64, data: Vec<u8>) -> io::Result<u64> {
+        let room_bytes = self.disk.room_bytes() as usize;
         let state = &mut *self.disk.0.borrow_mut();
         let id = state.counts.writes;
         state.counts.writes += 1;
         state.counts.bytes_written += data.len() as u64;
-        let write = Write {
+        let mut write = Write {
             id,
             boot: self.boot,
             position: position as usize,
@@ -180,6 +197,17 @@ impl FakeFile {
         if state.fail_at_write == Some(id) {
             content.tear(&write, &mut state.rng);
             return Err(errno(libc::EIO));
+        }
+        let fitting_bytes = (content.len() + room_bytes).saturating_sub(write.position);
+        if fitting_bytes < write.data.len() {
+            write
+                .data
+                .truncate(fitting_bytes - fitting_bytes % BLOCK_BYTES);
+            if !write.data.is_empty() && state.rng.bool() {
+                content.cached.push(write);
+                content.commit(id);
+            }
+            return Err(errno(libc::ENOSPC));
         }
         content.cached.push(write);
         Ok(id)
@@ -198,7 +226,12 @@ impl File for FakeFile {
         assert_aligned(position, buffer.len());
         let begin = || self.begin_write(position, buffer);
         let id = self.disk.operate(self.boot, Access::Mutates, begin).await?;
-        self.content.borrow_mut().commit(id);
+        let mut write = Some((self.content.clone(), id));
+        let mut state = self.disk.0.borrow_mut();
+        if state.answers_early {
+            std::mem::swap(&mut write, &mut state.unsynced);
+        }
+        sync(write);
         Ok(())
     }
 
