@@ -1,11 +1,10 @@
 //! Flags, variables and the file, and the page that describes them.
 
 use std::fs;
-use std::path::Path;
 
 use millrace_broker::config::{OPTIONS, SETTINGS, Setting};
 
-use crate::harness::{Launch, assert_refuses};
+use crate::harness::{Launch, assert_refuses, assert_tables};
 
 #[test]
 fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
@@ -63,33 +62,11 @@ fn a_bad_configuration_is_refused_in_one_line() {
     }
 }
 
-/// `UPDATE_DOCS=1 cargo test configuration` rewrites the page's tables.
 #[test]
 fn the_manual_has_the_tables_of_this_build() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/configuration.md");
-    let page = fs::read_to_string(&path).unwrap();
-    let mut fresh = page.clone();
-    for (header, rows) in tables() {
-        let rule = format!("{}|", "|---".repeat(header.matches('|').count() - 1));
-        let start = fresh.find(header).expect(header);
-        let end = fresh[start..]
-            .find("\n\n")
-            .map_or(fresh.len() - 1, |length| start + length);
-        fresh.replace_range(
-            start..end,
-            &format!("{header}\n{rule}\n{}", rows.join("\n")),
-        );
-    }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        return fs::write(&path, fresh).unwrap();
-    }
-    assert!(
-        page == fresh,
-        "docs/configuration.md is stale: run this test with UPDATE_DOCS=1"
-    );
+    assert_tables("configuration.md", &tables());
 }
 
-/// Each table's header line, by which it is found, and its rows.
 fn tables() -> [(&'static str, Vec<String>); 4] {
     let code = |text: Option<&str>| {
         text.filter(|text| !text.is_empty())

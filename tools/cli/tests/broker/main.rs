@@ -1,9 +1,15 @@
 //! Tests of the real binary, through real sockets and a real disk.
 
 mod admin;
+mod api_versions;
+mod bad_input;
 mod bench_command;
 mod configuration;
+mod fetch;
 mod groups;
 mod harness;
 mod lifecycle;
+mod memory;
+mod offsets;
+mod produce;
 mod topic_command;

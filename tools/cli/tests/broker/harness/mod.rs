@@ -1,13 +1,16 @@
 //! What the tests share: a broker process, and clients for it.
 
 mod clients;
+mod manual;
 mod process;
+pub mod records;
 mod tool;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use clients::{block_on, name, text};
+pub use manual::assert_tables;
 pub use process::{Broker, Launch, Process, assert_refuses};
 pub use tool::{Outcome, millrace};
 

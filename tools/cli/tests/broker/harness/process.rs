@@ -44,6 +44,11 @@ impl Launch {
         self.flag("set", &format!("{key}={value}"))
     }
 
+    pub fn set_all(self, settings: &[(&str, &str)]) -> Self {
+        let set = |launch: Self, (key, value): &(&str, &str)| launch.set(key, value);
+        settings.iter().fold(self, set)
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.home.path().join("millrace-data")
     }
@@ -94,8 +99,7 @@ impl Broker {
 
     /// Starts one with these broker settings.
     pub fn with(settings: &[(&str, &str)]) -> Self {
-        let set = |launch: Launch, (key, value): &(&str, &str)| launch.set(key, value);
-        settings.iter().fold(Launch::new(), set).start()
+        Launch::new().set_all(settings).start()
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -180,6 +184,14 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// A size from `/proc/PID/status`, such as `VmHWM`.
+    pub fn memory_bytes(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        let kib: u64 = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+        kib << 10
     }
 
     pub fn signal(&mut self, signal: Signal) {
