@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::RealEnv;
+use super::timer::Doorbell;
 use crate::env::Lane;
 
 /// The longest that a shard runs tasks without looking at its sockets and its disk.
@@ -82,16 +83,19 @@ where
     let mut starters = Vec::new();
     for (shard, seat) in seats.into_iter().enumerate() {
         let (main, output) = (main.clone(), output.clone());
+        let (has_backstop, until_backstop) = mpsc::channel();
         let work = move || async move {
             let env = RealEnv::new(origin);
+            drop(has_backstop);
             let value = env.start(Lane::Client, main(env.clone(), seat)).await;
             // The caller need not listen.
             let _ = output.send(value);
         };
-        starters.push(plan.spawn(shard, work)?);
+        starters.push((plan.spawn(shard, work)?, until_backstop));
     }
-    for starter in starters {
+    for ((starter, doorbell), until_backstop) in starters {
         starter.send(()).expect("a shard waits to be started");
+        doorbell.ring_until_closed(&until_backstop);
     }
     Ok(outputs)
 }
@@ -129,14 +133,15 @@ impl Plan {
         &self,
         shard: usize,
         work: impl FnOnce() -> F + Send + 'static,
-    ) -> Result<mpsc::Sender<()>, LaunchError> {
+    ) -> Result<(mpsc::Sender<()>, Doorbell), LaunchError> {
         let (starter, start) = mpsc::channel();
         let (report, made) = mpsc::channel();
         let make_executor = self.executor(shard);
         let body = move || match make_executor() {
             Err(error) => drop(report.send(Err(error))),
             Ok(executor) => {
-                if report.send(Ok(())).is_ok() && start.recv().is_ok() {
+                let doorbell = Doorbell::new(&executor);
+                if report.send(Ok(doorbell)).is_ok() && start.recv().is_ok() {
                     executor.run(work());
                     // A blocking thread that finishes after its executor is dropped panics.
                     mem::forget(executor);
@@ -148,7 +153,7 @@ impl Plan {
         let made = made
             .recv()
             .expect("glommio does not panic once the checks have passed");
-        made.map(|()| starter).map_err(|error| self.explain(error))
+        Ok((starter, made.map_err(|error| self.explain(error))?))
     }
 
     fn executor(&self, shard: usize) -> impl FnOnce() -> io::Result<LocalExecutor> + use<> {

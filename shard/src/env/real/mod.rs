@@ -60,6 +60,7 @@ impl RealEnv {
             client_queue: queue(CLIENT_SHARES, "client"),
             background_queue: queue(BACKGROUND_SHARES, "background"),
         }));
+        env.0.backstop.renew(env.now());
         env.spawn(Lane::Client, timer::drive(env.clone()));
         env
     }

@@ -5,10 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures::FutureExt;
+use glommio::LocalExecutor;
 use glommio::timer::Timer;
 use millrace_proto::Instant;
 
@@ -63,6 +65,28 @@ impl Backstop {
         for (slot, delay_ms) in self.timers.borrow_mut().iter_mut().zip(BACKSTOP_DELAYS_MS) {
             let timer = slot.insert(Timer::new(Duration::from_millis(delay_ms)));
             let _ = timer.poll_unpin(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
+
+/// Stands in for the [`Backstop`] until a shard's first task has run, as only a task can set a
+/// timer. It wakes the shard from another thread.
+pub(super) struct Doorbell(Waker);
+
+impl Doorbell {
+    pub fn new(executor: &LocalExecutor) -> Self {
+        let (wakers, waker) = mpsc::channel();
+        let idle = poll_fn(move |cx| {
+            _ = wakers.send(cx.waker().clone());
+            Poll::<()>::Pending
+        });
+        executor.spawn(idle).detach();
+        Self(waker.try_recv().expect("glommio polls a new task at once"))
+    }
+
+    pub fn ring_until_closed(self, channel: &Receiver<()>) {
+        while channel.recv_timeout(RENEWAL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            self.0.wake_by_ref();
         }
     }
 }
