@@ -18,7 +18,8 @@ use super::{Clients, Close};
 
 /// The largest small frame, and the most that one read into the scratch buffer takes.
 pub(super) const SMALL_BYTES: usize = 32 << 10;
-/// A large frame is likely to be followed by another, of which little should be copied.
+/// A read that finds out what is there: after a large frame, which is likely to be followed by
+/// another of which little should be copied, and while memory is short.
 const PEEK_BYTES: usize = 1 << 10;
 /// The most that one read takes, and so the most by which it overdraws the budget.
 const MAX_READ_BYTES: usize = 1 << 20;
@@ -38,6 +39,9 @@ struct Partial {
     buffer: BytesMut,
     lease: Lease,
     ahead: Option<Charge>,
+    /// What it must still read before it may queue for memory. A client in the queue is not
+    /// blamed for being slow, so one that has stopped sending must stay out of it.
+    proof_bytes: usize,
 }
 
 pub(super) struct Inbox {
@@ -124,7 +128,8 @@ impl Inbox {
         } else {
             let scratch = &mut *clients.scratch.borrow_mut();
             scratch.clear();
-            let limit = if self.last_was_large {
+            let is_short = self.partial.is_none() && !clients.memory.has_room_for_requests();
+            let limit = if self.last_was_large || is_short {
                 PEEK_BYTES
             } else {
                 SMALL_BYTES
@@ -147,17 +152,23 @@ impl Inbox {
         memory: &Memory,
     ) -> Poll<Result<usize, Close>> {
         let partial = self.partial.as_mut().expect("it is in a large frame");
-        if self.queued.is_some()
-            || (partial.lease.overdraft.is_none() && !memory.has_room_for_requests())
-        {
+        let mut is_short = partial.lease.overdraft.is_none() && !memory.has_room_for_requests();
+        if self.queued.is_some() || (is_short && partial.proof_bytes == 0) {
             let queued = self.queued.get_or_insert_with(|| memory.queue());
             partial.lease.overdraft = ready!(queued.poll_unpin(cx));
-            self.queued = None;
+            (self.queued, partial.proof_bytes, is_short) = (None, PEEK_BYTES, false);
         }
         partial.make_room(1)?;
+        let most = match is_short {
+            true => partial.proof_bytes,
+            false => MAX_READ_BYTES,
+        };
         let buffer = &mut partial.buffer;
-        let limit = (buffer.capacity().min(partial.length) - buffer.len()).min(MAX_READ_BYTES);
+        let limit = (buffer.capacity().min(partial.length) - buffer.len()).min(most);
         let count = ready!(stream.poll_read(cx, buffer, limit))?;
+        if is_short {
+            partial.proof_bytes -= count;
+        }
         self.settle();
         Poll::Ready(Ok(count))
     }
@@ -197,6 +208,7 @@ impl Inbox {
             ahead: (length <= MAX_AHEAD_BYTES)
                 .then(|| memory.ahead.try_acquire(length))
                 .flatten(),
+            proof_bytes: PEEK_BYTES,
         })
     }
 

@@ -34,7 +34,7 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
         outbox: Outbox::new(&broker.clients.memory),
         watchdog: Watchdog::new(broker.env.clone(), broker.config.connections_max_idle),
         ending: None,
-        is_writable: true,
+        takes_responses: true,
         client: Rc::new(Client {
             broker: broker.clone(),
             peer,
@@ -78,13 +78,14 @@ struct Connection<E: Env> {
     watchdog: Watchdog<E>,
     /// Why no more is read. The requests that came before are still served.
     ending: Option<Close>,
-    is_writable: bool,
+    /// False once a request or a write has failed.
+    takes_responses: bool,
 }
 
 impl<E: Env> Connection<E> {
     /// Does a little, or waits until it can.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
-        self.collect_responses(cx)?;
+        self.collect_responses(cx);
         // Starting comes before writing, so that quick responses share a write.
         if self.start_request() || self.write(cx) || self.read(cx) {
             return Poll::Ready(Ok(()));
@@ -98,18 +99,22 @@ impl<E: Env> Connection<E> {
         self.watchdog.poll(cx, self.waiting()).map(Err)
     }
 
-    fn collect_responses(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
+    fn collect_responses(&mut self, cx: &mut Context<'_>) {
         while let Some(Poll::Ready(result)) = self
             .in_flight
             .front_mut()
             .map(|work| work.as_mut().poll(cx))
         {
             self.in_flight.pop_front();
-            if let Some(response) = result?.filter(|_| self.is_writable) {
-                self.outbox.push(response);
+            match result {
+                Ok(Some(response)) if self.takes_responses => self.outbox.push(response),
+                Ok(_) => {}
+                Err(reason) => {
+                    self.takes_responses = false;
+                    self.refuse_the_rest(reason);
+                }
             }
         }
-        Ok(())
     }
 
     fn may_start(&self, is_pipelined: bool) -> bool {
@@ -130,10 +135,7 @@ impl<E: Env> Connection<E> {
                 self.in_flight.push_back(work);
                 self.runs_alone = !is_pipelined;
             }
-            Err(reason) => {
-                while self.inbox.pop().is_some() {}
-                self.end(reason);
-            }
+            Err(reason) => self.refuse_the_rest(reason),
         }
         true
     }
@@ -146,7 +148,7 @@ impl<E: Env> Connection<E> {
             Poll::Pending => return false,
             Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),
             Poll::Ready(Err(error)) => {
-                self.is_writable = false;
+                self.takes_responses = false;
                 self.outbox.clear();
                 self.end(error.into());
             }
@@ -182,6 +184,12 @@ impl<E: Env> Connection<E> {
             Poll::Ready(Err(reason)) => self.end(reason),
         }
         true
+    }
+
+    /// Starts no more requests. Responses that are due still leave.
+    fn refuse_the_rest(&mut self, reason: Close) {
+        while self.inbox.pop().is_some() {}
+        self.end(reason);
     }
 
     fn end(&mut self, reason: Close) {

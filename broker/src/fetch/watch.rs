@@ -86,7 +86,7 @@ impl<E: Env> Watches<E> {
             })
         });
         watch.state.borrow_mut().parked = parked;
-        look.send(broker, round.now);
+        look.send(broker, &watch, round.now);
     }
 }
 
@@ -107,8 +107,17 @@ struct State {
 struct Watched {
     cursor: Cursor,
     is_queued: bool,
+    /// Its last read from disk failed. A read takes its share of the answer beforehand, so such a
+    /// partition goes last, or it would keep the others out of every answer.
+    read_failed: bool,
     /// None until the replica exists.
     guard: Option<WatchGuard>,
+}
+
+impl Watched {
+    fn rank(&self) -> u64 {
+        self.cursor.rank | u64::from(self.read_failed) << 63
+    }
 }
 
 /// A `later` that is yet to be answered.
@@ -159,9 +168,7 @@ impl State {
     fn sort_ready(&mut self) {
         self.ready.retain_mut(|(rank, id)| {
             let watched = self.partitions.get(id);
-            watched
-                .inspect(|watched| *rank = watched.cursor.rank)
-                .is_some()
+            watched.inspect(|watched| *rank = watched.rank()).is_some()
         });
         self.ready.sort_unstable_by_key(|&(rank, _)| rank);
         // A partition that left and came back was queued twice.
@@ -180,6 +187,7 @@ impl<E: Env> Watch<E> {
             let new = Watched {
                 cursor,
                 is_queued: false,
+                read_failed: false,
                 guard: None,
             };
             state.partitions.entry(id).or_insert(new).cursor = cursor;
@@ -196,7 +204,7 @@ impl<E: Env> Watch<E> {
             .take_if(|parked| parked.missing_bytes == 0);
         if let Some(parked) = due {
             self.look(broker, parked.max_bytes)
-                .send(broker, parked.reply);
+                .send(broker, &self, parked.reply);
         }
     }
 
@@ -298,17 +306,22 @@ impl Look {
         bytes
     }
 
-    fn send<E: Env>(mut self, broker: &Rc<Broker<E>>, reply: Reply<Answer>) {
+    fn send<E: Env>(mut self, broker: &Rc<Broker<E>>, watch: &Rc<Watch<E>>, reply: Reply<Answer>) {
         if self.disk_reads.is_empty() {
             return reply.send(self.answer);
         }
-        let broker = broker.clone();
+        let (broker, watch) = (broker.clone(), watch.clone());
         broker.env.clone().spawn(Lane::Client, async move {
             let deadline = broker.env.now() + MAX_DISK_WAIT;
             let was_slow = timeout(&broker.env, deadline, self.read_disk(&broker))
                 .await
                 .is_none();
             self.answer.urgent |= was_slow;
+            for read in &self.disk_reads {
+                if let Some(watched) = watch.state.borrow_mut().partitions.get_mut(&read.id) {
+                    watched.read_failed = self.answer.news[read.news].marks.is_err();
+                }
+            }
             reply.send(self.answer);
         });
     }

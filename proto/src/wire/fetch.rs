@@ -135,7 +135,13 @@ impl Encoder {
     fn partition(&mut self, partition: &FetchedPartition, read_committed: bool) {
         let out = &mut self.response.own;
         out.put_i32(partition.index);
-        out.put_i16(partition.error.map_or(0, |error| error.code()));
+        out.put_i16(match partition.error {
+            // As in Kafka: clients this old do not know that error, and retry after this one.
+            Some(ResponseError::KafkaStorageError) if self.version <= 5 => {
+                ResponseError::NotLeaderOrFollower.code()
+            }
+            error => error.map_or(0, |error| error.code()),
+        });
         out.put_i64(partition.high_watermark.0);
         // With no transactions, everything committed is stable and nothing is aborted.
         let last_stable = partition.high_watermark;

@@ -34,7 +34,6 @@ fn assert_within_memory(broker: &Broker) {
     // The program's own pages are not part of `--memory`.
     let process = &broker.process;
     let peak_bytes = process.memory_bytes("VmHWM") - process.memory_bytes("RssFile");
-    eprintln!("PEAK {}", peak_bytes / MIB);
     assert!(
         peak_bytes < MEMORY_BYTES * 3 / 2,
         "{} MiB",
@@ -102,7 +101,7 @@ fn consumers_that_never_read_hold_up_nobody() {
 }
 
 #[test]
-fn producers_that_stop_in_the_middle_of_a_request_are_cut_off_together() {
+fn producers_that_stop_in_the_middle_of_a_request_do_not_hold_up_the_next() {
     let launch = Launch::new().flag("shards", "1").flag("memory", "64MiB");
     let broker = launch.start();
     let topic = broker.topic("a", 2, &[]);

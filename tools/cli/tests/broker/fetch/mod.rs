@@ -149,13 +149,17 @@ fn a_damaged_segment_is_the_error_of_its_partition_alone() {
     bytes[100_000] ^= 1;
     std::fs::write(path, bytes).unwrap();
     broker.restart();
-    let reply = broker.call(12, &topic.fetch(&[(0, 0), (1, 0), (2, 0)]));
-    let wanted = [
-        (0, Err(KafkaStorageError)),
-        (1, Ok(vec![0, 1])),
-        (2, Ok(vec![0, 1])),
-    ];
-    assert_eq!(summary(&reply), wanted);
+    // Partition 2 is on the damaged one's shard, and the first fetch may leave no room for it.
+    let (request, connection) = (
+        topic.fetch(&[(0, 0), (1, 0), (2, 0)]),
+        &mut broker.connect(),
+    );
+    let [first, second] = [(); 2].map(|()| summary(&connection.call(&request).unwrap()));
+    assert_eq!(
+        first[..2],
+        [(0, Err(KafkaStorageError)), (1, Ok(vec![0, 1]))]
+    );
+    assert_eq!(second[1..], [(1, Ok(vec![0, 1])), (2, Ok(vec![0, 1]))]);
     // Clients as old as this do not know that code, and would not retry.
     let reply = broker.call(5, &topic.fetch(&[(0, 0)]));
     assert_eq!(summary(&reply), [(0, Err(NotLeaderOrFollower))]);
