@@ -155,10 +155,19 @@ fn parse_toml(content: &[u8]) -> Result<toml::Table, String> {
     text.parse().map_err(|error: toml::de::Error| {
         let start = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(start).filter(|&b| b == b'\n').count();
-        format!(
-            "line {line} is not TOML: {}",
-            error.message().escape_debug()
-        )
+        let reason = error.message().escape_debug();
+        // Text from a web page or a word processor looks right, so the character is named.
+        let is_lookalike = |c: &char| {
+            (!c.is_ascii() && c.is_whitespace()) || "\u{200b}\u{feff}“”‘’".contains(*c)
+        };
+        let mut characters = text.split('\n').nth(line - 1).unwrap_or_default().chars();
+        match characters.find(is_lookalike) {
+            Some(c) => format!(
+                "line {line} is not TOML: {reason}; it has U+{:04X}, which is not a plain space or quote",
+                u32::from(c)
+            ),
+            None => format!("line {line} is not TOML: {reason}"),
+        }
     })
 }
 

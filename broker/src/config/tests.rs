@@ -109,6 +109,8 @@ fn an_unknown_key_names_the_nearest() {
 #[test]
 fn a_bad_file_or_value_names_its_place_and_cause() {
     refused(from_file(b"shards = 1\nlisten = a:1"), "line 2 is not TOML");
+    refused(from_file("shards\u{a0}= 1".as_bytes()), "it has U+00A0");
+    refused(from_file("\nrack = “a”".as_bytes()), "it has U+201C");
     refused(from_file(b"\xff\xfes\0"), "save it as UTF-8");
     refused(
         from_file(b"num.partitions = 1\n[set]\nnum.partitions = 2"),

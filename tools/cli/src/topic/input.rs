@@ -74,6 +74,9 @@ pub fn surprise(first_line: &[u8]) -> Option<&'static str> {
             "the input looks like UTF-16, whose lines will be cut wrongly; `iconv` converts it",
         ),
         [0xef, 0xbb, 0xbf, ..] => Some("the input's byte order mark is kept in the first record"),
+        [start @ .., _] if start.contains(&b'\r') => {
+            Some(r"a CR alone does not end a record; --delimiter '\r' makes it do so")
+        }
         [.., b'\r'] => Some(r"each line's CR is kept in its record; --delimiter '\r\n' drops it"),
         _ => None,
     }
@@ -110,6 +113,15 @@ mod tests {
                 "{input:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_warning_names_the_delimiter_that_the_input_has() {
+        assert!(surprise(b"a\r").unwrap().contains(r"--delimiter '\r\n'"));
+        for line in [&b"a\rb\r"[..], b"a\rb"] {
+            assert!(surprise(line).unwrap().contains(r"--delimiter '\r'"));
+        }
+        assert_eq!(surprise(b"a"), None);
     }
 
     #[test]

@@ -93,6 +93,7 @@ fn send_input(sender: &mut Sender, args: &Args) -> Result<()> {
         &args.delimiter.0
     };
     let mut input = Input::new(io::stdin(), delimiter);
+    let mut blank_count = 0u64;
     while let Some((number, record)) = input.next_record()? {
         if number == 1
             && delimiter == b"\n"
@@ -100,23 +101,26 @@ fn send_input(sender: &mut Sender, args: &Args) -> Result<()> {
         {
             note(&format!("warning: {warning}"));
         }
-        let (key, value) = match &args.key_separator {
-            None => (args.key.as_ref().map(String::as_bytes), record),
-            Some(Separator(separator)) => {
-                let Some(at) = find(record, separator) else {
+        match &args.key_separator {
+            None => sender.push(args.key.as_ref().map(String::as_bytes), record)?,
+            Some(Separator(separator)) => match find(record, separator) {
+                Some(at) => sender.push(Some(&record[..at]), &record[at + separator.len()..])?,
+                None if record.trim_ascii().is_empty() => blank_count += 1,
+                None => {
                     sender.flush()?;
                     let separator = separator.escape_ascii();
                     return Err(anyhow!(
                         "record {number} has no key separator \"{separator}\""
                     ));
-                };
-                (Some(&record[..at]), &record[at + separator.len()..])
-            }
-        };
-        sender.push(key, value)?;
+                }
+            },
+        }
         if input.would_wait() {
             sender.flush()?;
         }
+    }
+    if blank_count > 0 {
+        note(&format!("Blank lines passed over: {blank_count}"));
     }
     sender.flush()
 }

@@ -222,6 +222,19 @@ fn a_bad_record_stops_producing_after_those_before_it_are_stored() {
 }
 
 #[test]
+fn blank_lines_among_keyed_ones_are_passed_over_and_counted() {
+    let broker = Broker::start();
+    let outcome = broker.run(
+        "topic produce t --key-separator \\t",
+        b"a\t1\n\n \r\n\t\nb\t2\n\n",
+    );
+    assert_eq!(outcome.stderr, "Blank lines passed over: 3\n");
+    assert_eq!(outcome.text(), "Records produced to t: 3\n");
+    let read = broker.run("topic consume t --key-separator :", b"");
+    assert_eq!(read.text(), "a:1\n:\nb:2\n");
+}
+
+#[test]
 fn lines_flow_through_as_they_are_written_until_the_reader_leaves() {
     let broker = Broker::start();
     broker.create_topic("t", 1, &[]);
