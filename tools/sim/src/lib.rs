@@ -1,1 +1,132 @@
-//! The whole broker on one thread, under a seeded scheduler.
+//! Whole nodes of the production code on one thread, under faults that one seed chooses.
+//!
+//! Clients speak Kafka's protocol over the fake network, and write down what they see. After the
+//! faults the cluster must make progress, everything is read back, and the history is checked.
+
+mod clients;
+mod cluster;
+mod faults;
+mod scene;
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::{Rc, Weak};
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use millrace_history::{Event, Operation};
+use millrace_shard::env::fake::Sim;
+
+use cluster::Cluster;
+use faults::Faults;
+use scene::{Phase, Scene};
+
+/// The nodes that a cluster starts with.
+pub const NODE_COUNT: usize = 1;
+
+/// From the end of the faults to the last write and commit, and again for each phase after that.
+const PROGRESS_BOUND: Duration = Duration::from_secs(30);
+
+/// How often each kind of thing happened, which shows what the seeds exercise.
+pub type Tally = BTreeMap<String, u64>;
+
+pub struct Report {
+    /// The violation, the panic, or who was stuck.
+    pub failure: Option<String>,
+    /// A digest of every task polled and every byte sent.
+    pub trace: u64,
+    pub history: Vec<Operation>,
+    pub tally: Tally,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Weak<Sim>> = const { RefCell::new(Weak::new()) };
+}
+
+/// The time in the simulation that this thread is running, for logs.
+pub fn simulated_time() -> Option<Duration> {
+    CURRENT.with_borrow(Weak::upgrade).map(|sim| sim.now().0)
+}
+
+pub fn run(seed: u64) -> Report {
+    let mut rng = Rng::with_seed(seed);
+    let sim = Rc::new(Sim::new(rng.u64(..)));
+    CURRENT.set(Rc::downgrade(&sim));
+    let scene = Rc::new(Scene::new(NODE_COUNT));
+    let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
+    let (trace, (history, tally)) = (sim.trace(), scene.take_findings());
+    let outcome = match outcome {
+        Ok(outcome) => catch_unwind(AssertUnwindSafe(|| drop(sim))).map(|()| outcome),
+        Err(panic) => {
+            // What a panic left half done may panic again when it is dropped.
+            std::mem::forget(sim);
+            Err(panic)
+        }
+    };
+    let outcome = outcome
+        .unwrap_or_else(|panic| Err(describe(&*panic)))
+        .and_then(|()| millrace_history::check(&history).map_err(|found| found.to_string()));
+    Report {
+        failure: outcome.err(),
+        trace,
+        history,
+        tally,
+    }
+}
+
+/// Runs the seeds on every core, and gives their tally and how many failed.
+pub fn run_many(seeds: Range<u64>, on_failure: impl Fn(u64, &str) + Sync) -> (Tally, u64) {
+    let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Tally::new(), 0)));
+    let next = || seeds.lock().expect("no panic holds it").next();
+    let work = || {
+        while let Some(seed) = next() {
+            let report = run(seed);
+            let (tally, failed) = &mut *totals.lock().expect("no panic holds it");
+            for (name, count) in report.tally {
+                *tally.entry(name).or_default() += count;
+            }
+            if let Some(failure) = report.failure {
+                *failed += 1;
+                on_failure(seed, &failure);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+    totals.into_inner().expect("no panic holds it")
+}
+
+fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
+    let mut cluster = Cluster::start(sim, scene, rng.fork());
+    clients::start(sim, scene, rng.fork());
+    Faults::new(sim, scene, rng.fork()).inflict(&mut cluster)?;
+
+    let bound = PROGRESS_BOUND.as_micros() as u64;
+    scene.record("faults", sim.now()..sim.now(), Event::Healed { bound });
+    for phase in Phase::AFTER_FAULTS {
+        scene.enter(phase);
+        if !cluster.run_until(PROGRESS_BOUND, || scene.is_phase_over())? {
+            let (clients, nodes) = (scene.awaited_clients(), cluster.nodes_not_serving());
+            return Err(format!(
+                "no progress: {clients:?} did not finish {phase:?} in {PROGRESS_BOUND:?}; nodes not serving: {nodes:?}"
+            ));
+        }
+    }
+    cluster.kill_all();
+    Ok(())
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("panic: {}", text.unwrap_or("with no message"))
+}

@@ -7,6 +7,7 @@ mod lint;
 mod millrace;
 mod process;
 mod server;
+mod sim;
 mod workspace;
 
 use anyhow::Result;
@@ -24,6 +25,8 @@ enum Task {
     Kafka(kafka::Args),
     /// Lint everything that is not Rust
     Lint,
+    /// Run whole nodes under seeded faults, and check what their clients saw
+    Sim(sim::Args),
 }
 
 fn main() -> Result<()> {
@@ -34,5 +37,6 @@ fn main() -> Result<()> {
         Task::Compare(args) => compare::run(*args),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
+        Task::Sim(args) => sim::run(args),
     }
 }

@@ -166,6 +166,11 @@ impl FakeDisk {
         self.files().values().sum()
     }
 
+    /// The file's length, without what writes in flight add to it.
+    pub fn durable_bytes(&self, path: &Path) -> u64 {
+        self.file(path).borrow().durable.len() as u64
+    }
+
     /// What a read of the whole file would give.
     pub fn content(&self, path: &Path) -> Vec<u8> {
         self.file(path).borrow().read(0, usize::MAX)

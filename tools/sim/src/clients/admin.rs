@@ -1,0 +1,188 @@
+//! The administrator makes topics. In a cluster it also deletes records, moves replicas and asks
+//! for preferred leaders.
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::{
+    AlterPartitionReassignmentsRequest, BrokerId, CreateTopicsRequest, DeleteRecordsRequest,
+    ElectLeadersRequest, TopicName,
+};
+use millrace_history::{Event, Outcome, Partition};
+
+use super::client::{Client, REQUEST_TIMEOUT_MS};
+use super::view::Route;
+use super::{text, topic_name};
+use crate::scene::Phase;
+
+const MAX_TOPICS: u8 = 3;
+
+#[derive(Clone, Copy)]
+enum Chore {
+    CreateTopic,
+    DeleteRecords,
+    Reassign,
+    ElectLeader,
+}
+
+pub fn replica_count(client: &Client) -> usize {
+    client.scene.node_count.min(3)
+}
+
+pub async fn run(mut client: Client) {
+    let mut chores = vec![Chore::CreateTopic];
+    if client.scene.node_count > 1 {
+        let more = [Chore::DeleteRecords, Chore::Reassign, Chore::ElectLeader];
+        chores.extend(more.into_iter().filter(|_| client.rng.bool()));
+    }
+    let mut later_topics = 1..client.rng.u8(1..=MAX_TOPICS);
+    create_topic(&mut client, 0).await;
+    while client.scene.phase() == Phase::Faults {
+        match (client.draw(&chores), client.any_route().await) {
+            (Chore::CreateTopic, _) if client.rng.u8(..3) == 0 => {
+                if let Some(number) = later_topics.next() {
+                    create_topic(&mut client, number).await;
+                }
+            }
+            (Chore::DeleteRecords, Some((p, route))) => {
+                delete_records(&mut client, p, &route).await
+            }
+            (Chore::Reassign, Some((partition, _))) => reassign(&mut client, &partition).await,
+            (Chore::ElectLeader, Some((partition, _))) => elect(&mut client, &partition).await,
+            _ => {}
+        }
+        client.rest(1500).await;
+    }
+}
+
+/// Tries until it is told that the topic is made, or sees it in Metadata.
+async fn create_topic(client: &mut Client, number: u8) {
+    let (began, name) = (client.now(), format!("topic-{number}"));
+    let (partitions, replicas) = (client.rng.i32(1..=3), replica_count(client));
+    let in_sync = CreatableTopicConfig::default()
+        .with_name(text("min.insync.replicas"))
+        .with_value(Some(text(&client.rng.usize(1..=replicas).to_string())));
+    let topic = CreatableTopic::default()
+        .with_name(TopicName(text(&name)))
+        .with_num_partitions(partitions)
+        .with_replication_factor(replicas as i16)
+        .with_configs(vec![in_sync]);
+    let request = CreateTopicsRequest::default()
+        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_topics(vec![topic]);
+    loop {
+        let to = client.any_node();
+        if let Some(reply) = client.call(&to, 7, request.clone()).await {
+            // The second comes while too few nodes are up.
+            let expected = [TopicAlreadyExists, InvalidReplicationFactor];
+            match client.check("CreateTopics", reply.topics[0].error_code, &expected) {
+                Ok(()) => break,
+                Err(_) => drop(client.metadata_from(&to).await),
+            }
+        }
+        if client.view.routes.keys().any(|known| known.topic == name) {
+            break;
+        }
+        client.rest(200).await;
+    }
+    let topic = name;
+    client.record(began, Event::Created { topic, partitions });
+}
+
+async fn delete_records(client: &mut Client, partition: Partition, route: &Route) {
+    let end = client.scene.acknowledged_end(&partition);
+    let before = client.rng.i64(end / 2..=end);
+    let asked = DeleteRecordsPartition::default()
+        .with_partition_index(partition.index)
+        .with_offset(before);
+    let topic = DeleteRecordsTopic::default()
+        .with_name(topic_name(&partition))
+        .with_partitions(vec![asked]);
+    let request = DeleteRecordsRequest::default()
+        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_topics(vec![topic]);
+    let (began, to) = (client.now(), client.leader_of(route));
+    let reply = client.call(&to, 2, request).await;
+    let code = reply.map(|reply| reply.topics[0].partitions[0].error_code);
+    // A deposed leader has not got that far.
+    let expected = [OffsetOutOfRange];
+    let is_done = code.is_some_and(|code| client.check("DeleteRecords", code, &expected).is_ok());
+    client.scene.count("DeleteRecords done", is_done.into());
+    let trim = Event::Trim {
+        partition,
+        before,
+        outcome: if is_done {
+            Outcome::Done
+        } else {
+            Outcome::Unknown
+        },
+    };
+    client.record(began, trim);
+}
+
+/// Until a node has joined, this only changes the preferred leader.
+async fn reassign(client: &mut Client, partition: &Partition) {
+    let mut nodes = Vec::from_iter(client.view.nodes.keys().map(|&id| BrokerId(id)));
+    if nodes.len() < replica_count(client) {
+        return;
+    }
+    client.rng.shuffle(&mut nodes);
+    nodes.truncate(replica_count(client));
+    tracing::info!(%partition, ?nodes, "reassigning");
+    let asked = ReassignablePartition::default()
+        .with_partition_index(partition.index)
+        .with_replicas(Some(nodes));
+    let topic = ReassignableTopic::default()
+        .with_name(topic_name(partition))
+        .with_partitions(vec![asked]);
+    let request = AlterPartitionReassignmentsRequest::default()
+        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_topics(vec![topic]);
+    let to = client.any_node();
+    if let Some(reply) = client.call(&to, 0, request).await {
+        let results = reply.responses.iter().flat_map(|topic| &topic.partitions);
+        let codes = results.map(|result| result.error_code);
+        conclude(
+            client,
+            "AlterPartitionReassignments",
+            reply.error_code,
+            codes,
+        );
+    }
+}
+
+async fn elect(client: &mut Client, partition: &Partition) {
+    let topic = TopicPartitions::default()
+        .with_topic(topic_name(partition))
+        .with_partitions(vec![partition.index]);
+    let request = ElectLeadersRequest::default()
+        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_topic_partitions(Some(vec![topic]));
+    let to = client.any_node();
+    if let Some(reply) = client.call(&to, 2, request).await {
+        let topics = reply.replica_election_results.iter();
+        let results = topics.flat_map(|topic| &topic.partition_result);
+        let codes = results.map(|result| result.error_code);
+        conclude(client, "ElectLeaders", reply.error_code, codes);
+    }
+}
+
+fn conclude(client: &mut Client, api: &str, overall: i16, mut codes: impl Iterator<Item = i16>) {
+    let code = match overall {
+        0 => codes.next().unwrap_or(UnknownServerError.code()),
+        error => error,
+    };
+    let expected = [
+        InvalidReplicaAssignment,
+        ReassignmentInProgress,
+        ElectionNotNeeded,
+    ];
+    let is_done = client.check(api, code, &expected).is_ok();
+    client.scene.count(&format!("{api} done"), is_done.into());
+}

@@ -1,0 +1,100 @@
+//! The clients. Each is one task with its own connections and its own, often stale, view of the
+//! cluster. They know the seeds' addresses, and learn the rest as Kafka's clients do.
+
+mod admin;
+mod audit;
+mod client;
+mod connection;
+mod fetcher;
+mod member;
+mod producer;
+mod records;
+mod view;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+use millrace_history::Partition;
+use millrace_shard::env::fake::Sim;
+use millrace_storage::disk::FakeDisk;
+
+use crate::scene::{Phase, Scene};
+use client::Client;
+use view::Address;
+
+/// Two, so that a partition can leave some clients with each side.
+pub const CLIENT_HOSTS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(10, 0, 1, 1)),
+    IpAddr::V4(Ipv4Addr::new(10, 0, 1, 2)),
+];
+/// No fault touches its links.
+const OPERATOR_HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 1));
+const GROUPS: [&str; 2] = ["group-a", "group-b"];
+
+pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
+    let envs = CLIENT_HOSTS.map(|host| sim.process_on(host, FakeDisk::new(0)));
+    let mut own_rng = rng.fork();
+    let mut client = |name: String| {
+        let env = envs[own_rng.usize(..envs.len())].clone();
+        Client::new(name, env, scene.clone(), own_rng.fork())
+    };
+    client("admin".into()).spawn(Phase::LastAdmin, admin::run);
+    for number in 0..rng.u8(1..=2) {
+        client(format!("idempotent-{number}")).spawn(Phase::LastWrites, |c| producer::run(c, true));
+    }
+    client("plain".into()).spawn(Phase::LastWrites, |client| producer::run(client, false));
+    for (name, uses_sessions) in [("fetcher", false), ("session-fetcher", true)] {
+        client(name.into()).spawn(Phase::LastReads, |c| fetcher::run(c, uses_sessions));
+    }
+    client("offset-lister".into()).spawn(Phase::LastWrites, fetcher::list_offsets_often);
+    for number in 0..rng.usize(1..=3) {
+        let group = GROUPS[usize::from(number == 2 && rng.bool())];
+        client(format!("member-{number}")).spawn(Phase::LastWrites, |c| member::run(c, group));
+    }
+    client("auditor".into()).spawn(Phase::Audit, audit::run);
+}
+
+/// Whether each of these nodes says at once that every partition has three replicas or more, all
+/// of them in sync.
+pub fn is_all_in_sync(sim: &Sim, scene: &Rc<Scene>, rng: Rng, nodes: Vec<i32>) -> bool {
+    let env = sim.process_on(OPERATOR_HOST, FakeDisk::new(0));
+    let mut client = Client::new("operator".into(), env.clone(), scene.clone(), rng);
+    let ask = async move {
+        for id in nodes {
+            let reply = client.metadata_from(&Address::of_node(id)).await;
+            if !reply.is_some_and(|reply| view::is_in_sync(&reply, 3)) {
+                return false;
+            }
+        }
+        true
+    };
+    let answer = sim.block_on(&env, Duration::from_millis(100), ask);
+    sim.kill(&env);
+    answer == Some(true)
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn topic_name(partition: &Partition) -> TopicName {
+    TopicName(text(&partition.topic))
+}
+
+/// Puts the items of each topic together, as requests hold them. They must come in order.
+fn by_topic<'a, T>(
+    items: impl IntoIterator<Item = (&'a Partition, T)>,
+) -> Vec<(&'a Partition, Vec<T>)> {
+    let mut topics = Vec::<(&Partition, Vec<T>)>::new();
+    for (partition, item) in items {
+        match topics.last_mut() {
+            Some((first, items)) if first.topic == partition.topic => items.push(item),
+            _ => topics.push((partition, vec![item])),
+        }
+    }
+    topics
+}

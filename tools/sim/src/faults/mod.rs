@@ -1,0 +1,208 @@
+//! The faults. A seed draws some kinds, and inflicts them at random, so that they overlap.
+
+mod strike;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use millrace_proto::Instant;
+use millrace_shard::env::fake::{Link, Sim};
+
+use crate::cluster::{Cluster, host};
+use crate::scene::Scene;
+
+const FAULTY_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    Crash,
+    CleanStop,
+    PowerLoss,
+    PowerLossEverywhere,
+    SlowDisk,
+    SlowLink,
+    Pause,
+    ClockJump,
+    BrokenConnections,
+    Partition,
+    OneWayPartition,
+    FlippedBits,
+    Wipe,
+    FullDisk,
+    Join,
+}
+use Fault::*;
+
+const OF_ANY_NODE: [Fault; 9] = [
+    Crash,
+    CleanStop,
+    PowerLoss,
+    PowerLossEverywhere,
+    SlowDisk,
+    SlowLink,
+    Pause,
+    ClockJump,
+    BrokenConnections,
+];
+const OF_A_CLUSTER: [Fault; 6] = [
+    Partition,
+    OneWayPartition,
+    FlippedBits,
+    Wipe,
+    FullDisk,
+    Join,
+];
+
+/// What ends a fault. Numbers are indexes of nodes.
+#[derive(Clone, Debug)]
+enum Remedy {
+    Start(usize),
+    /// Starts it, after flipping bits anywhere on its disk if it had stopped cleanly.
+    DamageAndStart(usize),
+    Resume(usize),
+    QuickenDisk(usize),
+    FreeSpace(usize),
+    Mend(Vec<(IpAddr, IpAddr)>),
+}
+
+pub struct Faults<'a> {
+    sim: &'a Sim,
+    scene: &'a Rc<Scene>,
+    rng: Rng,
+    kinds: Vec<Fault>,
+    end: Instant,
+    /// The number keeps equal times apart.
+    remedies: BTreeMap<(Instant, u64), Remedy>,
+    usual_disk_latency: Duration,
+    last_destruction: Option<Instant>,
+    damaged_node: Option<usize>,
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(sim: &'a Sim, scene: &'a Rc<Scene>, mut rng: Rng) -> Self {
+        let mut kinds = OF_ANY_NODE.to_vec();
+        if scene.node_count > 1 {
+            kinds.extend(OF_A_CLUSTER);
+        }
+        rng.shuffle(&mut kinds);
+        kinds.truncate(rng.usize(1..=kinds.len()));
+        Self {
+            sim,
+            scene,
+            kinds,
+            end: sim.now() + FAULTY_TIME,
+            remedies: BTreeMap::new(),
+            usual_disk_latency: Duration::from_micros(rng.u64(..2000)),
+            last_destruction: None,
+            damaged_node: None,
+            rng,
+        }
+    }
+
+    /// Returns with every fault remedied, and every node started.
+    pub fn inflict(mut self, cluster: &mut Cluster) -> Result<(), String> {
+        for node in &cluster.nodes {
+            (self.sim).set_disk_latency(host(node.id), self.usual_disk_latency);
+        }
+        // One run in eight has faults while the cluster forms.
+        let mut next_fault = self.within(100);
+        if self.rng.u8(..8) > 0 {
+            cluster.run_until(FAULTY_TIME, || self.scene.has_partitions())?;
+            (next_fault, self.end) = (self.within(1000), self.sim.now() + FAULTY_TIME);
+        }
+        let longest_gap_ms = self.rng.u64(1000..4000);
+        while self.sim.now() < self.end {
+            let next_remedy = self.remedies.keys().next().map_or(self.end, |key| key.0);
+            let next = next_fault.min(next_remedy).min(self.end);
+            cluster.run_until(next.since(self.sim.now()), || false)?;
+            if next == next_fault {
+                let fault = self.kinds[self.rng.usize(..self.kinds.len())];
+                let index = self.rng.usize(..cluster.nodes.len());
+                self.strike(cluster, fault, index)?;
+                next_fault = self.within(longest_gap_ms);
+            } else if next < self.end
+                && let Some((_, remedy)) = self.remedies.pop_first()
+            {
+                self.apply(cluster, remedy)?;
+            }
+        }
+        self.heal(cluster)
+    }
+
+    fn heal(mut self, cluster: &mut Cluster) -> Result<(), String> {
+        for remedy in std::mem::take(&mut self.remedies).into_values() {
+            self.apply(cluster, remedy)?;
+        }
+        let deadline = self.sim.now() + crate::PROGRESS_BOUND;
+        while let Some(node) = cluster.nodes.iter().find(|node| node.is_stopping()) {
+            if self.sim.now() >= deadline {
+                return Err(format!("node {} does not stop when asked to", node.id));
+            }
+            cluster.run_until(Duration::from_millis(100), || false)?;
+        }
+        for index in 0..cluster.nodes.len() {
+            self.apply(cluster, Remedy::Start(index))?;
+        }
+        Ok(())
+    }
+
+    fn within(&mut self, longest_ms: u64) -> Instant {
+        self.sim.now() + Duration::from_micros(self.rng.u64(..longest_ms * 1000))
+    }
+
+    /// Some faults are over before anyone notices, and others outlast every timeout.
+    fn later(&mut self, remedy: Remedy) {
+        let longest_ms = [50, 500, 2000, 4000][self.rng.usize(..4)];
+        let key = (self.within(longest_ms), self.scene.new_number());
+        self.remedies.insert(key, remedy);
+    }
+
+    fn apply(&mut self, cluster: &mut Cluster, remedy: Remedy) -> Result<(), String> {
+        tracing::info!(?remedy, "a remedy");
+        match remedy {
+            Remedy::Start(index) | Remedy::DamageAndStart(index) => {
+                let node = &mut cluster.nodes[index];
+                if node.is_stopping() {
+                    self.later(remedy);
+                } else if !node.is_running() {
+                    if matches!(remedy, Remedy::DamageAndStart(_)) {
+                        self.flip_bits(node);
+                    }
+                    cluster.restart(index);
+                    return self.perhaps_strike_recovery(cluster, index);
+                }
+            }
+            Remedy::Resume(index) => self.sim.resume(&cluster.nodes[index].env),
+            Remedy::QuickenDisk(index) => {
+                let at = host(cluster.nodes[index].id);
+                self.sim.set_disk_latency(at, self.usual_disk_latency);
+            }
+            Remedy::FreeSpace(index) => {
+                cluster.nodes[index].disk.set_capacity(None);
+                cluster.nodes[index].is_disk_full = false;
+                return self.apply(cluster, Remedy::Start(index));
+            }
+            Remedy::Mend(links) => {
+                for (from, to) in links {
+                    self.sim.set_link(from, to, Link::Sound);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn perhaps_strike_recovery(
+        &mut self,
+        cluster: &mut Cluster,
+        index: usize,
+    ) -> Result<(), String> {
+        let fault = [Crash, PowerLoss][self.rng.usize(..2)];
+        if self.sim.now() < self.end && self.kinds.contains(&fault) && self.rng.u8(..4) == 0 {
+            return self.strike(cluster, fault, index);
+        }
+        Ok(())
+    }
+}

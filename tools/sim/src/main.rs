@@ -1,0 +1,83 @@
+//! `cargo xtask sim`: many seeds, or one with its logs.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use millrace_sim::{NODE_COUNT, Tally, run, run_many, simulated_time};
+use tracing_subscriber::fmt::format::Writer;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Run whole nodes under seeded faults, and check what their clients saw
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask sim")]
+struct Args {
+    /// How many seeds to run
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    seeds: u64,
+    /// The first of them
+    #[arg(long, value_name = "SEED", default_value_t = 0)]
+    from: u64,
+    /// Run this seed alone
+    #[arg(long, conflicts_with_all = ["seeds", "from"])]
+    seed: Option<u64>,
+    /// Show that seed's logs: the nodes', the clients' and the faults'
+    #[arg(long, requires = "seed")]
+    trace: bool,
+    /// Write that seed's history here, as JSON lines
+    #[arg(long, value_name = "FILE", requires = "seed")]
+    history: Option<PathBuf>,
+}
+
+fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let show_failure = |seed, failure: &str| println!("seed {seed}: {failure}");
+    let Some(seed) = args.seed else {
+        let end = args.from.checked_add(args.seeds);
+        let end = end.context("--from plus --seeds must be below 2^64")?;
+        let (tally, failed) = run_many(args.from..end, show_failure);
+        return Ok(conclude(&tally, args.seeds, failed));
+    };
+    if args.trace {
+        show_logs();
+    }
+    let report = run(seed);
+    if let Some(path) = &args.history {
+        let write = |file| millrace_history::write_lines(BufWriter::new(file), &report.history);
+        (File::create(path).and_then(write)).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    if let Some(failure) = &report.failure {
+        show_failure(seed, failure);
+    }
+    println!("trace {:016x}", report.trace);
+    Ok(conclude(&report.tally, 1, report.failure.is_some().into()))
+}
+
+fn show_logs() {
+    let timer: fn(&mut Writer) -> std::fmt::Result = |writer| {
+        let seconds = simulated_time().unwrap_or_default().as_secs_f64();
+        write!(writer, "{seconds:10.6}")
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::TRACE)
+        .with_ansi(io::IsTerminal::is_terminal(&io::stdout()))
+        .with_target(false)
+        .with_timer(timer)
+        .init();
+}
+
+fn conclude(tally: &Tally, seeds: u64, failed: u64) -> ExitCode {
+    for (name, count) in tally {
+        println!("{count:>10} {name}");
+    }
+    println!(
+        "{NODE_COUNT}-node seeds: {} passed, {failed} failed",
+        seeds - failed
+    );
+    ExitCode::from(u8::from(failed > 0))
+}

@@ -1,0 +1,160 @@
+//! What the clients and the faults of one run share, outside the simulated network.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use millrace_history::{Event, Operation, Outcome, Partition, Write};
+use millrace_proto::Instant;
+
+use crate::Tally;
+
+/// After the faults, a phase lasts until its clients have finished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    #[default]
+    Faults,
+    LastAdmin,
+    /// Every producer writes to every partition, and every group commits.
+    LastWrites,
+    /// Every fetcher reaches the last acknowledged record.
+    LastReads,
+    Audit,
+}
+
+impl Phase {
+    pub const AFTER_FAULTS: [Self; 4] = [
+        Self::LastAdmin,
+        Self::LastWrites,
+        Self::LastReads,
+        Self::Audit,
+    ];
+}
+
+#[derive(Default)]
+pub struct Scene {
+    pub node_count: usize,
+    pub cluster_id: OnceCell<String>,
+    pub producer_ids: RefCell<BTreeSet<i64>>,
+    /// The groups that have made a commit since the faults.
+    pub finished_groups: RefCell<BTreeSet<String>>,
+    phase: Cell<Phase>,
+    /// Each that exists, with the end of its acknowledged writes.
+    partitions: RefCell<BTreeMap<Partition, i64>>,
+    /// The clients at work, each with the phase that waits for it.
+    clients: RefCell<BTreeMap<String, Phase>>,
+    awaited_count: Cell<usize>,
+    last_number: Cell<u64>,
+    complaint: OnceCell<String>,
+    history: RefCell<Vec<Operation>>,
+    tally: RefCell<Tally>,
+}
+
+impl Scene {
+    pub fn new(node_count: usize) -> Self {
+        Self {
+            node_count,
+            ..Self::default()
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase.get()
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        tracing::info!(?phase, "a phase begins");
+        self.phase.set(phase);
+        self.awaited_count.set(self.awaited_clients().len());
+    }
+
+    pub fn is_phase_over(&self) -> bool {
+        self.awaited_count.get() == 0
+    }
+
+    pub fn awaited_clients(&self) -> Vec<String> {
+        let clients = self.clients.borrow();
+        let awaited = clients.iter().filter(|(_, last)| **last <= self.phase());
+        awaited.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Notes the phase that must wait for a client, or with `None` that it has finished.
+    pub fn await_client(&self, name: &str, last: Option<Phase>) {
+        match last {
+            Some(last) => self.clients.borrow_mut().insert(name.to_owned(), last),
+            None => self.clients.borrow_mut().remove(name),
+        };
+        self.awaited_count.set(self.awaited_clients().len());
+    }
+
+    /// Higher than any before it.
+    pub fn new_number(&self) -> u64 {
+        self.last_number.update(|last| last + 1);
+        self.last_number.get()
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.partitions.borrow().keys().cloned().collect()
+    }
+
+    pub fn has_partitions(&self) -> bool {
+        !self.partitions.borrow().is_empty()
+    }
+
+    pub fn acknowledged_end(&self, partition: &Partition) -> i64 {
+        self.partitions.borrow()[partition]
+    }
+
+    pub fn record(&self, client: &str, during: Range<Instant>, event: Event) {
+        tracing::debug!(client, "{event:?}");
+        let partitions = &mut *self.partitions.borrow_mut();
+        match &event {
+            Event::Created {
+                topic,
+                partitions: count,
+            } => partitions.extend((0..*count).map(|index| {
+                let topic = topic.clone();
+                (Partition { topic, index }, 0)
+            })),
+            Event::Write(write) => self.note_write(write, partitions),
+            _ => {}
+        }
+        self.count("operations", 1);
+        self.history.borrow_mut().push(Operation {
+            client: client.to_owned(),
+            began: during.start.0.as_micros() as u64,
+            ended: during.end.0.as_micros() as u64,
+            event,
+        });
+    }
+
+    fn note_write(&self, write: &Write, ends: &mut BTreeMap<Partition, i64>) {
+        let name = match write.outcome {
+            Outcome::Done => "writes done",
+            Outcome::Failed => "writes failed",
+            Outcome::Unknown => "writes unknown",
+        };
+        self.count(name, 1);
+        if let (Some(offset), Some(end)) = (write.offset, ends.get_mut(&write.partition)) {
+            *end = (offset + write.values.len() as i64).max(*end);
+        }
+    }
+
+    pub fn count(&self, name: &str, times: u64) {
+        *self.tally.borrow_mut().entry(name.to_owned()).or_default() += times;
+    }
+
+    /// Fails the run, for something that no real client would get past.
+    pub fn complain(&self, complaint: String) {
+        tracing::error!("{complaint}");
+        self.complaint.get_or_init(|| complaint);
+    }
+
+    pub fn complaint(&self) -> Option<&String> {
+        self.complaint.get()
+    }
+
+    pub fn take_findings(&self) -> (Vec<Operation>, Tally) {
+        (self.history.take(), self.tally.take())
+    }
+}
