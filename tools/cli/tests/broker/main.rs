@@ -5,6 +5,7 @@ mod api_versions;
 mod bad_input;
 mod bench_command;
 mod configuration;
+mod connections;
 mod fetch;
 mod groups;
 mod harness;
