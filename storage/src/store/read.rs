@@ -127,7 +127,9 @@ impl<D: Disk> Store<D> {
         }
         let reaches = tail.front().is_some_and(|first| first.offset <= offset);
         if reaches {
-            let first = tail.partition_point(|stored| stored.next_offset() <= offset);
+            // Where an entry ends is in its batch, which would cost each probe a cache miss.
+            let after = tail.partition_point(|stored| stored.offset <= offset);
+            let first = after - usize::from(after > 0 && tail[after - 1].next_offset() > offset);
             gather.take(tail.range(first..));
         }
         Ok(reaches)
