@@ -62,6 +62,31 @@ fn shards_are_pinned_in_turn_within_the_allowed_cores() {
 }
 
 #[test]
+fn a_shard_has_a_long_slice_that_its_children_do_not_inherit() {
+    fn slice_and_nice() -> (Duration, i32) {
+        // SAFETY: it is a struct of integers, and the kernel writes no more than its size.
+        let own = unsafe {
+            let mut own: libc::sched_attr = std::mem::zeroed();
+            let bytes = size_of_val(&own);
+            let result = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut own, bytes, 0);
+            assert_eq!(result, 0);
+            own
+        };
+        (Duration::from_nanos(own.sched_runtime), own.sched_nice)
+    }
+
+    rustix::process::nice(1).unwrap();
+    let (usual, nice) = slice_and_nice();
+    let (shard, child) = on_shards(vec![()], async |_, ()| {
+        let child = thread::spawn(slice_and_nice).join().unwrap();
+        (slice_and_nice(), child)
+    })[0];
+    // Before Linux 6.12, every slice reads as zero.
+    assert!(shard.0 > usual || usual.is_zero(), "{shard:?}");
+    assert_eq!((shard.1, child.0), (nice, usual));
+}
+
+#[test]
 fn sleepers_wake_in_order_and_never_early() {
     on_a_shard(async |env, ()| {
         let (start, woken) = (env.now(), RefCell::new(Vec::new()));

@@ -11,16 +11,12 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::RealEnv;
 use super::timer::Doorbell;
+use super::{RealEnv, slice};
 use crate::env::Lane;
 
 /// The longest that a shard runs tasks without looking at its sockets and its disk.
 const PREEMPT_INTERVAL: Duration = Duration::from_micros(500);
-
-/// How long a shard that has run out of work keeps looking before it sleeps. It covers a journal
-/// write or a visit to another shard, either of which would otherwise pay for a wake-up.
-const SPIN_BEFORE_PARK: Duration = Duration::from_micros(200);
 
 /// Two, so that removing a large directory does not hold up a checkpoint's rename.
 const BLOCKING_THREADS: usize = 2;
@@ -142,6 +138,9 @@ impl Plan {
             Ok(executor) => {
                 let doorbell = Doorbell::new(&executor);
                 if report.send(Ok(doorbell)).is_ok() && start.recv().is_ok() {
+                    if let Err(error) = slice::lengthen() {
+                        tracing::warn!(%error, "sched_setattr failed, so latency may be higher");
+                    }
                     executor.run(work());
                     // A blocking thread that finishes after its executor is dropped panics.
                     mem::forget(executor);
@@ -160,19 +159,13 @@ impl Plan {
         let core = self.cores[shard % self.cores.len()];
         let pools = POOL_SHARE_OF_MEMLOCK * RINGS * self.shard_count as u64;
         let pool_bytes = (self.memlock_bytes / pools).clamp(MIN_POOL_BYTES, MAX_POOL_BYTES);
-        // Spinning on a shared core would keep out the very shard that is being waited for.
-        let own_core = self.shard_count <= self.cores.len();
-        let spin = if own_core {
-            SPIN_BEFORE_PARK
-        } else {
-            Duration::ZERO
-        };
         move || {
+            // An idle shard sleeps at once. Spinning first keeps out the kernel threads that
+            // finish its writes, which costs the tail more than it saves the median.
             let builder = LocalExecutorBuilder::new(Placement::Fixed(core))
                 .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
                 .io_memory(pool_bytes as usize)
-                .preempt_timer(PREEMPT_INTERVAL)
-                .spin_before_park(spin);
+                .preempt_timer(PREEMPT_INTERVAL);
             Ok(builder.make()?)
         }
     }

@@ -5,6 +5,7 @@
 
 mod launch;
 mod net;
+mod slice;
 mod timer;
 
 use std::cell::RefCell;
