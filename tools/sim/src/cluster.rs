@@ -257,6 +257,23 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Runs the world until every node `is_done`, or says what is the matter with one that is not.
+    pub fn wait_for_each(
+        &mut self,
+        limit: Duration,
+        is_done: fn(&Node) -> bool,
+        matter: &str,
+    ) -> Result<(), String> {
+        let deadline = self.sim.now() + limit;
+        while let Some(node) = self.nodes.iter().find(|node| !is_done(node)) {
+            if self.sim.now() >= deadline {
+                return Err(format!("no progress: node {} {matter}", node.id));
+            }
+            self.run_until(Duration::from_millis(100), || false)?;
+        }
+        Ok(())
+    }
+
     /// Ends the process of a node whose shards have all stopped, or one of whose shards has failed.
     fn tend(&mut self, index: usize) -> Result<(), String> {
         let node = &self.nodes[index];

@@ -23,7 +23,7 @@ use fastrand::Rng;
 use millrace_history::{Event, Operation};
 use millrace_shard::env::fake::Sim;
 
-use cluster::Cluster;
+use cluster::{Cluster, Node};
 use faults::Faults;
 use scene::{Phase, Scene};
 
@@ -121,6 +121,8 @@ fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
             ));
         }
     }
+    // One that holds no replica has not been missed so far.
+    cluster.wait_for_each(PROGRESS_BOUND, Node::is_serving, "does not serve")?;
     cluster.kill_all();
     Ok(())
 }

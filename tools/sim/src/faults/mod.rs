@@ -11,6 +11,7 @@ use fastrand::Rng;
 use millrace_proto::Instant;
 use millrace_shard::env::fake::{Link, Sim};
 
+use crate::PROGRESS_BOUND;
 use crate::cluster::{Cluster, host};
 use crate::scene::Scene;
 
@@ -136,13 +137,7 @@ impl<'a> Faults<'a> {
         for remedy in std::mem::take(&mut self.remedies).into_values() {
             self.apply(cluster, remedy)?;
         }
-        let deadline = self.sim.now() + crate::PROGRESS_BOUND;
-        while let Some(node) = cluster.nodes.iter().find(|node| node.is_stopping()) {
-            if self.sim.now() >= deadline {
-                return Err(format!("node {} does not stop when asked to", node.id));
-            }
-            cluster.run_until(Duration::from_millis(100), || false)?;
-        }
+        cluster.wait_for_each(PROGRESS_BOUND, |node| !node.is_stopping(), "does not stop")?;
         for index in 0..cluster.nodes.len() {
             self.apply(cluster, Remedy::Start(index))?;
         }
