@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use millrace_proto::{ClusterId, ShardId};
+use millrace_proto::ShardId;
 use millrace_shard::env::Env;
 use millrace_shard::mesh::Mesh;
 use millrace_shard::replicas::Replicas;
 
+use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::connection::Clients;
 use crate::controller::{Controller, ProducerIds};
@@ -23,6 +24,7 @@ pub struct Broker<E: Env> {
     pub metadata: View,
     pub clients: Clients,
     pub watches: Watches<E>,
+    pub(crate) cluster: Cluster,
     pub(crate) groups: Groups,
     pub(crate) follower: Follower,
     pub(crate) controller: Controller,
@@ -35,10 +37,11 @@ impl<E: Env> Broker<E> {
         config: Arc<Config>,
         mesh: Mesh<Self>,
         replicas: Replicas<E>,
-        cluster: ClusterId,
+        cluster: Cluster,
     ) -> Self {
         Self {
-            metadata: View::new(cluster),
+            metadata: View::new(cluster.id()),
+            cluster,
             clients: Clients::new(&config),
             watches: Watches::default(),
             groups: Groups::default(),

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod broker;
+mod cluster;
 pub mod config;
 pub mod connection;
 mod controller;

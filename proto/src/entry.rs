@@ -20,6 +20,8 @@ pub enum Payload {
     Noop,
     /// A change to the group's members, encoded by consensus.
     Membership(Bytes),
+    /// An order to the replicas that is not a record, such as to trim the log.
+    Command(Bytes),
 }
 
 impl Payload {
@@ -27,7 +29,7 @@ impl Payload {
     pub fn offset_count(&self) -> i64 {
         match self {
             Self::Data(batch) => batch.offset_count(),
-            Self::Noop | Self::Membership(_) => 0,
+            Self::Noop | Self::Membership(_) | Self::Command(_) => 0,
         }
     }
 
@@ -35,7 +37,7 @@ impl Payload {
         match self {
             Self::Data(batch) => batch.bytes(),
             Self::Noop => &[],
-            Self::Membership(change) => change,
+            Self::Membership(bytes) | Self::Command(bytes) => bytes,
         }
     }
 }

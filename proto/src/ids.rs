@@ -6,7 +6,10 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Bytes;
 use uuid::Uuid;
+
+use crate::stored::storage as pb;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
@@ -110,6 +113,17 @@ uuid! {
     ClusterId
 }
 
+impl ReplicaId {
+    /// `serial` is from 1. As the id names its node, a message finds its way with no metadata.
+    pub fn new(node: NodeId, serial: u32) -> Self {
+        Self(u64::from(serial) << 32 | u64::from(node.0.cast_unsigned()))
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId(self.0 as i32)
+    }
+}
+
 impl From<Term> for LeaderEpoch {
     fn from(term: Term) -> Self {
         Self(i32::try_from(term.0).expect("a partition has fewer than 2^31 elections"))
@@ -129,6 +143,20 @@ impl PartitionId {
         topic: TopicId(Uuid::from_u128(1)),
         index: 0,
     };
+
+    pub fn store(self) -> pb::PartitionId {
+        pb::PartitionId {
+            topic: Bytes::copy_from_slice(self.topic.0.as_bytes()),
+            index: self.index,
+        }
+    }
+
+    pub fn load(stored: &pb::PartitionId) -> Option<Self> {
+        Some(Self {
+            topic: TopicId(Uuid::from_slice(&stored.topic).ok()?),
+            index: stored.index,
+        })
+    }
 
     /// The shard that owns this partition's replica on a node with `shard_count` shards.
     ///

@@ -19,7 +19,9 @@ pub use time::{Instant, Timestamp};
 /// use a `BTreeMap`.
 pub type IdMap<K, V> = rustc_hash::FxHashMap<K, V>;
 
-/// The records that are kept on disk, a module for each file in `schema/`.
+pub use stored::peer;
+
+/// The records that are kept on disk or sent to peers, a module for each file in `schema/`.
 pub mod stored {
     include!(concat!(env!("OUT_DIR"), "/stored.rs"));
 }

@@ -45,6 +45,23 @@ impl StorageError {
         }
     }
 
+    /// Whether data is wrong or gone, as against a fault that may pass.
+    pub fn is_damage(&self) -> bool {
+        const EIO: i32 = 5;
+        match self {
+            Self::Damaged { .. } => true,
+            Self::Io { cause, action, .. } => {
+                self.is_not_found() || (*action == "read" && cause.raw_os_error() == Some(EIO))
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }

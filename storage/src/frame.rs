@@ -15,6 +15,7 @@ const AFTER_CRC: usize = 5;
 const DATA: u8 = 1;
 const NOOP: u8 = 2;
 const MEMBERSHIP: u8 = 3;
+const COMMAND: u8 = 4;
 
 /// An entry and the offset at which it stands. One with no records has the next record's offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +53,7 @@ impl Stored {
     pub(crate) fn max_timestamp(&self) -> Timestamp {
         match &self.entry.payload {
             Payload::Data(batch) => batch.max_timestamp(),
-            Payload::Noop | Payload::Membership(_) => Timestamp::NONE,
+            Payload::Noop | Payload::Membership(_) | Payload::Command(_) => Timestamp::NONE,
         }
     }
 
@@ -76,6 +77,7 @@ impl Stored {
             }
             Payload::Noop => (NOOP, &[], 0),
             Payload::Membership(change) => (MEMBERSHIP, &[], change.len()),
+            Payload::Command(command) => (COMMAND, &[], command.len()),
         };
         let mut header = [0; HEADER_BYTES];
         header[0] = kind;
@@ -114,6 +116,7 @@ impl Stored {
                 .map(Payload::Data),
             NOOP => Some(Payload::Noop),
             MEMBERSHIP => Some(Payload::Membership(body)),
+            COMMAND => Some(Payload::Command(body)),
             _ => None,
         };
         let entry = Entry {
@@ -134,6 +137,7 @@ impl Stored {
             }
             Payload::Noop => Payload::Noop,
             Payload::Membership(change) => Payload::Membership(Bytes::copy_from_slice(change)),
+            Payload::Command(command) => Payload::Command(Bytes::copy_from_slice(command)),
         };
         self
     }

@@ -10,7 +10,6 @@ use crate::Layout;
 use crate::disk::{Disk, File};
 use crate::error::{Doing, Result, StorageError};
 use crate::frame::FrameError;
-use crate::log::codec::store_id;
 use crate::record_file::{self, Magic};
 use crate::segment::{self, Frames, Point, Segment, block_start};
 
@@ -26,7 +25,7 @@ pub(crate) async fn write<D: Disk>(
     segment: &Segment,
 ) -> Result<()> {
     let index = pb::Index {
-        id: Some(store_id(id)),
+        id: Some(id.store()),
         segment: Some(segment.into()),
     };
     record_file::write_one(disk, &layout.index_path(id, segment.number), MAGIC, &index).await
@@ -42,7 +41,7 @@ pub(crate) async fn read<D: Disk>(
     let index: pb::Index = record_file::read_one(disk, &path, MAGIC).await?;
     let key = |s: &Segment| (s.number, s.first_index, s.durable_bytes);
     match index.segment.map(Segment::from) {
-        Some(found) if index.id == Some(store_id(id)) && key(&found) == key(segment) => {
+        Some(found) if index.id == Some(id.store()) && key(&found) == key(segment) => {
             Ok(found.points)
         }
         _ => Err(StorageError::damaged(&path, "it is another segment's")),

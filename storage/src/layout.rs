@@ -15,12 +15,13 @@ use crate::disk::Disk;
 use crate::error::{Doing, Result, StorageError};
 use crate::log::Log;
 use crate::record_file::{self, Magic};
-use crate::{checkpoint, recovery};
+use crate::{Recovered, checkpoint, recovery};
 
 const MAGIC: &Magic = b"MILLMANI";
 const MANIFEST: &str = "manifest";
 const PARTITIONS: &str = "partitions";
 const LAYOUT_PREFIX: &str = "layout-";
+const REBUILT_PREFIX: &str = "rebuilt-";
 /// What a directory may hold and still be new: the lock, what a file system of its own comes with,
 /// and what a first start that was cut short leaves.
 const NO_DATA: [&str; 4] = ["lock", "lost+found", "layout-1", "manifest.tmp"];
@@ -29,6 +30,63 @@ const NO_DATA: [&str; 4] = ["lock", "lost+found", "layout-1", "manifest.tmp"];
 pub struct Identity {
     pub cluster: ClusterId,
     pub node: NodeId,
+    /// Tells this directory from any other that the node has had.
+    pub incarnation: u64,
+    /// Whether the cluster began here.
+    pub founder: bool,
+}
+
+/// Where in its data directory a node lives: the directory itself, unless that was damaged.
+///
+/// A node with peers then starts again in a new subdirectory. What it leaves is never deleted, as
+/// it may hold the only copy of a partition.
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub path: PathBuf,
+    /// Whether it has no manifest yet.
+    pub is_new: bool,
+    /// How many times the node has started again.
+    pub rebuilds: u32,
+}
+
+impl Home {
+    pub async fn find<D: Disk>(disk: &D, root: &Path) -> Result<Self> {
+        // A killed process may have made an entry and not synced that.
+        disk.sync_dir(root).await.doing("sync", root)?;
+        let names = disk.list(root).await.doing("list", root)?;
+        let number = |name: &String| name.strip_prefix(REBUILT_PREFIX)?.parse::<u32>().ok();
+        let rebuilds = names.iter().filter_map(number).max().unwrap_or(0);
+        let path = match rebuilds {
+            0 => root.to_owned(),
+            _ => root.join(format!("{REBUILT_PREFIX}{rebuilds}")),
+        };
+        let names = disk.list(&path).await.doing("list", &path)?;
+        Ok(Self {
+            is_new: is_new(&path, &names)?,
+            path,
+            rebuilds,
+        })
+    }
+
+    /// Leaves this home for a new, empty one.
+    pub async fn abandon<D: Disk>(self, disk: &D, root: &Path) -> Result<Self> {
+        let name = format!("{REBUILT_PREFIX}{}", self.rebuilds + 1);
+        create_dir(disk, &root.join(name)).await?;
+        Self::find(disk, root).await
+    }
+}
+
+fn is_new(dir: &Path, names: &[String]) -> Result<bool> {
+    if names.iter().any(|name| name == MANIFEST) {
+        return Ok(false);
+    }
+    match names.iter().find(|n| !NO_DATA.contains(&n.as_str())) {
+        None => Ok(true),
+        Some(example) => Err(StorageError::Foreign {
+            path: dir.to_owned(),
+            example: example.clone(),
+        }),
+    }
 }
 
 /// A data directory that is ready for its shards to open.
@@ -47,6 +105,11 @@ impl Layout {
 
     pub fn shard_count(&self) -> usize {
         self.shard_count
+    }
+
+    /// Reads a shard's checkpoint and journal, and changes no file.
+    pub async fn recover<D: Disk>(&self, disk: &D, shard: ShardId) -> Result<Recovered> {
+        recovery::recover(disk, &self.shard_dir(shard)).await
     }
 
     fn name(&self) -> String {
@@ -101,14 +164,9 @@ pub async fn prepare<D: Disk>(
     // A killed process may have replaced the manifest and not synced that.
     disk.sync_dir(root).await.doing("sync", root)?;
     let names = disk.list(root).await.doing("list", root)?;
-    let layout = if names.iter().any(|name| name == MANIFEST) {
+    let layout = if !is_new(root, &names)? {
         let current = read_manifest(disk, root, identity.node).await?;
         change_shard_count(disk, current, shard_count).await?
-    } else if let Some(example) = names.iter().find(|n| !NO_DATA.contains(&n.as_str())) {
-        return Err(StorageError::Foreign {
-            path: root.to_owned(),
-            example: example.clone(),
-        });
     } else {
         let first = Layout {
             root: root.to_owned(),
@@ -144,7 +202,12 @@ async fn read_manifest<D: Disk>(disk: &D, root: &Path, node: NodeId) -> Result<L
     let cluster = cluster.map_err(|_| StorageError::damaged(&path, "it names no cluster"))?;
     Ok(Layout {
         root: root.to_owned(),
-        identity: Identity { cluster, node },
+        identity: Identity {
+            cluster,
+            node,
+            incarnation: manifest.incarnation,
+            founder: manifest.founder,
+        },
         number: manifest.layout,
         shard_count: manifest.shard_count as usize,
     })
@@ -161,7 +224,7 @@ async fn change_shard_count<D: Disk>(disk: &D, old: Layout, shard_count: usize) 
     );
     let mut logs = Vec::new();
     for shard in (0..old.shard_count).map(ShardId) {
-        logs.extend(recovery::recover(disk, &old.shard_dir(shard)).await?.logs);
+        logs.extend(old.recover(disk, shard).await?.logs);
     }
     let new = Layout {
         number: old.number + 1,
@@ -186,6 +249,8 @@ async fn switch_to<D: Disk>(disk: &D, layout: &Layout, logs: &[Log]) -> Result<(
     let manifest = Manifest {
         cluster_id: Bytes::copy_from_slice(layout.identity.cluster.0.as_bytes()),
         node_id: layout.identity.node.0,
+        incarnation: layout.identity.incarnation,
+        founder: layout.identity.founder,
         layout: layout.number,
         shard_count: layout.shard_count as u32,
     };

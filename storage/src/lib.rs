@@ -16,13 +16,15 @@ mod record_file;
 mod recovery;
 mod segment;
 mod signal;
+mod space;
 mod store;
 
 pub use error::StorageError;
 pub use frame::Stored;
-pub use layout::{Identity, Layout, prepare};
+pub use layout::{Home, Identity, Layout, prepare};
 pub use limits::Limits;
-pub use log::{Applied, Log, TermStart, Vote};
+pub use log::{Applied, Base, Log, TermStart, Vote};
+pub use recovery::Recovered;
 pub use store::{Append, ReadLimit, Stats, Store, Task};
 
 /// The version that every file of a data directory states after its magic number.

@@ -12,14 +12,15 @@ use crate::error::{Doing, Result, StorageError};
 use crate::journal::Record;
 use crate::journal::replay::{Found, replay};
 use crate::log::codec::Invalid;
-use crate::log::{Extent, Log};
+use crate::log::{Applied, Extent, Log};
 
 /// How many partitions a report of damage names.
 const NAMED_PARTITIONS: usize = 20;
 
-pub(crate) struct Recovered {
-    pub logs: Vec<Log>,
-    pub journal_files: Found,
+/// What a shard's files hold.
+pub struct Recovered {
+    pub(crate) logs: Vec<Log>,
+    pub(crate) journal_files: Found,
 }
 
 /// Each log, after the last journal record that its checkpoint included.
@@ -31,7 +32,11 @@ pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recov
     disk.sync_dir(shard_dir).await.doing("sync", shard_dir)?;
     let (replay_from, logs) = checkpoint::read(disk, shard_dir).await?;
     let mut logs: Logs = logs.into_iter().map(|kept| (kept.1.id, kept)).collect();
-    let each = |sequence, id, record| apply(&mut logs, sequence, id, record);
+    let mut parts = Vec::new();
+    let each = |sequence, id, record| {
+        let whole = join_state(&mut parts, record);
+        whole.map_or(Ok(()), |record| apply(&mut logs, sequence, id, record))
+    };
     match replay(disk, shard_dir, replay_from, each).await {
         Ok(journal_files) => Ok(Recovered {
             logs: logs.into_values().map(|(_, log)| log).collect(),
@@ -45,6 +50,22 @@ pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recov
     }
 }
 
+/// Gathers the parts of a state, and gives them to the record that follows them.
+fn join_state(parts: &mut Vec<u8>, mut record: Record) -> Option<Record> {
+    let state = match &mut record {
+        Record::Change(Kind::StatePart(part)) => {
+            parts.extend_from_slice(part);
+            return None;
+        }
+        Record::Change(Kind::Create(log)) => &mut log.applied_state,
+        Record::Change(Kind::Trim(trim)) => &mut trim.applied_state,
+        _ => return Some(record),
+    };
+    parts.extend_from_slice(state);
+    *state = std::mem::take(parts).into();
+    Some(record)
+}
+
 fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Result<(), Invalid> {
     let log = match logs.get_mut(&id) {
         Some((included, _)) if sequence <= *included => return Ok(()),
@@ -56,7 +77,7 @@ fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Res
             logs.insert(id, (sequence, Log::load(stored)?));
         }
         // The log was removed while the checkpoint was being written.
-        (_, None) => {}
+        (_, None) | (Record::Change(Kind::StatePart(_)), _) => {}
         (Record::Change(Kind::Remove(_)), Some(_)) => drop(logs.remove(&id)),
         (Record::Entries { commit, frames }, Some(log)) => {
             log.load_frames(frames)?;
@@ -65,6 +86,13 @@ fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Res
         (Record::Change(Kind::Vote(vote)), Some(log)) => log.vote = vote.into(),
         (Record::Change(Kind::Truncate(cut)), Some(log)) => {
             log.truncate(LogIndex(cut.index), Offset(cut.offset));
+        }
+        (Record::Change(Kind::Trim(trim)), Some(log)) => {
+            let applied = Applied {
+                index: LogIndex(trim.applied_index),
+                state: trim.applied_state,
+            };
+            log.trim(LogIndex(trim.index), Offset(trim.offset), applied);
         }
         (Record::Change(Kind::Extent(extent)), Some(log)) => {
             log.commit = log.commit.max(LogIndex(extent.commit));

@@ -35,13 +35,17 @@ pub(crate) async fn handle<E: Env>(
         }
     }
     let image = broker.image();
-    let nodes = image.nodes().map(|node| {
-        DescribeClusterBroker::default()
-            .with_broker_id(BrokerId(node.id.0))
-            .with_host(node.host.clone())
-            .with_port(node.port.into())
-            .with_rack(node.rack.clone())
-    });
+    let nodes = broker
+        .metadata
+        .listed_nodes(&image)
+        .into_iter()
+        .map(|node| {
+            DescribeClusterBroker::default()
+                .with_broker_id(BrokerId(node.id.0))
+                .with_host(node.host.clone())
+                .with_port(node.port.into())
+                .with_rack(node.rack.clone())
+        });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(image.cluster_id.to_string().into())
         .with_controller_id(BrokerId(broker.config.node_id.0))

@@ -1,6 +1,6 @@
 //! Fetch reads committed batches, and waits for them if there are too few.
 //!
-//! Version 7 adds sessions, and 13 names topics by id. Every fetcher is taken for a consumer, as
+//! Version 7 adds sessions, 11 the client's rack, and 13 names topics by id. Every fetcher is taken for a consumer, as
 //! replicas do not use this API. The `fetch` module has the model.
 
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use millrace_shard::env::{Env, timeout};
 
 use super::{Incoming, Work};
 use crate::connection::Client;
-use crate::fetch::{Session, Wait, gather};
+use crate::fetch::{Nearby, Session, Wait, gather};
 
 /// A client may ask to wait for weeks, and would hold its connection that long after it had gone.
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -46,14 +46,18 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         max_bytes: max_bytes.min(broker.config.fetch_max_bytes),
         deadline: broker.env.now() + max_wait,
     };
+    let nearby = Nearby::new(broker, &request.rack_id);
     let read_committed = request.isolation_level == READ_COMMITTED;
     let (client, version) = (client.clone(), call.version);
     Box::pin(async move {
         let reply = match session {
-            Ok(session) => FetchReply {
-                read_committed,
-                ..fetch(&client, session, wait).await
-            },
+            Ok(mut session) => {
+                session.nearby = nearby;
+                FetchReply {
+                    read_committed,
+                    ..fetch(&client, session, wait).await
+                }
+            }
             Err(error) => refusal(error),
         };
         Ok(Some(reply.encode(correlation_id, version)?))

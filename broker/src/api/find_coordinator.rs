@@ -8,6 +8,7 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use millrace_proto::NodeId;
 use millrace_shard::env::Env;
 
 use super::Call;
@@ -29,8 +30,11 @@ pub(crate) async fn handle<E: Env>(
     let refuse_all = |message| vec![refusal(ResponseError::InvalidRequest, message); keys.len()];
     let mut found = match request.key_type {
         GROUP => {
-            let here = group::locate(&broker, keys.iter().map(text).collect()).await;
-            here.into_iter().map(|here| answer(&broker, here)).collect()
+            let nodes = group::locate(&broker, keys.iter().map(text).collect()).await;
+            nodes
+                .into_iter()
+                .map(|node| answer(&broker, node))
+                .collect()
         }
         // Not COORDINATOR_NOT_AVAILABLE, which a client would retry without saying why.
         TRANSACTION => refuse_all("Millrace does not support transactions."),
@@ -49,9 +53,10 @@ pub(crate) async fn handle<E: Env>(
         .with_port(only.port)
 }
 
-fn answer<E: Env>(broker: &Broker<E>, is_here: bool) -> Coordinator {
-    match broker.image().node(broker.config.node_id) {
-        Some(node) if is_here => Coordinator::default()
+fn answer<E: Env>(broker: &Broker<E>, node: Option<NodeId>) -> Coordinator {
+    let image = broker.image();
+    match node.and_then(|node| image.node(node)) {
+        Some(node) => Coordinator::default()
             .with_error_message(None)
             .with_node_id(BrokerId(node.id.0))
             .with_host(node.host.clone())

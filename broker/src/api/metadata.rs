@@ -22,6 +22,9 @@ use crate::Broker;
 use crate::controller::{self, check_topic_name};
 use crate::metadata::{Image, Partition, Topic};
 
+/// The client's other topics wait for the reply too.
+const CREATION_PATIENCE_MS: i32 = 5000;
+
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     call: Call,
@@ -64,7 +67,7 @@ fn is_by_id(topic: &MetadataRequestTopic) -> bool {
 }
 
 fn cluster<E: Env>(broker: &Broker<E>, image: &Image) -> MetadataResponse {
-    let nodes = image.nodes().map(|node| {
+    let nodes = broker.metadata.listed_nodes(image).into_iter().map(|node| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(node.id.0))
             .with_host(node.host.clone())
@@ -155,7 +158,7 @@ async fn create_missing<E: Env>(
         .iter()
         .map(|name| controller::default_topic(broker, name.0.clone()))
         .collect();
-    let deadline = admin::deadline(broker, 0);
+    let deadline = admin::deadline(broker, CREATION_PATIENCE_MS);
     let outcomes = admin::submit(broker, commands, deadline).await;
     let image = broker.image();
     let created = names.iter().filter_map(|name| Some(image.topic(name)?.id));
@@ -194,18 +197,17 @@ fn describe_partition<E: Env>(
     id: PartitionId,
     partition: &Partition,
 ) -> MetadataResponsePartition {
-    let nodes = partition
-        .replicas
-        .iter()
-        .map(|replica| BrokerId(replica.node.0));
+    let nodes = partition.hosted().map(|replica| replica.node());
+    let offline = nodes.clone().filter(|&node| !broker.metadata.is_live(node));
     let described = MetadataResponsePartition::default()
         .with_partition_index(id.index)
-        .with_replica_nodes(nodes.collect());
+        .with_replica_nodes(admin::broker_ids(nodes))
+        .with_offline_replicas(admin::broker_ids(offline));
     match broker.metadata.leader(id) {
         Some(leader) => described
             .with_leader_id(BrokerId(leader.node.0))
             .with_leader_epoch(leader.epoch.0)
-            .with_isr_nodes(vec![BrokerId(leader.node.0)]),
+            .with_isr_nodes(admin::broker_ids(leader.in_sync)),
         None => described
             .with_error_code(ResponseError::LeaderNotAvailable.code())
             .with_leader_id(BrokerId(-1))

@@ -4,13 +4,17 @@
 //! to the end, even if the client has gone.
 
 mod admin;
+mod alter_partition_reassignments;
 mod api_versions;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_quorum;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -19,6 +23,7 @@ mod join_group;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;
@@ -72,6 +77,11 @@ table! {
     CreateTopicsRequest, 2..=7, serial(create_topics::handle);
     DeleteTopicsRequest, 1..=6, serial(delete_topics::handle);
     CreatePartitionsRequest, 0..=3, serial(create_partitions::handle);
+    DeleteRecordsRequest, 0..=2, serial(delete_records::handle);
+    AlterPartitionReassignmentsRequest, 0..=1, serial(alter_partition_reassignments::handle);
+    ListPartitionReassignmentsRequest, 0..=0, serial(list_partition_reassignments::handle);
+    ElectLeadersRequest, 0..=2, serial(elect_leaders::handle);
+    DescribeQuorumRequest, 0..=2, serial(describe_quorum::handle);
     DescribeConfigsRequest, 1..=4, serial(describe_configs::handle);
     InitProducerIdRequest, 0..=5, serial(init_producer_id::handle);
     FindCoordinatorRequest, 0..=6, serial(find_coordinator::handle);

@@ -46,7 +46,9 @@ pub(crate) fn error_code(error: PartitionError) -> ResponseError {
         PartitionError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
         PartitionError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
         PartitionError::StaleProducerEpoch => ResponseError::InvalidProducerEpoch,
-        PartitionError::Storage => ResponseError::KafkaStorageError,
+        PartitionError::TooFewInSync => ResponseError::NotEnoughReplicas,
+        PartitionError::TooFewCopies => ResponseError::NotEnoughReplicasAfterAppend,
+        PartitionError::DiskFull | PartitionError::Storage => ResponseError::KafkaStorageError,
     }
 }
 

@@ -30,6 +30,9 @@ pub use topic::{Layer, Overrides, Source, TimestampType, TopicConfig};
 
 /// A rack's name goes out in every Metadata reply.
 const MAX_RACK_BYTES: usize = 255;
+/// A node greets them all at once as it starts.
+const MAX_SEEDS: usize = 32;
+const DEFAULT_PEER_PORT: u16 = 9093;
 
 /// The table has each field's meaning, under the name that it is read from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +43,9 @@ pub struct Config {
     pub listen: Address,
     pub advertise: Option<Address>,
     pub http: Address,
+    /// None for a node that runs alone.
+    pub peer: Option<Address>,
+    pub seeds: Vec<Address>,
     pub shards: usize,
     pub memory: Memory,
     /// For each shard. They follow from the memory, and only the simulator sets others.
@@ -47,7 +53,12 @@ pub struct Config {
     pub log_level: tracing::Level,
 
     pub num_partitions: i32,
-    pub default_replication_factor: i16,
+    /// None unless it was given.
+    pub default_replication_factor: Option<i16>,
+    pub balance_leaders: bool,
+    /// For the whole node.
+    pub catch_up_bytes_per_second: u64,
+    pub metadata_bytes_between_snapshots: usize,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub socket_request_max_bytes: usize,
@@ -82,11 +93,22 @@ impl Config {
             given.parse("memory", memory::parse_size)?,
             machine,
         )?;
+        let listen: Address = given.parse_or_default("listen", Address::from_str)?;
+        let seeds = given.parse("seeds", parse_seeds)?.unwrap_or_default();
+        let default_peer = (!seeds.is_empty()).then(|| Address {
+            host: listen.host.clone(),
+            port: DEFAULT_PEER_PORT,
+        });
+        let peer = given.parse("peer", Address::from_str)?.or(default_peer);
+        let seed_place = seeds.iter().position(|seed| Some(seed) == peer.as_ref());
+        let default_id = NodeId(seed_place.unwrap_or(0) as i32 + 1);
         let config = Self {
             data_dir: given.parse_or_default("data-dir", parse_path)?,
-            node_id: given.parse_or_default("node-id", parse_node_id)?,
+            node_id: given.parse("node-id", parse_node_id)?.unwrap_or(default_id),
             rack: given.parse("rack", parse_rack)?,
-            listen: given.parse_or_default("listen", Address::from_str)?,
+            listen,
+            peer,
+            seeds,
             advertise: given.parse("advertise", parse_advertised)?,
             http: given.parse_or_default("http", Address::from_str)?,
             shards,
@@ -94,7 +116,14 @@ impl Config {
             storage: Limits::for_memory(memory.storage_bytes),
             log_level: given.parse_or_default("log-level", parse_level)?,
             num_partitions: typed(value("num.partitions")),
-            default_replication_factor: typed(value("default.replication.factor")),
+            default_replication_factor: settings
+                .get("default.replication.factor")
+                .map(|v| typed(v)),
+            balance_leaders: typed(value("auto.leader.rebalance.enable")),
+            catch_up_bytes_per_second: typed(value("leader.replication.throttled.rate")),
+            metadata_bytes_between_snapshots: typed(value(
+                "metadata.log.max.record.bytes.between.snapshots",
+            )),
             auto_create_topics: typed(value("auto.create.topics.enable")),
             delete_topics: typed(value("delete.topic.enable")),
             socket_request_max_bytes: typed(value("socket.request.max.bytes")),
@@ -197,6 +226,28 @@ fn parse_advertised(text: &str) -> Result<Address, String> {
         return Err("it must be a host and port that clients can connect to".to_owned());
     }
     Ok(address)
+}
+
+fn parse_seeds(text: &str) -> Result<Vec<Address>, String> {
+    let mut seeds = Vec::new();
+    for seed in text.split(',').filter(|seed| !seed.trim().is_empty()) {
+        let seed: Address = seed
+            .parse()
+            .map_err(|form| format!("for each seed, {form}"))?;
+        if seed.is_wildcard() || seed.port == 0 {
+            return Err(format!("no node can connect to {seed}"));
+        }
+        if seeds.contains(&seed) {
+            return Err(format!("it has {seed} twice"));
+        }
+        seeds.push(seed);
+    }
+    match seeds.len() {
+        1..=MAX_SEEDS => Ok(seeds),
+        _ => Err(format!(
+            "it must be 1 to {MAX_SEEDS} addresses, with commas between them"
+        )),
+    }
 }
 
 fn parse_level(text: &str) -> Result<tracing::Level, String> {

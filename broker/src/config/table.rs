@@ -18,17 +18,25 @@ pub struct NodeOption {
 pub const OPTIONS: &[NodeOption] = &[
     option("data-dir", "DIR", Some("./millrace-data"),
         "Where the node keeps its data. It is made if it is missing."),
-    option("node-id", "N", Some("1"),
-        "This node's broker id. A data directory keeps the id that it was made with."),
+    option("node-id", "N", None,
+        "This node's broker id. By default it is the place of --peer among the seeds, from 1, or \
+         else 1. A data directory keeps the id that it was made with."),
     option("rack", "NAME", None,
-        "The rack that clients are told this node is in."),
+        "This node's rack. A partition's replicas are spread over racks, and a consumer may read \
+         from a follower in its own."),
     option("listen", "HOST:PORT", Some("127.0.0.1:9092"),
         "Where to accept Kafka clients. Port 0 takes a free port."),
     option("advertise", "HOST:PORT", None,
         "The address that clients are told to connect to. By default it is the listening \
          address, with the machine's name in place of a wildcard."),
     option("http", "HOST:PORT", Some("127.0.0.1:9644"),
-        "Where to serve GET /ready. Port 0 takes a free port."),
+        "Where to serve GET /ready and the admin API. Port 0 takes a free port."),
+    option("peer", "HOST:PORT", None,
+        "Where to accept other nodes. With a wildcard, they are told the advertised host. With \
+         seeds, it is by default port 9093 of the listening host. Otherwise the node runs alone."),
+    option("seeds", "HOST:PORT,...", None,
+        "The peer addresses of the nodes that form the cluster, the same on every node. A node \
+         that is not among them joins through them."),
     option("shards", "N", None,
         "Threads, each with its own partitions. By default, one for each core that the process \
          may use, or as many as fit in the memory."),
@@ -45,7 +53,8 @@ const OWN_FORMAT: &str = "Millrace lays out its own segments and indexes";
 const ALWAYS_FLUSHED: &str = "every write is on disk before it is acknowledged";
 const AS_SENT: &str = "batches are stored with the codec that the producer chose";
 const RAFT: &str = "Raft never elects such a replica";
-const ONE_NODE: &str = "a single node replicates nothing";
+const ALL_PACED: &str =
+    "every replica that catches up is paced, by leader.replication.throttled.rate";
 const NO_TIERS: &str = "tiered storage is not built";
 
 #[rustfmt::skip]
@@ -53,7 +62,16 @@ pub const SETTINGS: &[Setting] = &[
     broker("num.partitions", int(1), "1",
         "Partitions of a topic that is created without a count."),
     broker("default.replication.factor", Short(1), "1",
-        "Replicas of each partition of a topic that is created without a factor."),
+        "Replicas of each partition of a topic that is created without a factor. Unless it is \
+         set, it is 3 once the cluster has three nodes."),
+    broker("auto.leader.rebalance.enable", Boolean, "true",
+        "Hand each partition back to its preferred replica once that is in sync."),
+    broker("leader.replication.throttled.rate", Long(1024), "104857600",
+        "Bytes a second that a node reads from its disk for followers that are catching up, \
+         beyond what its producers write."),
+    broker("metadata.log.max.record.bytes.between.snapshots", Long(1), "1048576",
+        "The growth of the metadata log after which it gets a snapshot, unless the last \
+         snapshot was larger."),
     broker("auto.create.topics.enable", Boolean, "true",
         "Create a topic when a client asks for its metadata and allows that."),
     broker("delete.topic.enable", Boolean, "true",
@@ -77,7 +95,7 @@ pub const SETTINGS: &[Setting] = &[
     broker("offsets.topic.num.partitions", int(1), "50",
         "Partitions of `__consumer_offsets`, read when that topic is created."),
     broker("offsets.topic.replication.factor", Short(1), "3",
-        "Replicas of `__consumer_offsets`, or the number of nodes if that is less."),
+        "Replicas of `__consumer_offsets`, or the number of nodes while that is less."),
     broker("offset.metadata.max.bytes", int(0), "4096",
         "The longest metadata in a committed offset."),
 
@@ -89,10 +107,11 @@ pub const SETTINGS: &[Setting] = &[
         OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
         "Whether records keep the producer's time or take the broker's."),
     topic("min.insync.replicas", Some("min.insync.replicas"), int(1), "1",
-        "Refuse `acks=all` writes to a partition with fewer replicas in sync."),
+        "Acknowledge an `acks=all` write only when this many replicas have it, and refuse it \
+         while fewer are in sync. Every write needs a majority anyway."),
     topic("cleanup.policy", Some("log.cleanup.policy"), ListOf(&["compact", "delete"]), "delete",
-        "With `compact`, a record needs a key. It has no other effect: retention and compaction \
-         are not built, so every record is kept."),
+        "With `compact`, a record needs a key, and with that alone DeleteRecords is refused. It has \
+         no other effect: retention and compaction are not built, so every record is kept."),
     topic("retention.ms", Some("log.retention.ms"), Long(-1), "604800000",
         "How long records are kept.").unused(KEEPS_ALL),
     topic("retention.bytes", Some("log.retention.bytes"), Long(i64::MIN), "-1",
@@ -140,9 +159,9 @@ pub const SETTINGS: &[Setting] = &[
         Boolean, "false",
         "Let a replica that lacks committed records lead.").unused(RAFT),
     topic("leader.replication.throttled.replicas", None, Replicas, "",
-        "The replicas that are throttled as leaders.").unused(ONE_NODE),
+        "The replicas that are throttled as leaders.").unused(ALL_PACED),
     topic("follower.replication.throttled.replicas", None, Replicas, "",
-        "The replicas that are throttled as followers.").unused(ONE_NODE),
+        "The replicas that are throttled as followers.").unused(ALL_PACED),
     topic("remote.storage.enable", None, Boolean, "false",
         "Copy segments to remote storage.").unused(NO_TIERS),
     topic("remote.log.copy.disable", None, Boolean, "false",

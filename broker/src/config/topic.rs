@@ -24,6 +24,8 @@ pub struct TopicConfig {
     pub min_insync_replicas: usize,
     /// `cleanup.policy` has `compact`, which needs a key in every record.
     pub keys_required: bool,
+    /// `cleanup.policy` is not `compact` alone, so records may be deleted by offset.
+    pub may_delete: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
 }
@@ -94,6 +96,7 @@ impl Config {
             },
             min_insync_replicas: typed(value("min.insync.replicas")),
             keys_required: value("cleanup.policy").contains("compact"),
+            may_delete: value("cleanup.policy") != "compact",
             timestamp_before_max_ms: typed(value("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: typed(value("message.timestamp.after.max.ms")),
         }

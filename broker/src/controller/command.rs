@@ -2,10 +2,10 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use millrace_proto::stored::metadata as stored;
-use millrace_proto::{NodeId, TopicId};
+use millrace_proto::{NodeId, PartitionId, ReplicaId, TopicId};
 
 use crate::config::Overrides;
+use crate::metadata::Node;
 
 #[derive(Clone, Debug)]
 pub struct CreateTopic {
@@ -52,8 +52,44 @@ pub enum DeleteTopic {
     WithId(TopicId),
 }
 
+/// Gives a partition other nodes, or with none goes back to those that it is moving from.
 #[derive(Clone, Debug)]
-pub struct RegisterNode(pub stored::Node);
+pub struct Reassign {
+    pub topic: StrBytes,
+    pub index: i32,
+    pub nodes: Option<Vec<NodeId>>,
+    pub may_change_factor: bool,
+}
+
+/// Leaders' word that their groups have reached the placements with these epochs.
+#[derive(Clone, Debug)]
+pub struct Arrive(pub Vec<(PartitionId, u32)>);
+
+/// Replaces damaged replicas with empty ones on the same nodes.
+#[derive(Clone, Debug)]
+pub struct Rebuild(pub Vec<(PartitionId, ReplicaId)>);
+
+/// Takes the next steps in filling new nodes and emptying those that are leaving.
+#[derive(Clone, Copy, Debug)]
+pub struct Rebalance;
+
+#[derive(Clone, Copy, Debug)]
+pub struct TakeSnapshot;
+
+/// Changes nothing. Once it is answered, the node's image has all that had committed before.
+#[derive(Clone, Copy, Debug)]
+pub struct Refresh;
+
+/// Adds a node, or records its addresses and its rack. Its state is the controller's to choose.
+#[derive(Clone, Debug)]
+pub struct RegisterNode {
+    pub node: Node,
+    /// The incarnation that it takes the place of, if it was wiped.
+    pub replaces: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Decommission(pub NodeId);
 
 /// Asks for a block of producer ids for a node.
 #[derive(Clone, Copy, Debug)]

@@ -1,26 +1,26 @@
 //! The controller's state, with no I/O and no clock.
 //!
 //! A command reads the state and gives records and a reply. Only `replay` changes the state. The
-//! leader replays its records as it proposes them, so a command sees the committed log and every
-//! proposal before it, and two commands cannot both create one topic. If a proposal fails, the
-//! whole machine is dropped.
+//! records are replayed as they are proposed, so a command sees the committed log and every command
+//! before it in its batch. If the batch does not commit, the whole machine is dropped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use millrace_proto::TopicId;
 use millrace_proto::stored::metadata::{self as stored, record::Change};
+use millrace_proto::{NodeId, TopicId};
 
-use super::command::{AllocateProducerIds, Refusal, RegisterNode};
+use super::command::{AllocateProducerIds, Refresh, Refusal, TakeSnapshot};
 use super::names::collision_key;
 use crate::config::Config;
-use crate::metadata::{Image, Node, Topic};
+use crate::metadata::{Image, Topic, records};
 
 /// As in Kafka. A restart wastes the rest of each shard's block.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
-pub trait Command: Send + 'static {
+/// It is decided again if another node's batch gets into the log first.
+pub trait Command: Clone + Send + 'static {
     type Reply: Send + 'static;
 
     fn decide(self, machine: &Machine, random: &mut dyn FnMut() -> u64) -> Decision<Self::Reply>;
@@ -32,6 +32,8 @@ pub type Decision<R> = Result<(Vec<Change>, R), Refusal>;
 pub struct Machine {
     pub(super) config: Arc<Config>,
     pub(super) image: Image,
+    /// The nodes that are heard now.
+    pub(super) live: BTreeSet<NodeId>,
     by_collision_key: BTreeMap<String, TopicId>,
 }
 
@@ -43,6 +45,7 @@ impl Machine {
             .map(|topic| (collision_key(&topic.name), topic.id));
         Self {
             config,
+            live: BTreeSet::new(),
             by_collision_key: keys.collect(),
             image,
         }
@@ -67,9 +70,7 @@ impl Machine {
 
     fn replay(&mut self, change: &Change) {
         if let Change::TopicRemoval(removal) = change {
-            let topic = self
-                .image
-                .topic_by_id(crate::metadata::topic_id(&removal.id));
+            let topic = self.image.topic_by_id(records::topic_id(&removal.id));
             self.by_collision_key
                 .remove(&collision_key(&topic.expect("the topic exists").name));
         }
@@ -80,13 +81,19 @@ impl Machine {
     }
 }
 
-impl Command for RegisterNode {
+impl Command for Refresh {
+    type Reply = ();
+
+    fn decide(self, _: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<()> {
+        Ok((Vec::new(), ()))
+    }
+}
+
+impl Command for TakeSnapshot {
     type Reply = ();
 
     fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<()> {
-        let node = Node::from(&self.0);
-        let is_news = machine.image.node(node.id) != Some(&node);
-        Ok((Vec::from_iter(is_news.then_some(Change::Node(self.0))), ()))
+        Ok((records::snapshot(&machine.image), ()))
     }
 }
 

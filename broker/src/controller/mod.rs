@@ -1,63 +1,45 @@
-//! The one writer of the metadata log, on the shard that holds the metadata group.
+//! Changes to the metadata log. Any node takes any command, on the shard that holds that log.
 //!
-//! Commands are decided and proposed in arrival order, without waiting for each other. No answer,
-//! not even a refusal, leaves before every proposal that it saw has committed and is in the image
-//! of every shard.
+//! `machine` and the files beside it decide commands, with no I/O. `proposer` gets their records
+//! into the log. No answer, not even a refusal, leaves before the state that it was decided on is
+//! known to have been the newest, and its records are in the image of every shard.
 
 mod command;
 mod machine;
+mod moves;
 mod names;
+mod nodes;
 mod placement;
 mod producer_ids;
+mod proposer;
+mod rebalance;
 #[cfg(test)]
 mod tests;
 mod topics;
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, Shared, join_all, ready};
+use futures::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use millrace_proto::stored::metadata::record::Change;
-use millrace_proto::{Offset, PartitionId, ShardId, TopicId};
-use millrace_shard::env::{Env, Lane};
-use millrace_shard::replicas::{Append, PartitionError};
+use millrace_proto::{ShardId, TopicId};
+use millrace_shard::env::Env;
 
 pub(crate) use command::{
-    CreateTopic, CreatedTopic, DeleteTopic, GrowTopic, Refusal, RegisterNode, TopicLayout,
+    Arrive, CreateTopic, CreatedTopic, Decommission, DeleteTopic, GrowTopic, Reassign, Rebalance,
+    Rebuild, Refresh, Refusal, RegisterNode, TakeSnapshot, TopicLayout,
 };
 pub(crate) use machine::Command;
+pub(crate) use moves::{has_arrived, may_rebuild};
 pub(crate) use names::{check_topic_name, random_id};
+pub(crate) use nodes::MAX_NODES;
 pub(crate) use producer_ids::{ProducerIds, new_producer_id};
+pub(crate) use proposer::{Controller, append_proposal, live_nodes, propose_forever};
+pub(crate) use rebalance::rebalancing;
 
 use crate::Broker;
-use crate::metadata::{self, OFFSETS_TOPIC};
-use machine::Machine;
+use crate::metadata::OFFSETS_TOPIC;
 
 /// Where `PartitionId::METADATA` is, whatever the shard count.
 pub(crate) const HOME: ShardId = ShardId(0);
-
-/// Resolves, once a proposal has committed, to the offset after it.
-type Commit = Shared<LocalBoxFuture<'static, Result<Offset, PartitionError>>>;
-
-/// Empty on every shard that does not lead the metadata group.
-#[derive(Default)]
-pub(crate) struct Controller(RefCell<Option<Leadership>>);
-
-struct Leadership {
-    machine: Machine,
-    last_proposal: Commit,
-}
-
-/// Starts to take commands. The shard leads the metadata group, and `image` is its whole log.
-pub(crate) fn lead<E: Env>(broker: &Broker<E>, image: metadata::Image) {
-    broker.controller.0.replace(Some(Leadership {
-        machine: Machine::new(broker.config.clone(), image),
-        last_proposal: ready(Ok(Offset(0))).boxed_local().shared(),
-    }));
-}
 
 /// Runs commands in order, from any shard, and gives each one's outcome. Dropping the future does
 /// not cancel them.
@@ -67,9 +49,7 @@ pub(crate) async fn submit<E: Env, C: Command>(
 ) -> Vec<Result<C::Reply, Refusal>> {
     let (reply, outcomes) = broker.mesh.reply();
     broker.mesh.send(HOME, move |home| {
-        let run = run(home.clone(), commands);
-        home.env
-            .spawn(Lane::Client, run.map(|outcomes| reply.send(outcomes)));
+        home.controller.enqueue(commands, reply, home.env.now());
     });
     match outcomes.await {
         Some(outcomes) => outcomes,
@@ -108,7 +88,7 @@ pub(crate) async fn until_serving<E: Env>(broker: &Broker<E>, topics: Vec<TopicI
 pub(crate) fn default_topic<E: Env>(broker: &Broker<E>, name: StrBytes) -> CreateTopic {
     let (mut partitions, mut replication_factor, mut configs) = (None, None, Vec::new());
     if name.as_str() == OFFSETS_TOPIC {
-        let node_count = i16::try_from(broker.image().nodes().len()).unwrap_or(i16::MAX);
+        let node_count = i16::try_from(broker.image().usable_nodes().count()).unwrap_or(i16::MAX);
         partitions = Some(broker.config.offsets_topic_num_partitions);
         replication_factor = Some(
             broker
@@ -147,78 +127,4 @@ pub(crate) async fn ensure_internal_topic<E: Env>(
         Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => Err(refusal),
         _ => Ok(()),
     }
-}
-
-async fn run<E: Env, C: Command>(
-    home: Rc<Broker<E>>,
-    commands: Vec<C>,
-) -> Vec<Result<C::Reply, Refusal>> {
-    let mut proposed = Vec::with_capacity(commands.len());
-    for command in commands {
-        proposed.push(propose(&home, command));
-        home.env.yield_if_needed().await;
-    }
-    let mut outcomes = Vec::with_capacity(proposed.len());
-    for proposal in proposed {
-        outcomes.push(match proposal {
-            Some((outcome, commit)) => settle(&home, commit).await.and(outcome),
-            None => Err(not_controller("this node does not lead the metadata group")),
-        });
-    }
-    outcomes
-}
-
-/// The command's outcome, which holds only if the commit succeeds. `None` if this does not lead.
-fn propose<E: Env, C: Command>(
-    home: &Broker<E>,
-    command: C,
-) -> Option<(Result<C::Reply, Refusal>, Commit)> {
-    let mut leadership = home.controller.0.borrow_mut();
-    let leadership = leadership.as_mut()?;
-    let decision = leadership
-        .machine
-        .propose(command, &mut || home.env.random());
-    let outcome = decision.map(|(changes, reply)| {
-        if !changes.is_empty() {
-            leadership.last_proposal = append(home, changes);
-        }
-        reply
-    });
-    Some((outcome, leadership.last_proposal.clone()))
-}
-
-fn append<E: Env>(home: &Broker<E>, changes: Vec<Change>) -> Commit {
-    let batch = metadata::encode(changes, home.env.wall_clock());
-    let offset_count = batch.offset_count();
-    let appended = home.replicas.append(
-        PartitionId::METADATA,
-        Append {
-            batch,
-            shares_buffer: false,
-        },
-    );
-    async move { Ok(appended.await?.offset + offset_count) }
-        .boxed_local()
-        .shared()
-}
-
-async fn settle<E: Env>(home: &Broker<E>, commit: Commit) -> Result<(), Refusal> {
-    match commit.await {
-        Ok(end) => {
-            home.follower.published(end).await;
-            Ok(())
-        }
-        Err(error) => {
-            // The machine has replayed a record that the log may not have.
-            home.controller.0.take();
-            Err(not_controller(&format!("its write failed ({error:?})")))
-        }
-    }
-}
-
-fn not_controller(cause: &str) -> Refusal {
-    Refusal::new(
-        ResponseError::NotController,
-        format!("The controller is not available: {cause}."),
-    )
 }

@@ -1,20 +1,20 @@
 //! Creating, growing and deleting topics, with Kafka's checks in Kafka's order.
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError::{
     InvalidConfig, InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor,
     InvalidRequest, InvalidTopicException, PolicyViolation, TopicAlreadyExists,
     TopicDeletionDisabled, UnknownTopicId, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::TopicName;
-use millrace_proto::stored::metadata::{self as stored, Placement, record::Change};
+use millrace_proto::stored::metadata::{self as stored, record::Change};
 use millrace_proto::{NodeId, TopicId};
 
 use super::command::{CreateTopic, CreatedTopic, DeleteTopic, GrowTopic, Refusal, TopicLayout};
 use super::machine::{Command, Decision, Machine};
 use super::names::{check_topic_name, random_id};
-use super::placement;
-use crate::metadata::Topic;
+use super::placement::{self, Placer};
+use crate::metadata::records::{added, id_bytes};
+use crate::metadata::{Partition, Topic};
 
 /// Kafka's name for its metadata log.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -38,7 +38,7 @@ impl Command for CreateTopic {
                 replication_factor,
             } => machine.place_by_counts(
                 partitions.unwrap_or(machine.config.num_partitions),
-                replication_factor.unwrap_or(machine.config.default_replication_factor),
+                replication_factor.unwrap_or_else(|| machine.default_factor()),
             ),
             TopicLayout::Assigned(assignments) => machine.place_as_assigned(assignments),
         }?;
@@ -59,7 +59,7 @@ impl Command for CreateTopic {
             configs: created.overrides.clone(),
         };
         Ok((
-            vec![Change::Topic(topic), add_partitions(id, 0, placements)],
+            vec![Change::Topic(topic), added(id, 0, &placements)],
             created,
         ))
     }
@@ -86,14 +86,14 @@ impl Command for GrowTopic {
             };
             return Err(Refusal::new(InvalidPartitions, message));
         }
-        let (added, factor) = ((new - old) as usize, topic.partitions[0].replicas.len());
-        machine.check_room(added)?;
+        let (count, factor) = ((new - old) as usize, topic.partitions[0].replicas.len());
+        machine.check_room(count)?;
         let placements = match self.assignments {
-            None => placement::choose(&machine.image, added, factor),
-            Some(given) if given.len() != added => Err(Refusal::new(
+            None => Placer::new(&machine.image, &machine.live).choose(count, factor),
+            Some(given) if given.len() != count => Err(Refusal::new(
                 InvalidReplicaAssignment,
                 format!(
-                    "Attempted to add {added} additional partition(s), but only {} assignment(s) were specified.",
+                    "Attempted to add {count} additional partition(s), but only {} assignment(s) were specified.",
                     given.len()
                 ),
             )),
@@ -102,7 +102,7 @@ impl Command for GrowTopic {
                 .map(|nodes| placement::check(&machine.image, nodes, factor))
                 .collect(),
         }?;
-        let change = (!self.validate_only).then(|| add_partitions(topic.id, old, placements));
+        let change = (!self.validate_only).then(|| added(topic.id, old, &placements));
         Ok((Vec::from_iter(change), topic.id))
     }
 }
@@ -133,6 +133,16 @@ impl Command for DeleteTopic {
 }
 
 impl Machine {
+    /// Two replicas survive no more failures than one, so the default goes from 1 to 3.
+    fn default_factor(&self) -> i16 {
+        let by_size = if self.image.usable_nodes().count() >= 3 {
+            3
+        } else {
+            1
+        };
+        self.config.default_replication_factor.unwrap_or(by_size)
+    }
+
     fn named(&self, name: &str) -> Result<&Topic, Refusal> {
         self.image.topic(name).ok_or_else(|| {
             Refusal::new(
@@ -179,7 +189,7 @@ impl Machine {
         Ok(())
     }
 
-    fn place_by_counts(&self, partitions: i32, factor: i16) -> Result<Vec<Placement>, Refusal> {
+    fn place_by_counts(&self, partitions: i32, factor: i16) -> Result<Vec<Partition>, Refusal> {
         if factor < 1 {
             let message =
                 "Replication factor must be larger than 0, or -1 to use the default value.";
@@ -190,13 +200,13 @@ impl Machine {
             return Err(Refusal::new(InvalidPartitions, message));
         }
         self.check_room(partitions as usize)?;
-        placement::choose(&self.image, partitions as usize, factor as usize)
+        Placer::new(&self.image, &self.live).choose(partitions as usize, factor as usize)
     }
 
     fn place_as_assigned(
         &self,
         mut assignments: Vec<(i32, Vec<NodeId>)>,
-    ) -> Result<Vec<Placement>, Refusal> {
+    ) -> Result<Vec<Partition>, Refusal> {
         assignments.sort_by_key(|(index, _)| *index);
         let consecutive = assignments
             .iter()
@@ -230,16 +240,4 @@ fn refuse_internal(topic: &Topic, reason: &str) -> Result<(), Refusal> {
         return Err(Refusal::new(InvalidTopicException, message));
     }
     Ok(())
-}
-
-fn add_partitions(topic: TopicId, first_index: i32, placements: Vec<Placement>) -> Change {
-    Change::Partitions(stored::Partitions {
-        topic_id: id_bytes(topic),
-        first_index,
-        placements,
-    })
-}
-
-fn id_bytes(id: TopicId) -> Bytes {
-    Bytes::copy_from_slice(id.0.as_bytes())
 }

@@ -95,6 +95,7 @@ fn start_round<E: Env>(
         let round = Round {
             watch: session.watch(),
             updates: session.take_updates(part.shard),
+            nearby: session.nearby.clone(),
             max_bytes,
             now,
             later: later.map(|later| (later, part.newest.record_bytes + step_bytes)),

@@ -13,16 +13,18 @@
 //! news, and one that comes too late is simply dropped.
 
 mod gather;
+mod nearby;
 mod session;
 mod sessions;
 mod watch;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::Placed;
-use millrace_proto::{LeaderEpoch, Offset, PartitionId, ShardId};
+use millrace_proto::{LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 use millrace_shard::mesh::Reply;
 
 pub(crate) use gather::{Wait, gather};
+pub(crate) use nearby::Nearby;
 pub(crate) use session::Session;
 pub(crate) use sessions::Sessions;
 pub use watch::Watches;
@@ -54,6 +56,7 @@ struct Round {
     watch: WatchId,
     /// In order. A partition with no cursor has left the session.
     updates: Vec<(PartitionId, Option<Cursor>)>,
+    nearby: Nearby,
     max_bytes: usize,
     now: Reply<Answer>,
     /// With the record bytes that the shard should have before it answers.
@@ -65,6 +68,7 @@ pub(crate) struct News {
     slot: usize,
     rank: u64,
     marks: Result<Marks, ResponseError>,
+    read_from: Option<NodeId>,
     pub batches: Vec<Placed>,
 }
 

@@ -19,7 +19,7 @@ use millrace_shard::replicas::ReadLimit;
 use slab::Slab;
 use uuid::Uuid;
 
-use super::{Cursor, News, WatchId};
+use super::{Cursor, Nearby, News, WatchId};
 use crate::Broker;
 use crate::api::partition::{claimed_epoch, find_partition, find_topic};
 use crate::metadata::Image;
@@ -32,6 +32,8 @@ pub(crate) struct Session<E: Env> {
     pub(super) next_epoch: i32,
     /// Whether topics are named by id.
     pub(super) by_id: bool,
+    /// For the request at hand.
+    pub nearby: Nearby,
     entries: Slab<Entry>,
     slots: BTreeMap<TopicKey, BTreeMap<i32, usize>>,
     /// The slots of the partitions that do not exist.
@@ -72,6 +74,7 @@ impl<E: Env> Session<E> {
             id: 0,
             next_epoch: 0,
             by_id,
+            nearby: Nearby::default(),
             entries: Slab::new(),
             slots: BTreeMap::new(),
             unknown: BTreeMap::new(),
@@ -139,6 +142,7 @@ impl<E: Env> Session<E> {
             slot,
             rank: self.entries[slot].cursor.rank,
             marks: Err(error),
+            read_from: None,
             batches: Vec::new(),
         }));
         news.sort_unstable_by_key(|news| news.rank);
@@ -150,7 +154,8 @@ impl<E: Env> Session<E> {
             partitions.extend(quiet.map(|slot| self.entries[slot].describe()));
             let mut cursor = self.entries[news.slot].cursor;
             trim(&mut news.batches, cursor.max_bytes, &mut limit);
-            let is_new = news.marks.is_err() || news.marks.ok() != cursor.told;
+            let is_new =
+                news.marks.is_err() || news.read_from.is_some() || news.marks.ok() != cursor.told;
             cursor.told = news.marks.ok();
             // A client with no session rotates its partitions itself.
             if !news.batches.is_empty() && self.id != 0 {
@@ -160,6 +165,7 @@ impl<E: Env> Session<E> {
             if is_full || is_new || !news.batches.is_empty() {
                 partitions.push(FetchedPartition {
                     error: news.marks.err(),
+                    read_from: news.read_from,
                     batches: news.batches,
                     ..self.entries[news.slot].describe()
                 });
@@ -367,6 +373,7 @@ impl Entry {
             error: None,
             high_watermark: told.map_or(Offset(-1), |marks| marks.high_watermark),
             log_start: told.map_or(Offset(-1), |marks| marks.log_start),
+            read_from: None,
             batches: Vec::new(),
         }
     }

@@ -10,9 +10,9 @@ use millrace_proto::batch::Placed;
 use millrace_proto::{IdMap, Offset, PartitionId};
 use millrace_shard::env::{Env, Lane, timeout};
 use millrace_shard::mesh::Reply;
-use millrace_shard::replicas::{PartitionError, ReadLimit, Replicas, WatchGuard, Watcher};
+use millrace_shard::replicas::{PartitionError, ReadLimit, WatchGuard, Watcher};
 
-use super::{Answer, Cursor, Marks, News, Round, WatchId};
+use super::{Answer, Cursor, Nearby, News, Round, WatchId};
 use crate::Broker;
 use crate::api::partition::error_code;
 
@@ -70,6 +70,7 @@ impl<E: Env> Watches<E> {
             .0
             .clone();
         watch.update(round.updates);
+        watch.state.borrow_mut().nearby = round.nearby;
         let look = watch.look(broker, round.max_bytes);
         let parked = round.later.and_then(|(reply, wanted_bytes)| {
             let missing_bytes = match look.answer.record_bytes {
@@ -102,6 +103,7 @@ struct State {
     /// Every partition that is ready, and some that may not be, each with its rank at the last look.
     ready: Vec<(u64, PartitionId)>,
     parked: Option<Parked>,
+    nearby: Nearby,
 }
 
 struct Watched {
@@ -110,7 +112,7 @@ struct Watched {
     /// Its last read from disk failed. A read takes its share of the answer beforehand, so such a
     /// partition goes last, or it would keep the others out of every answer.
     read_failed: bool,
-    /// None until the replica exists.
+    /// None until the first look.
     guard: Option<WatchGuard>,
 }
 
@@ -226,10 +228,8 @@ impl<E: Env> Watch<E> {
                 .partitions
                 .get_mut(&id)
                 .expect("the others were dropped");
-            if watched.guard.is_none() {
-                watched.guard = broker.replicas.watch(id, self.clone());
-            }
-            watched.is_queued = look.add(&broker.replicas, id, &watched.cursor);
+            (watched.guard).get_or_insert_with(|| broker.replicas.watch(id, self.clone()));
+            watched.is_queued = look.add(broker, &state.nearby, id, &watched.cursor);
             watched.is_queued
         });
         look
@@ -256,22 +256,30 @@ struct DiskRead {
 
 impl Look {
     /// Returns whether the partition is ready.
-    fn add<E: Env>(&mut self, replicas: &Replicas<E>, id: PartitionId, cursor: &Cursor) -> bool {
-        let marks = marks(replicas, id, cursor);
+    fn add<E: Env>(
+        &mut self,
+        broker: &Broker<E>,
+        nearby: &Nearby,
+        id: PartitionId,
+        cursor: &Cursor,
+    ) -> bool {
+        let (replicas, marks) = (&broker.replicas, nearby.marks(broker, id, cursor));
+        let read_from = marks.ok().and_then(|_| nearby.follower(broker, id));
         let is_at_end = marks.is_ok_and(|marks| marks.high_watermark == cursor.offset);
-        if is_at_end && marks.ok() == cursor.told {
+        if is_at_end && marks.ok() == cursor.told && read_from.is_none() {
             return false;
         }
         let news = self.answer.news.len();
         self.answer.news.push(News {
             slot: cursor.slot,
             rank: cursor.rank,
-            marks: marks.map_err(error_code),
+            marks,
+            read_from,
             batches: Vec::new(),
         });
         let is_spent = self.limit.max_bytes == 0 && !self.limit.at_least_one;
-        if marks.is_err() || is_at_end || is_spent {
-            self.answer.urgent |= !is_at_end;
+        if marks.is_err() || is_at_end || is_spent || read_from.is_some() {
+            self.answer.urgent |= !is_at_end || read_from.is_some();
             return true;
         }
         let max_bytes = cursor.max_bytes.min(self.limit.max_bytes);
@@ -364,20 +372,4 @@ impl Answer {
         self.record_bytes += bytes;
         bytes
     }
-}
-
-fn marks<E: Env>(
-    replicas: &Replicas<E>,
-    id: PartitionId,
-    cursor: &Cursor,
-) -> Result<Marks, PartitionError> {
-    let position = replicas.position(id, cursor.epoch)?;
-    let (log_start, high_watermark) = (position.log_start, position.high_watermark);
-    if !(log_start..=high_watermark).contains(&cursor.offset) {
-        return Err(PartitionError::OffsetOutOfRange);
-    }
-    Ok(Marks {
-        log_start,
-        high_watermark,
-    })
 }

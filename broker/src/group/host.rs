@@ -1,4 +1,5 @@
-//! Runs the coordinators of one shard: loads each, and then carries out its effects.
+//! Runs the coordinators of one shard: loads each when its partition's replica starts to lead,
+//! carries out its effects, and drops it when that epoch ends.
 //!
 //! A request calls its coordinator directly, and what that writes is proposed before the call
 //! returns. A task per coordinator reports commits, in order, and deadlines.
@@ -8,15 +9,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{Either, LocalBoxFuture, select};
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::{BatchBuilder, Codec};
-use millrace_proto::{IdMap, PartitionId, TopicId};
-use millrace_shard::env::{Env, Lane, timeout};
+use millrace_proto::{IdMap, LeaderEpoch, PartitionId, TopicId};
+use millrace_shard::env::{Env, Lane, Owned, timeout};
 use millrace_shard::mesh::Reply;
-use millrace_shard::replicas::{Append, PartitionError};
+use millrace_shard::replicas::{Append, PartitionError, Terms};
 use millrace_shard::sync::Notify;
 
 use super::coordinator::Coordinator;
@@ -25,13 +27,24 @@ use super::load::load;
 use super::messages::{Command, Now, Outcome, Summary, Text, Ticket, Topics};
 use crate::Broker;
 use crate::config::Config;
-use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::controller::{self, Refresh};
+use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
+
+/// The controller refuses at once while its queue is full.
+const REFRESH_PAUSE: Duration = Duration::from_millis(100);
 
 /// The coordinators of this shard's partitions of `__consumer_offsets`.
 #[derive(Default)]
 pub(crate) struct Groups {
-    slots: RefCell<BTreeMap<PartitionId, Slot>>,
+    slots: RefCell<BTreeMap<PartitionId, Tenure>>,
     loaded: Notify,
+}
+
+/// A coordinator for one leader epoch. Dropping it ends its task, and tells its waiters so.
+struct Tenure {
+    epoch: LeaderEpoch,
+    slot: Slot,
+    _task: Owned,
 }
 
 enum Slot {
@@ -43,6 +56,7 @@ enum Slot {
 
 pub(super) struct Host {
     id: PartitionId,
+    epoch: LeaderEpoch,
     coordinator: RefCell<Coordinator>,
     waiters: RefCell<Waiters>,
     /// One for each of the coordinator's proposed writes, the oldest first.
@@ -63,16 +77,11 @@ impl Topics for Image {
     }
 }
 
-/// Call it as soon as the shard has the `new` image, whose replicas must exist.
+/// Call it as soon as the shard has the `new` image.
 pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &Image) {
-    // The controller neither deletes nor grows this topic.
-    if let (None, Some(topic)) = (old.topic(OFFSETS_TOPIC), new.topic(OFFSETS_TOPIC)) {
-        let ids = topic.partitions_by_id().map(|(id, _)| id);
-        for id in ids.filter(|id| id.shard(broker.mesh.count()) == broker.mesh.id()) {
-            broker.groups.set(id, Slot::Loading);
-            let task = take_over(broker.clone(), id);
-            broker.env.spawn(Lane::Background, task);
-        }
+    let partitions = new.topic(OFFSETS_TOPIC).into_iter();
+    for (id, _) in partitions.flat_map(Topic::partitions_by_id) {
+        leader_changed(broker, id);
     }
     if old.topics().any(|t| new.topic_by_id(t.id).is_none()) {
         for host in broker.groups.hosts().into_iter().flatten() {
@@ -81,17 +90,52 @@ pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &I
     }
 }
 
-async fn take_over<E: Env>(broker: Rc<Broker<E>>, id: PartitionId) {
+/// Call it when this shard's replica of any partition may have started or stopped leading.
+pub(crate) fn leader_changed<E: Env>(broker: &Rc<Broker<E>>, id: PartitionId) {
+    let image = broker.image();
+    if image.topic(OFFSETS_TOPIC).is_none_or(|t| t.id != id.topic) {
+        return;
+    }
+    let epoch = broker.replicas.position(id, None).ok().map(|p| p.epoch);
+    let mut slots = broker.groups.slots.borrow_mut();
+    if slots.get(&id).map(|tenure| tenure.epoch) == epoch {
+        return;
+    }
+    slots.remove(&id);
+    if let Some(epoch) = epoch {
+        let task = take_over(broker.clone(), id, epoch);
+        let tenure = Tenure {
+            epoch,
+            slot: Slot::Loading,
+            _task: Owned::spawn(&broker.env, Lane::Client, task),
+        };
+        slots.insert(id, tenure);
+    }
+    broker.groups.loaded.notify();
+}
+
+async fn take_over<E: Env>(broker: Rc<Broker<E>>, id: PartitionId, epoch: LeaderEpoch) {
+    // The last coordinator may have known topics that this node does not yet, and their offsets
+    // would pass for those of deleted ones.
+    while controller::submit_one(&broker, Refresh).await.is_err() {
+        broker
+            .env
+            .sleep_until(broker.env.now() + REFRESH_PAUSE)
+            .await;
+    }
     let stored = match load(&broker, id).await {
         Ok(stored) => stored,
         Err(error) => {
-            tracing::error!(partition = id.index, %error, "its groups have no coordinator");
+            if broker.replicas.position(id, Some(epoch)).is_ok() {
+                tracing::error!(partition = id.index, %error, "its groups have no coordinator");
+            }
             return broker.groups.set(id, Slot::Failed);
         }
     };
     let coordinator = Coordinator::new(settings(&broker.config), stored, now(&broker.env));
     let host = Rc::new(Host {
         id,
+        epoch,
         coordinator: RefCell::new(coordinator),
         waiters: RefCell::default(),
         appends: RefCell::default(),
@@ -99,36 +143,40 @@ async fn take_over<E: Env>(broker: Rc<Broker<E>>, id: PartitionId) {
     });
     host.update(&broker, |c, _| c.handle_deleted_topics(&*broker.image()));
     broker.groups.set(id, Slot::Serving(host.clone()));
-    broker.env.clone().spawn(Lane::Client, async move {
-        let error = host.serve(&broker).await;
-        tracing::error!(
-            partition = id.index,
-            ?error,
-            "a group coordinator cannot write"
-        );
-        // The waiters are dropped with the host, which tells them so.
-        broker.groups.set(id, Slot::Failed);
-    });
+    let error = host.serve(&broker).await;
+    tracing::debug!(
+        partition = id.index,
+        ?error,
+        "a group coordinator has stopped"
+    );
+    broker.groups.set(id, Slot::Failed);
 }
 
 impl Groups {
     fn set(&self, id: PartitionId, slot: Slot) {
-        self.slots.borrow_mut().insert(id, slot);
+        if let Some(tenure) = self.slots.borrow_mut().get_mut(&id) {
+            tenure.slot = slot;
+        }
         self.loaded.notify();
     }
 
     pub(super) fn host(&self, id: PartitionId) -> Result<Rc<Host>, ResponseError> {
         let slots = self.slots.borrow();
-        slots.get(&id).ok_or(ResponseError::NotCoordinator)?.host()
+        let tenure = slots.get(&id).ok_or(ResponseError::NotCoordinator)?;
+        tenure.slot.host()
     }
 
     fn hosts(&self) -> Vec<Result<Rc<Host>, ResponseError>> {
-        self.slots.borrow().values().map(Slot::host).collect()
+        self.slots
+            .borrow()
+            .values()
+            .map(|t| t.slot.host())
+            .collect()
     }
 
     /// Waits until the partition's load has ended, one way or the other.
     pub(super) async fn until_loaded(&self, id: PartitionId) {
-        while matches!(self.slots.borrow().get(&id), None | Some(Slot::Loading)) {
+        while (self.slots.borrow().get(&id)).is_some_and(|t| matches!(t.slot, Slot::Loading)) {
             self.loaded.notified().await;
         }
     }
@@ -191,6 +239,7 @@ impl Host {
             let append = Append {
                 batch: batch.finish(),
                 shares_buffer: false,
+                terms: Terms::InEpoch(self.epoch),
             };
             let appended = broker.replicas.append(self.id, append);
             appends.push_back(appended.map(|result| result.map(drop)).boxed_local());

@@ -28,7 +28,6 @@ pub enum LoadError {
 /// Only the coordinator writes to the partition, so its end stands still meanwhile.
 pub async fn load<E: Env>(broker: &Broker<E>, id: PartitionId) -> Result<Stored, LoadError> {
     let replicas = &broker.replicas;
-    replicas.serving(id).await.map_err(LoadError::Partition)?;
     let position = replicas.position(id, None).map_err(LoadError::Partition)?;
     let mut stored = Stored::default();
     let mut next = position.log_start;

@@ -1,6 +1,6 @@
 //! Consumer groups and their committed offsets.
 //!
-//! A group belongs to one partition of `__consumer_offsets`, and the shard that holds that
+//! A group belongs to one partition of `__consumer_offsets`, and the shard that leads that
 //! partition runs its coordinator. From the outside in:
 //!
 //! - `route` takes a request to that shard.
@@ -23,5 +23,5 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use host::{Groups, image_changed};
+pub(crate) use host::{Groups, image_changed, leader_changed};
 pub(crate) use route::{describe, fetch, heartbeat, list, locate, submit};

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
-use millrace_proto::{PartitionId, ShardId};
+use millrace_proto::{NodeId, PartitionId, ShardId};
 use millrace_shard::env::{Env, timeout};
 
 use super::messages::{Command, Description, Fetched, Identity, Outcome, Summary, Text, Wanted};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::{Broker, controller};
 
-/// How long a search for a coordinator waits for it to load. A client that is told "loading"
+/// How long a search for a coordinator waits for it to be elected and to load. A client that is told "loading"
 /// backs off for 100 ms to 1 s, which is far longer than most loads take.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -36,24 +36,30 @@ fn partition_of(image: &Image, group: &str) -> Result<PartitionId, ResponseError
     })
 }
 
-/// For each group, whether this node coordinates it. The first call creates the offsets topic.
-pub(crate) async fn locate<E: Env>(broker: &Broker<E>, groups: Vec<Text>) -> Vec<bool> {
+/// For each group, the node that coordinates it. The first call creates the offsets topic.
+pub(crate) async fn locate<E: Env>(broker: &Broker<E>, groups: Vec<Text>) -> Vec<Option<NodeId>> {
     if let Err(refusal) = controller::ensure_internal_topic(broker, OFFSETS_TOPIC).await {
         tracing::warn!(?refusal, "cannot create {OFFSETS_TOPIC}");
     }
     let deadline = broker.env.now() + LOAD_PATIENCE;
     let questions = groups.into_iter().map(|group| (group, ())).collect();
     let answers = ask_each(broker, questions, async move |broker, id, _, ()| {
-        timeout(&broker.env, deadline, broker.groups.until_loaded(id)).await;
-        broker.groups.host(id).map(drop)
+        let settle = async {
+            while broker.metadata.leader(id).is_none() {
+                broker.metadata.changed().await;
+            }
+            broker.groups.until_loaded(id).await;
+        };
+        timeout(&broker.env, deadline, settle).await;
+        let has_failed = matches!(
+            broker.groups.host(id),
+            Err(ResponseError::CoordinatorNotAvailable)
+        );
+        let leader = broker.metadata.leader(id).filter(|_| !has_failed);
+        Ok(leader.map(|leader| leader.node))
     });
-    let found = |answer| {
-        matches!(
-            answer,
-            Ok(()) | Err(ResponseError::CoordinatorLoadInProgress)
-        )
-    };
-    answers.await.into_iter().map(found).collect()
+    let answers = answers.await.into_iter();
+    answers.map(|answer| answer.ok().flatten()).collect()
 }
 
 /// The command is sent at the first poll, and takes effect even if the future is then dropped.

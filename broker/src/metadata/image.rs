@@ -3,18 +3,21 @@
 //! A shared image never changes. The next one is a copy that has replayed more records, and the two
 //! share every topic that those records left alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
+pub use millrace_proto::stored::metadata::NodeState;
 use millrace_proto::stored::metadata::{self as stored, record::Change};
-use millrace_proto::{ClusterId, IdMap, NodeId, PartitionId, ProducerId, ReplicaId, TopicId};
-use smallvec::SmallVec;
-use uuid::Uuid;
+use millrace_proto::{ClusterId, IdMap, NodeId, Offset, PartitionId, ProducerId, TopicId};
 
-use crate::config::{Config, Overrides, TopicConfig};
+use super::Partition;
+use super::records::topic_id;
+use crate::config::{Address, Config, Overrides, TopicConfig};
+
+/// The first this many nodes of the metadata group vote, and the rest only learn.
+pub const MAX_VOTERS: usize = 5;
 
 /// The topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -22,7 +25,17 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub cluster_id: ClusterId,
+    /// It has the records below this.
+    pub offset: Offset,
+    /// The incarnations that were decommissioned or replaced. None of them comes back.
+    pub retired: BTreeSet<u64>,
+    /// The most members that the metadata group has reached.
+    pub largest_quorum: usize,
     nodes: BTreeMap<NodeId, Node>,
+    /// The metadata group's placement, which has every node.
+    quorum: Option<Partition>,
+    loads: BTreeMap<NodeId, Load>,
+    moving: BTreeSet<PartitionId>,
     topic_ids: BTreeMap<Arc<str>, TopicId>,
     topics: IdMap<TopicId, Arc<Topic>>,
     partition_count: usize,
@@ -35,6 +48,22 @@ pub struct Node {
     pub host: StrBytes,
     pub port: u16,
     pub rack: Option<StrBytes>,
+    /// Names its data directory.
+    pub incarnation: u64,
+    /// None for a node that runs alone.
+    pub peer: Option<Address>,
+    pub state: NodeState,
+}
+
+/// A node's part in the topics' partitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// The replicas that are wanted on it.
+    pub replicas: usize,
+    /// Those of them that are preferred leaders.
+    pub preferred: usize,
+    /// The replicas that it keeps until their moves end.
+    pub leaving: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,18 +77,6 @@ pub struct Topic {
     pub overrides: Overrides,
     /// The broker writes it, and clients may only read it.
     pub internal: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
-    /// Never empty. The first is the preferred leader.
-    pub replicas: SmallVec<[Replica; 3]>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Replica {
-    pub node: NodeId,
-    pub id: ReplicaId,
 }
 
 impl Topic {
@@ -87,7 +104,13 @@ impl Image {
     pub fn empty(cluster_id: ClusterId) -> Self {
         Self {
             cluster_id,
+            offset: Offset(0),
+            retired: BTreeSet::new(),
+            largest_quorum: 0,
             nodes: BTreeMap::new(),
+            quorum: None,
+            loads: BTreeMap::new(),
+            moving: BTreeSet::new(),
             topic_ids: BTreeMap::new(),
             topics: IdMap::default(),
             partition_count: 0,
@@ -108,6 +131,33 @@ impl Image {
         self.topic_ids.values().map(|id| &*self.topics[id])
     }
 
+    /// A topic's partition, or the metadata group.
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        if id == PartitionId::METADATA {
+            return self.quorum();
+        }
+        let partitions = &self.topic_by_id(id.topic)?.partitions;
+        partitions.get(usize::try_from(id.index).ok()?)
+    }
+
+    /// Those of all topics, in order of name and index.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics().flat_map(Topic::partitions_by_id)
+    }
+
+    /// The topics' partitions that have not reached their placement.
+    pub fn moving(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (self.moving.iter()).filter_map(|&id| Some((id, self.partition(id)?)))
+    }
+
+    pub fn quorum(&self) -> Option<&Partition> {
+        self.quorum.as_ref()
+    }
+
+    pub fn load(&self, node: NodeId) -> Load {
+        self.loads.get(&node).copied().unwrap_or_default()
+    }
+
     pub fn node(&self, id: NodeId) -> Option<&Node> {
         self.nodes.get(&id)
     }
@@ -115,6 +165,11 @@ impl Image {
     /// In order of id.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
         self.nodes.values()
+    }
+
+    /// Those that may be given replicas.
+    pub fn usable_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes().filter(|n| n.state != NodeState::Draining)
     }
 
     /// In all topics together.
@@ -132,7 +187,27 @@ impl Image {
     pub fn replay(&mut self, change: &Change, config: &Config) -> Option<TopicId> {
         match change {
             Change::Node(node) => {
-                self.nodes.insert(NodeId(node.id), node.into());
+                let old = self.nodes.insert(NodeId(node.id), node.into());
+                let old = old.map(|old| old.incarnation);
+                self.retired
+                    .extend(old.filter(|&old| old != node.incarnation));
+                None
+            }
+            Change::NodeRemoval(removal) => {
+                let node = self.nodes.remove(&NodeId(removal.id));
+                (self.retired).insert(node.expect("the node exists").incarnation);
+                None
+            }
+            Change::Placed(placed) => self.place(placed),
+            Change::Proposer(_) => None,
+            Change::Snapshot(snapshot) => {
+                *self = Self {
+                    offset: self.offset,
+                    retired: snapshot.retired.iter().copied().collect(),
+                    largest_quorum: snapshot.largest_quorum as usize,
+                    next_producer_id: ProducerId(snapshot.next_producer_id),
+                    ..Self::empty(self.cluster_id)
+                };
                 None
             }
             Change::Topic(topic) => Some(self.add_topic(topic, config)),
@@ -169,18 +244,63 @@ impl Image {
         let id = topic_id(&record.topic_id);
         let topic = Arc::make_mut(self.topics.get_mut(&id).expect("the topic exists"));
         assert_eq!(record.first_index as usize, topic.partitions.len());
-        topic
-            .partitions
-            .extend(record.placements.iter().map(Partition::from));
-        self.partition_count += record.placements.len();
+        let added: Vec<_> = record.placements.iter().map(Partition::from).collect();
+        topic.partitions.extend_from_slice(&added);
+        self.partition_count += added.len();
+        for (index, partition) in (record.first_index..).zip(&added) {
+            self.count(PartitionId { topic: id, index }, partition, 1);
+        }
         id
+    }
+
+    fn place(&mut self, record: &stored::Placed) -> Option<TopicId> {
+        let id = PartitionId {
+            topic: topic_id(&record.topic_id),
+            index: record.index,
+        };
+        let new = Partition::from(record.placement.as_ref().expect("it has a placement"));
+        if id == PartitionId::METADATA {
+            if new.moving.is_none() {
+                self.largest_quorum = self.largest_quorum.max(new.replicas.len());
+            }
+            self.quorum = Some(new);
+            return None;
+        }
+        let topic = Arc::make_mut(self.topics.get_mut(&id.topic).expect("the topic exists"));
+        let old = std::mem::replace(&mut topic.partitions[id.index as usize], new.clone());
+        self.count(id, &old, -1);
+        self.count(id, &new, 1);
+        Some(id.topic)
     }
 
     fn remove_topic(&mut self, id: TopicId) -> TopicId {
         let topic = self.topics.remove(&id).expect("the topic exists");
         self.topic_ids.remove(topic.name.as_str());
         self.partition_count -= topic.partitions.len();
+        for (id, partition) in topic.partitions_by_id() {
+            self.count(id, partition, -1);
+        }
         id
+    }
+
+    /// Adds a partition to the totals, or with a `step` of -1 takes it out.
+    fn count(&mut self, id: PartitionId, partition: &Partition, step: isize) {
+        let add = |count: &mut usize, is_due: bool| {
+            *count = count.strict_add_signed(if is_due { step } else { 0 });
+        };
+        for (place, replica) in partition.hosted().enumerate() {
+            let load = self.loads.entry(replica.node()).or_default();
+            add(&mut load.preferred, place == 0);
+            add(&mut load.replicas, place < partition.replicas.len());
+            add(&mut load.leaving, place >= partition.replicas.len());
+            if *load == Load::default() {
+                self.loads.remove(&replica.node());
+            }
+        }
+        match partition.moving.is_some() && step > 0 {
+            true => self.moving.insert(id),
+            false => self.moving.remove(&id),
+        };
     }
 }
 
@@ -189,24 +309,29 @@ impl From<&stored::Node> for Node {
         Self {
             id: NodeId(node.id),
             host: node.host.clone().into(),
-            port: node.port.try_into().expect("a port has 16 bits"),
+            port: node.port as u16,
             rack: node.rack.clone().map(Into::into),
+            incarnation: node.incarnation,
+            peer: node.peer.parse().ok(),
+            state: node.state(),
         }
     }
 }
 
-impl From<&stored::Placement> for Partition {
-    fn from(placement: &stored::Placement) -> Self {
-        let replicas = placement.replicas.iter().map(|replica| Replica {
-            node: NodeId(replica.node_id),
-            id: ReplicaId(replica.replica_id),
-        });
+impl From<&Node> for stored::Node {
+    fn from(node: &Node) -> Self {
         Self {
-            replicas: replicas.collect(),
+            id: node.id.0,
+            host: node.host.to_string(),
+            port: node.port.into(),
+            rack: node.rack.as_ref().map(StrBytes::to_string),
+            incarnation: node.incarnation,
+            peer: node
+                .peer
+                .as_ref()
+                .map(Address::to_string)
+                .unwrap_or_default(),
+            state: node.state.into(),
         }
     }
-}
-
-pub(crate) fn topic_id(bytes: &Bytes) -> TopicId {
-    TopicId(Uuid::from_slice(bytes).expect("a topic id has 16 bytes"))
 }

@@ -1,12 +1,16 @@
-//! What a shard knows of the cluster: an image of the metadata log, and who leads each partition.
+//! What a shard knows of the cluster: an image of the metadata log, which nodes are alive, and who
+//! leads each partition.
 
 mod follower;
 mod image;
+mod partition;
 mod reconcile;
+pub(crate) mod records;
 mod view;
 
 pub use follower::MetadataError;
-pub(crate) use follower::{Follower, catch_up, encode, follow};
-pub(crate) use image::topic_id;
-pub use image::{Image, Node, OFFSETS_TOPIC, Partition, Replica, Topic};
-pub use view::{Leader, View};
+pub(crate) use follower::{Follower, follow};
+pub use image::{Image, Load, MAX_VOTERS, Node, NodeState, OFFSETS_TOPIC, Topic};
+pub use partition::{Move, Partition};
+pub(crate) use reconcile::adopt_metadata_replica;
+pub use view::{Leader, Peer, PeerTable, View};

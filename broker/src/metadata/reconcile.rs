@@ -1,120 +1,125 @@
 //! Makes a shard's replicas match the image.
 //!
+//! Only an image that is known to be no older than any this node has acted on may do that. An older
+//! one could bring back, empty, a replica that has voted, or delete one that has just been made.
+//!
 //! The work follows the topics that changed, and yields as it goes. A replica exists before its
 //! shard's image names it, and is removed only after that image has dropped it.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::StreamExt;
-use futures::future::join_all;
-use futures::stream::FuturesUnordered;
-use millrace_proto::{PartitionId, TopicId};
+use millrace_proto::{PartitionId, ReplicaId, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::{PartitionError, ReplicaSpec};
+use millrace_shard::replicas::{ReplicaSpec, Wanted};
 
-use super::{Image, Leader, Partition, Topic};
+use super::{Image, MAX_VOTERS, Partition, Topic};
 use crate::{Broker, group};
 
-/// Keeps one announcement's work on each shard well under a turn.
-const MAX_ANNOUNCED: usize = 1024;
+/// A snapshot frees whole segments only.
+const METADATA_SEGMENT_BYTES: u64 = 4 << 20;
 
-/// Moves the shard to an image that differs from its last in the `changed` topics, and returns the
-/// replicas that are new to it.
-pub(super) async fn install<E: Env>(
-    broker: Rc<Broker<E>>,
-    image: Arc<Image>,
-    changed: Arc<[TopicId]>,
-) -> Vec<PartitionId> {
+/// What an image may change.
+#[derive(Clone)]
+pub(super) enum Scope {
+    /// It may be out of date.
+    NoReplicas,
+    AllReplicas,
+    /// The topics in which it differs from the last.
+    Topics(Arc<[TopicId]>),
+}
+
+pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, scope: Scope) {
     let old = broker.image();
-    let mut added = Vec::new();
-    for topic in changed.iter().filter_map(|id| image.topic_by_id(*id)) {
-        // A topic changes only by growing.
-        let old_count = old
-            .topic_by_id(topic.id)
-            .map_or(0, |old| old.partitions.len());
-        for spec in specs(&broker, topic, old_count) {
-            added.push(spec.id);
-            broker.replicas.ensure(spec);
-            broker.env.yield_if_needed().await;
+    let (topics, suspects): (Vec<_>, _) = match &scope {
+        Scope::NoReplicas => (Vec::new(), Vec::new()),
+        Scope::AllReplicas => (image.topics().collect(), broker.replicas.ids()),
+        Scope::Topics(ids) => {
+            let known = ids.iter().filter_map(|id| old.topic_by_id(*id));
+            let partitions = known.flat_map(Topic::partitions_by_id).map(|(id, _)| id);
+            let topics = ids.iter().filter_map(|id| image.topic_by_id(*id));
+            (topics.collect(), partitions.collect())
         }
-    }
-    broker.metadata.install(image.clone(), &changed);
-    group::image_changed(&broker, &old, &image);
-    let deleted = changed
-        .iter()
-        .filter(|id| image.topic_by_id(**id).is_none());
-    for topic in deleted.filter_map(|id| old.topic_by_id(*id)) {
-        for spec in specs(&broker, topic, 0) {
-            broker.replicas.remove(spec.id);
-            broker.env.yield_if_needed().await;
-        }
-    }
-    added
-}
-
-/// Removes the recovered replicas of topics whose deletion a stop interrupted. `image` must be the
-/// whole metadata log.
-pub(super) async fn remove_strays<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) {
-    for id in broker.replicas.ids() {
-        if id != PartitionId::METADATA && image.topic_by_id(id.topic).is_none() {
-            broker.replicas.remove(id);
-        }
-        broker.env.yield_if_needed().await;
-    }
-}
-
-/// Tells every shard of each of these replicas as it starts to serve, and ends when all know.
-pub(super) async fn announce<E: Env>(broker: Rc<Broker<E>>, ids: Vec<PartitionId>) {
-    let (node, replicas) = (broker.config.node_id, &broker.replicas);
-    let elect = |id| async move {
-        match replicas.serving(id).await {
-            Ok(epoch) => Some((id, Leader { node, epoch })),
-            Err(PartitionError::Unknown) => None,
-            Err(error) => {
-                tracing::error!(partition = %id, ?error, "the partition has no leader");
-                None
+    };
+    for topic in topics {
+        for (id, partition) in topic.partitions_by_id() {
+            let is_same = matches!(scope, Scope::Topics(_)) && old.partition(id) == Some(partition);
+            if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
+                broker.replicas.ensure(ReplicaSpec {
+                    segment_bytes: topic.config.segment_bytes,
+                    min_in_sync: topic.config.min_insync_replicas,
+                    ..spec
+                });
+                broker.env.yield_if_needed().await;
             }
         }
-    };
-    let elections: FuturesUnordered<_> = ids.into_iter().map(elect).collect();
-    let mut elections = elections.ready_chunks(MAX_ANNOUNCED);
-    while let Some(chunk) = elections.next().await {
-        let leaders: Arc<[_]> = chunk.into_iter().flatten().collect();
-        let calls = broker.shards().map(|shard| {
-            let leaders = leaders.clone();
-            broker.mesh.call(shard, move |broker| {
-                broker.metadata.learn(&leaders);
-                async {}
-            })
-        });
-        join_all(calls).await;
-        broker.env.yield_if_needed().await;
+    }
+    let is_fresh = !matches!(scope, Scope::NoReplicas);
+    if let Some(quorum) = image.quorum().filter(|_| is_fresh) {
+        reconcile_quorum(&broker, quorum);
+    }
+    broker
+        .metadata
+        .install(image.clone(), is_fresh, broker.env.now());
+    group::image_changed(&broker, &old, &image);
+    for id in suspects {
+        let kept = (image.partition(id)).and_then(|p| p.replica_on(broker.config.node_id));
+        if kept.is_none() && id != PartitionId::METADATA && broker.replicas.replica_id(id).is_some()
+        {
+            broker.replicas.remove(id);
+            broker.env.yield_if_needed().await;
+        }
     }
 }
 
-/// The replicas that this shard holds of a topic's partitions, from `first_index` on.
-fn specs<E: Env>(
-    broker: &Broker<E>,
-    topic: &Topic,
-    first_index: usize,
-) -> impl Iterator<Item = ReplicaSpec> {
-    let spec = |(id, partition): (PartitionId, &Partition)| {
-        let is_here = id.shard(broker.mesh.count()) == broker.mesh.id();
-        let own = partition
-            .replicas
-            .iter()
-            .find(|replica| is_here && replica.node == broker.config.node_id)?;
-        Some(ReplicaSpec {
-            id,
-            replica: own.id,
-            voters: partition
-                .replicas
-                .iter()
-                .map(|replica| replica.id)
-                .collect(),
-            segment_bytes: topic.config.segment_bytes,
-        })
-    };
-    topic.partitions_by_id().skip(first_index).filter_map(spec)
+fn reconcile_quorum<E: Env>(broker: &Broker<E>, quorum: &Partition) {
+    let id = PartitionId::METADATA;
+    // A peer may already have told this node of a newer replica than the image has.
+    let is_current = |spec: &ReplicaSpec| Some(spec.replica) >= broker.replicas.replica_id(id);
+    if let Some(mut spec) = spec(broker, id, quorum).filter(is_current) {
+        if let Some(wanted) = spec.wanted.as_mut().filter(|w| w.voters.len() > MAX_VOTERS) {
+            wanted.learners = wanted.voters.split_off(MAX_VOTERS);
+        }
+        broker.replicas.ensure(spec);
+    }
+}
+
+/// Starts this node's replica of the metadata group, unless it has this one or a newer. The image
+/// cannot ask for that, as it comes from that replica.
+pub(crate) fn adopt_metadata_replica<E: Env>(
+    home: &Broker<E>,
+    replica: ReplicaId,
+    founders: Vec<ReplicaId>,
+) {
+    let id = PartitionId::METADATA;
+    if Some(replica) > home.replicas.replica_id(id) {
+        home.replicas.ensure(bare_spec(id, replica, founders));
+    }
+}
+
+fn bare_spec(id: PartitionId, replica: ReplicaId, founders: Vec<ReplicaId>) -> ReplicaSpec {
+    ReplicaSpec {
+        id,
+        replica,
+        founders,
+        wanted: None,
+        is_moving: false,
+        segment_bytes: METADATA_SEGMENT_BYTES,
+        min_in_sync: 1,
+    }
+}
+
+/// This shard's replica of the partition, if it should have one.
+fn spec<E: Env>(broker: &Broker<E>, id: PartitionId, partition: &Partition) -> Option<ReplicaSpec> {
+    let is_here = id.shard(broker.mesh.count()) == broker.mesh.id();
+    let replica = (partition.replica_on(broker.config.node_id)).filter(|_| is_here)?;
+    Some(ReplicaSpec {
+        wanted: Some(Wanted {
+            epoch: partition.epoch,
+            voters: partition.replicas.to_vec(),
+            learners: Vec::new(),
+        }),
+        is_moving: partition.moving.is_some(),
+        ..bare_spec(id, replica, partition.founders.to_vec())
+    })
 }

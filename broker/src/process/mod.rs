@@ -10,10 +10,12 @@ mod data_dir;
 mod machine;
 mod ports;
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
@@ -63,7 +65,7 @@ pub struct Node {
     outcomes: Receiver<Result<(), NodeError>>,
     shard_count: usize,
     lock: File,
-    _ports: [Reservation; 2],
+    _ports: Vec<Reservation>,
 }
 
 /// Stops the node cleanly, when it is used or dropped.
@@ -89,10 +91,14 @@ impl Node {
         machine::raise_open_file_limit();
         let kafka = ports::reserve("listen", &config.listen)?;
         let http = ports::reserve("http", &config.http)?;
-        let addresses = Addresses {
-            listen: kafka.address,
-            advertised: ports::advertised(&config, kafka.address)?,
-        };
+        let peer = config
+            .peer
+            .as_ref()
+            .map(|peer| ports::reserve("peer", peer));
+        let peer = peer.transpose()?;
+        let advertised = ports::advertised(&config, kafka.address)?;
+        let peer_address = peer.as_ref().map(|peer| peer.address);
+        let addresses = Addresses::new(&config, kafka.address, advertised, peer_address);
         let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
         config.data_dir = data_dir;
 
@@ -119,7 +125,7 @@ impl Node {
                 outcomes,
                 shard_count,
                 lock,
-                _ports: [kafka, http],
+                _ports: [kafka, http].into_iter().chain(peer).collect(),
             },
             stopper,
         ))
@@ -131,9 +137,10 @@ impl Node {
         // Shards may have writes in flight until the process is gone, so the lock lasts as long.
         std::mem::forget(self.lock);
         for _ in 0..self.shard_count {
-            self.outcomes
-                .recv()
-                .expect("a shard that panics aborts the process")?;
+            match (self.outcomes.recv()).expect("a shard that panics aborts the process") {
+                Err(end @ NodeError::Decommissioned) => return Ok(tracing::info!("{end}")),
+                outcome => outcome?,
+            }
         }
         tracing::info!("stopped");
         Ok(())
@@ -162,6 +169,7 @@ impl Status {
             listen = %self.addresses.listen,
             advertise = %self.addresses.advertised,
             http = %self.http,
+            peer = broker.cluster.own().node.peer.as_ref().map(tracing::field::display),
             node = %config.node_id,
             cluster = %image.cluster_id,
             data_dir = ?config.data_dir,
@@ -180,6 +188,10 @@ async fn run_shard(
     status: Arc<Status>,
     stop: Shared<oneshot::Receiver<()>>,
 ) -> Result<(), NodeError> {
+    let site = Rc::new(http::Site {
+        is_ready: status.is_ready.clone(),
+        broker: OnceCell::new(),
+    });
     if seat.shard().0 == 0 {
         let address = status.http;
         let listener = env
@@ -187,13 +199,16 @@ async fn run_shard(
             .map_err(|cause| NodeError::Listen { address, cause })?;
         env.spawn(
             Lane::Client,
-            http::serve(env.clone(), listener, status.is_ready.clone()),
+            http::serve(env.clone(), listener, site.clone()),
         );
     }
     node::run(
         env,
         seat,
-        |broker| status.shard_listens(broker),
+        |broker| {
+            site.broker.get_or_init(|| broker.clone());
+            status.shard_listens(broker);
+        },
         stop.map(drop),
     )
     .await

@@ -77,6 +77,7 @@ impl Batch {
     pub fn first_at_or_after(
         &self,
         time: Timestamp,
+        from_delta: i64,
     ) -> Result<Option<(i32, Timestamp)>, BatchError> {
         if self.max_timestamp() < time {
             return Ok(None);
@@ -86,7 +87,7 @@ impl Batch {
         for index in 0..self.record_count() {
             let record = reader.record().ok_or(BatchError::Malformed(index))?;
             let found = record.timestamp(self);
-            if found >= time {
+            if found >= time && i64::from(record.offset_delta) >= from_delta {
                 return Ok(Some((record.offset_delta, found)));
             }
         }

@@ -92,7 +92,7 @@ fn a_valid_batch_is_kept_in_place_under_every_codec() {
 #[test]
 fn a_lookup_by_time_finds_the_first_record_at_or_after_it() {
     for batch in codecs().map(sample) {
-        let find = |time| batch.first_at_or_after(Timestamp(time)).unwrap();
+        let find = |time| batch.first_at_or_after(Timestamp(time), 0).unwrap();
         assert_eq!(find(100), Some((0, Timestamp(500))));
         assert_eq!(find(501), Some((1, Timestamp(900))));
         assert_eq!(find(900), Some((1, Timestamp(900))));

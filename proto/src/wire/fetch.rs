@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Response, WireError};
 use crate::batch::{Placed, STAMP_BYTES};
-use crate::{Offset, TopicId};
+use crate::{NodeId, Offset, TopicId};
 
 /// A shorter batch is cheaper to copy than to give two more slices of a vectored write.
 const MIN_SHARED_BATCH_BYTES: usize = 2048;
@@ -40,6 +40,8 @@ pub struct FetchedPartition {
     pub error: Option<ResponseError>,
     pub high_watermark: Offset,
     pub log_start: Offset,
+    /// A follower that the client should fetch from instead.
+    pub read_from: Option<NodeId>,
     pub batches: Vec<Placed>,
 }
 
@@ -152,7 +154,7 @@ impl Encoder {
         }
         self.length(aborted_count);
         if self.version >= 11 {
-            let preferred_read_replica = -1;
+            let preferred_read_replica = partition.read_from.map_or(-1, |node| node.0);
             self.response.own.put_i32(preferred_read_replica);
         }
         self.length(Some(partition.batches.iter().map(|p| p.batch.size()).sum()));

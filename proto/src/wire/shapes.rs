@@ -252,6 +252,16 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             TEXTS.until(5), // topic_names
             I32, // timeout_ms
         ],
+        ApiKey::DeleteRecords => shape![
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                    I64, // offset
+                ], // partitions
+            ], // topics
+            I32, // timeout_ms
+        ],
         ApiKey::InitProducerId => shape![
             TEXT, // transactional_id
             I32, // transaction_timeout_ms
@@ -288,6 +298,34 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             ], // topics
             I32, // timeout_ms
             I8, // validate_only
+        ],
+        ApiKey::ElectLeaders => shape![
+            I8.since(1), // election_type
+            TOPIC_PARTITIONS, // topic_partitions
+            I32, // timeout_ms
+        ],
+        ApiKey::AlterPartitionReassignments => shape![
+            I32, // timeout_ms
+            I8.since(1), // allow_replication_factor_change
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                    I32S, // replicas
+                ], // partitions
+            ], // topics
+        ],
+        ApiKey::ListPartitionReassignments => shape![
+            I32, // timeout_ms
+            TOPIC_PARTITIONS, // topics
+        ],
+        ApiKey::DescribeQuorum => shape![
+            array![
+                TEXT, // topic_name
+                array![
+                    I32, // partition_index
+                ], // partitions
+            ], // topics
         ],
         ApiKey::DescribeCluster => shape![
             I8, // include_cluster_authorized_operations

@@ -132,10 +132,15 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<ApiVersionsRequest>(),
         check_shape::<CreateTopicsRequest>(),
         check_shape::<DeleteTopicsRequest>(),
+        check_shape::<DeleteRecordsRequest>(),
         check_shape::<InitProducerIdRequest>(),
         check_shape::<OffsetForLeaderEpochRequest>(),
         check_shape::<DescribeConfigsRequest>(),
         check_shape::<CreatePartitionsRequest>(),
+        check_shape::<ElectLeadersRequest>(),
+        check_shape::<AlterPartitionReassignmentsRequest>(),
+        check_shape::<ListPartitionReassignmentsRequest>(),
+        check_shape::<DescribeQuorumRequest>(),
         check_shape::<DescribeClusterRequest>(),
     ];
     let shaped = (0..i16::MAX).filter(|&key| shapes::of(key).is_some());
@@ -207,6 +212,7 @@ fn a_fetch_reply_decodes_at_every_version_and_shares_large_batches() {
     let batches = vec![placed(10, 5), placed(11, 50_000), placed(12, 5)];
     for version in 4..=18 {
         let partition = |name: &'static str, index, batches: &[Placed]| FetchedPartition {
+            read_from: None,
             topic: match version {
                 ..13 => TopicKey::Name(name.into()),
                 _ => TopicKey::Id(TopicId(Uuid::from_u128(name.len() as u128))),

@@ -10,7 +10,8 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
-use futures::future::{Either, select};
+use futures::FutureExt;
+use futures::future::{AbortHandle, Either, abortable, select};
 use millrace_proto::{Instant, Timestamp};
 use millrace_storage::disk::Disk;
 
@@ -87,5 +88,22 @@ pub async fn timeout<F: Future>(env: &impl Env, deadline: Instant, future: F) ->
     match select(pin!(future), env.sleep_until(deadline)).await {
         Either::Left((output, _)) => Some(output),
         Either::Right(_) => None,
+    }
+}
+
+/// A task that ends when this is dropped, and is never polled again.
+pub struct Owned(AbortHandle);
+
+impl Owned {
+    pub fn spawn(env: &impl Env, lane: Lane, task: impl Future<Output = ()> + 'static) -> Self {
+        let (task, handle) = abortable(task);
+        env.spawn(lane, task.map(drop));
+        Self(handle)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }

@@ -1,23 +1,26 @@
-//! The task that carries writes from the replicas to the store, and word of them back.
+//! The tasks that step the replicas: one carries out their effects, and one ticks those awake.
 
 use std::future::poll_fn;
-use std::rc::Rc;
 use std::task::Poll;
 
-use millrace_proto::PartitionId;
+use millrace_consensus::{Reset, Step, TICK, Ticket};
+use millrace_proto::peer::{self, RaftKind, message::Kind};
+use millrace_proto::{Entry, PartitionId, ReplicaId};
+use millrace_storage::{Append, Applied, Base, Vote};
 
-use super::replica::Answers;
-use super::{Replicas, Waiter, Watcher, deliver};
+use super::replica::{Answers, Replica};
+use super::{Replicas, Slot, Table, Waiter, deliver};
 use crate::env::Env;
 
 /// Stepping this many replicas takes about a tenth of a millisecond.
-const REPLICAS_PER_TURN: usize = 64;
+pub(super) const REPLICAS_PER_TURN: usize = 64;
 
 /// What is owed to others once the table is no longer borrowed.
 #[derive(Default)]
 struct Outbox {
     answers: Answers<Waiter>,
-    changes: Vec<(Rc<dyn Watcher>, PartitionId, usize)>,
+    /// For watchers, with the bytes that have committed.
+    changes: Vec<(PartitionId, usize)>,
 }
 
 impl<E: Env> Replicas<E> {
@@ -30,10 +33,7 @@ impl<E: Env> Replicas<E> {
                 table.driver = None;
                 while self.store.poll_durable(cx, &mut durable).is_ready() {}
                 for (id, token) in durable.drain(..) {
-                    if let Ok(slot) = table.slot(id) {
-                        slot.replica.handle_durable(token);
-                        table.mark(id);
-                    }
+                    table.persisted(id, token);
                 }
                 if table.marked.is_empty() {
                     table.driver = Some(cx.waker().clone());
@@ -47,8 +47,8 @@ impl<E: Env> Replicas<E> {
             for turn in marked.chunks(REPLICAS_PER_TURN) {
                 turn.iter().for_each(|&id| self.step(id, &mut outbox));
                 deliver(&mut outbox.answers);
-                for (watcher, id, bytes) in outbox.changes.drain(..) {
-                    watcher.changed(id, bytes);
+                for (id, bytes) in outbox.changes.drain(..) {
+                    self.shared.watchers.tell(id, bytes);
                 }
                 if turn.len() == REPLICAS_PER_TURN {
                     self.env.yield_if_needed().await;
@@ -58,21 +58,160 @@ impl<E: Env> Replicas<E> {
         }
     }
 
-    fn step(&self, id: PartitionId, outbox: &mut Outbox) {
-        let mut table = self.table.borrow_mut();
-        let Ok(slot) = table.slot(id) else { return };
-        slot.marked = false;
-        while let Some(progress) = slot.replica.poll_progress(&mut outbox.answers) {
-            // The commit goes first, so that the write carries it.
-            if let Some(bytes) = progress.applied_bytes {
-                self.store.commit(id, slot.replica.state.applied);
-                slot.awaiting_service.clear();
-                let watchers = slot.watchers.iter();
-                (outbox.changes).extend(watchers.map(|(_, watcher)| (watcher.clone(), id, bytes)));
+    pub(super) async fn tick_forever(self) {
+        loop {
+            while self.table.borrow().awake.is_empty() {
+                self.shared.woken.notified().await;
             }
-            if let Some(write) = progress.write {
-                self.store.append(id, write);
+            self.env.sleep_until(self.env.now() + TICK).await;
+            let awake = self.table.borrow().awake.iter().copied().collect();
+            self.change_each(awake, |replica, peers| replica.group.tick(peers))
+                .await;
+        }
+    }
+
+    fn step(&self, id: PartitionId, outbox: &mut Outbox) {
+        let table = &mut *self.table.borrow_mut();
+        let Some(Some(slot)) = table.slots.get_mut(&id).filter(|_| !table.closed) else {
+            return;
+        };
+        slot.marked = false;
+        while let Some(step) = slot.replica.poll_step(&mut outbox.answers) {
+            table.unwritten_bytes += self.carry_out(id, slot, step, outbox);
+        }
+        if slot.trimmed < slot.replica.state.log_start && self.trim_store(id, slot) {
+            outbox.changes.push((id, 0));
+        }
+        if let Some(leadership) = slot.replica.poll_announcement() {
+            table.news.push((id, leadership));
+            self.shared.announced.notify();
+            outbox.changes.push((id, 0));
+        }
+        let is_awake = !slot.replica.group.is_asleep();
+        match (std::mem::replace(&mut slot.is_awake, is_awake), is_awake) {
+            (false, true) => {
+                table.awake.insert(id);
+                self.shared.woken.notify();
+            }
+            (true, false) => _ = table.awake.remove(&id),
+            _ => {}
+        }
+    }
+
+    /// Returns the bytes that it gave the store as a follower.
+    fn carry_out(
+        &self,
+        id: PartitionId,
+        slot: &mut Slot,
+        step: Step,
+        outbox: &mut Outbox,
+    ) -> usize {
+        let replica = &mut slot.replica;
+        for message in step.messages {
+            self.send(id, replica, message);
+        }
+        if let Some(reset) = step.reset {
+            tracing::info!(partition = %id, offset = %reset.offset, "starting again at the leader's first entry");
+            self.store.reset(id, base(reset));
+            outbox.changes.push((id, 0));
+        }
+        // The commit goes first, so that the write carries it.
+        if !step.committed.is_empty() {
+            self.store.commit(id, replica.state.applied);
+            outbox.changes.push((id, payload_bytes(&step.committed)));
+        }
+        let (is_leading, bytes) = (replica.group.leading(), payload_bytes(&step.entries));
+        let mut followed_bytes = 0;
+        if let Some(Ticket(token)) = step.write {
+            let vote = Some(Vote {
+                term: step.term,
+                replica: step.vote,
+            });
+            let entries = step.entries;
+            self.store.append(
+                id,
+                Append {
+                    vote,
+                    entries,
+                    token,
+                },
+            );
+            if is_leading.is_none() && bytes > 0 {
+                slot.unwritten.push_back((token, bytes));
+                followed_bytes = bytes;
+            } else {
+                self.shared.catch_up.note_live(bytes);
             }
         }
+        for (to, index) in step.reads {
+            self.read_for_follower(id, &mut replica.group, (to, step.term), index);
+        }
+        followed_bytes
+    }
+
+    fn send(&self, id: PartitionId, replica: &mut Replica<Waiter>, mut message: peer::Raft) {
+        let (to, kind) = (ReplicaId(message.to), message.kind());
+        message.partition = Some(id.store());
+        match kind {
+            RaftKind::AppendReply | RaftKind::HeartbeatReply => {
+                message.watched = self.shared.watchers.has_any(id);
+            }
+            RaftKind::Reset => {
+                let start = (self.store).with_log(id, |log| (log.first_index, log.start_offset));
+                let start = start.filter(|(first_index, _)| first_index.0 == message.index + 1);
+                // It was held while the log was trimmed again. The follower gets another.
+                let Some((_, offset)) = start else { return };
+                message.base = Some(peer::Base {
+                    offset: offset.0,
+                    state: replica.state.before(offset),
+                });
+            }
+            _ => {}
+        }
+        if !self.shared.links.send(to.node(), Kind::Raft(message)) && kind == RaftKind::Append {
+            replica.group.report_unreachable(to);
+        }
+    }
+
+    /// Returns false if the replica has not applied up to its log start yet.
+    fn trim_store(&self, id: PartitionId, slot: &mut Slot) -> bool {
+        let Replica { state, group, .. } = &mut slot.replica;
+        if state.high_watermark < state.log_start {
+            return false;
+        }
+        slot.trimmed = state.log_start;
+        if let Some(first_index) = self.store.trim(id, state.log_start, state.store()) {
+            group.trim(first_index);
+        }
+        true
+    }
+}
+
+impl Table {
+    fn persisted(&mut self, id: PartitionId, token: u64) {
+        let Ok(slot) = self.slot(id) else { return };
+        let mut written_bytes = 0;
+        while let Some((_, bytes)) = slot.unwritten.pop_front_if(|(t, _)| *t <= token) {
+            written_bytes += bytes;
+        }
+        self.unwritten_bytes -= written_bytes;
+        if let Ok(replica) = self.change(id) {
+            replica.group.persisted(Ticket(token));
+        }
+    }
+}
+
+fn payload_bytes(entries: &[Entry]) -> usize {
+    entries.iter().map(|e| e.payload.bytes().len()).sum()
+}
+
+fn base(reset: Reset) -> Base {
+    Base {
+        applied: Applied {
+            index: reset.index,
+            state: reset.state,
+        },
+        term: reset.term,
+        offset: reset.offset,
     }
 }

@@ -1,40 +1,61 @@
 //! Replicas coming and going: recovery, creation, removal and shutdown.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt::Display;
 use std::rc::Rc;
 
 use futures::StreamExt;
-use futures::channel::oneshot;
-use millrace_consensus::{Group, Restored};
-use millrace_proto::{Entry, LeaderEpoch, PartitionId, ReplicaId, ShardId};
-use millrace_storage::{Layout, Limits, Stats, StorageError, Store};
+use millrace_consensus::{Group, Members, Peers, Restored, Wanted};
+use millrace_proto::{Entry, NodeId, Offset, PartitionId, ReplicaId, ShardId};
+use millrace_storage::{Layout, Limits, Recovered, Stats, StorageError, Store};
 
+use super::catch_up::CatchUp;
 use super::replica::Replica;
 use super::state::State;
-use super::{PartitionError, Replicas, Slot};
+use super::{Replicas, Shared, Slot};
 use crate::env::{Env, Lane};
+use crate::links::Links;
+use crate::sync::Notify;
 
 /// Logs that are read back at once during recovery.
 const REPLAYS: usize = 4;
+
+/// For one shard.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: NodeId,
+    pub storage: Limits,
+    /// For what is queued for one other node, and for what followers have yet to write.
+    pub queue_bytes: usize,
+    pub catch_up_bytes_per_second: u64,
+    pub balance_leaders: bool,
+}
 
 /// A replica as the cluster's metadata wants it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReplicaSpec {
     pub id: PartitionId,
     pub replica: ReplicaId,
-    /// The group's first members.
-    pub voters: Vec<ReplicaId>,
+    /// The group's first members. A replica that is not one of them may be given none.
+    pub founders: Vec<ReplicaId>,
+    pub wanted: Option<Wanted>,
+    /// Whether the metadata waits to hear that `wanted` has been reached.
+    pub is_moving: bool,
     pub segment_bytes: u64,
+    pub min_in_sync: usize,
 }
 
 impl<E: Env> Replicas<E> {
-    /// Recovers the shard's replicas.
+    /// Starts the replicas that were recovered.
     pub async fn open(
         env: E,
-        layout: &Layout,
-        shard: ShardId,
-        limits: Limits,
+        (layout, shard, recovered): (&Layout, ShardId, Recovered),
+        settings: Settings,
     ) -> Result<Self, StorageError> {
-        let (store, tasks) = Store::open(&env.disk(), layout, shard, limits, env.random()).await?;
+        let (limits, seed) = (settings.storage.clone(), env.random());
+        let (store, tasks) =
+            Store::start(&env.disk(), layout, shard, recovered, limits, seed).await?;
         for task in tasks {
             let lane = if task.urgent {
                 Lane::Client
@@ -47,6 +68,19 @@ impl<E: Env> Replicas<E> {
             env,
             store,
             table: Rc::default(),
+            shared: Rc::new(Shared {
+                links: Links::new(settings.queue_bytes),
+                peers: RefCell::new(Peers {
+                    balance_leaders: settings.balance_leaders,
+                    ..Peers::default()
+                }),
+                watchers: Rc::default(),
+                catch_up: CatchUp::new(settings.catch_up_bytes_per_second),
+                disk: Default::default(),
+                woken: Notify::new(),
+                announced: Notify::new(),
+                settings,
+            }),
         };
         let table = replicas.table.clone();
         replicas.store.checkpoint_from(move |id, known| {
@@ -59,17 +93,24 @@ impl<E: Env> Replicas<E> {
         ids.for_each_concurrent(REPLAYS, |id| replicas.recover(id))
             .await;
         replicas.env.spawn(Lane::Client, replicas.clone().drive());
+        (replicas.env).spawn(Lane::Client, replicas.clone().tick_forever());
         Ok(replicas)
     }
 
     async fn recover(&self, id: PartitionId) {
         match self.replay(id).await {
             Ok((state, unapplied)) => self.start(id, state, unapplied),
-            Err(error) => {
-                tracing::error!(partition = %id, "the partition is offline: {error}");
-                self.table.borrow_mut().slots.insert(id, None);
-            }
+            Err(error) => self.take_offline(id, &error),
         }
+    }
+
+    /// The replica keeps its files, and does nothing more until it is replaced.
+    pub(super) fn take_offline(&self, id: PartitionId, cause: &dyn Display) {
+        tracing::error!(partition = %id, "this node's replica is offline: {cause}");
+        self.stop(id);
+        let mut table = self.table.borrow_mut();
+        table.slots.insert(id, None);
+        table.offline.insert(id);
     }
 
     /// The state after the entries that are known to be committed, and the entries after those.
@@ -95,54 +136,76 @@ impl<E: Env> Replicas<E> {
     }
 
     fn start(&self, id: PartitionId, state: State, unapplied: Vec<Entry>) {
-        let replica = self.store.with_log(id, |log| {
-            let group = Group::new(Restored {
-                replica: log.replica,
-                voters: state.voters.clone(),
-                term: log.vote.term,
-                vote: log.vote.replica,
-                applied: (
-                    state.applied,
-                    log.term_at(state.applied).unwrap_or_default(),
-                ),
-                unapplied,
-            });
-            Replica::new(group, state, log.start_offset)
+        let restored = self.store.with_log(id, |log| Restored {
+            replica: log.replica,
+            members: state.members.clone(),
+            term: log.vote.term,
+            vote: log.vote.replica,
+            first_index: log.first_index,
+            terms: log.terms.iter().map(|t| (t.index, t.term)).collect(),
+            applied: state.applied,
+            unapplied,
+            seed: self.env.random(),
         });
         let slot = Slot {
-            replica: replica.expect("its log exists"),
+            replica: Replica::new(Group::new(restored.expect("its log exists")), state),
             marked: false,
-            watchers: Vec::new(),
-            awaiting_service: Vec::new(),
+            is_awake: false,
+            trimmed: Offset(0),
+            unwritten: VecDeque::new(),
         };
         let mut table = self.table.borrow_mut();
         table.slots.insert(id, Some(Box::new(slot)));
-        table.mark(id);
+        table.change(id).ok();
     }
 
-    /// Creates the replica if it is not here, and applies its settings.
+    /// Requests that wait on the replica end with `NotLeader`.
+    fn stop(&self, id: PartitionId) {
+        {
+            let table = &mut *self.table.borrow_mut();
+            for set in [&mut table.awake, &mut table.moving, &mut table.offline] {
+                set.remove(&id);
+            }
+            if let Some(Some(slot)) = table.slots.remove(&id) {
+                table.unwritten_bytes -= slot.unwritten.iter().map(|(_, b)| b).sum::<usize>();
+            }
+        }
+        self.shared.watchers.tell(id, 0);
+    }
+
+    /// Creates the replica if it is not here, in place of any other of its partition, and applies
+    /// its settings.
     pub fn ensure(&self, spec: ReplicaSpec) {
+        let id = spec.id;
         if self.table.borrow().closed {
             return;
         }
-        if !self.table.borrow().slots.contains_key(&spec.id) {
-            let state = State::new(spec.voters);
-            self.store
-                .create(spec.id, spec.replica, state.store().state);
-            self.start(spec.id, state, Vec::new());
+        if self.replica_id(id) != Some(spec.replica) {
+            self.stop(id);
+            let state = State::new(Members::founding(spec.founders));
+            self.store.create(id, spec.replica, state.store().state);
+            self.start(id, state, Vec::new());
         }
-        self.store.set_segment_bytes(spec.id, spec.segment_bytes);
+        self.store.set_segment_bytes(id, spec.segment_bytes);
+        let mut table = self.table.borrow_mut();
+        let Ok(replica) = table.change(id) else {
+            return;
+        };
+        replica.min_in_sync = spec.min_in_sync;
+        if let Some(wanted) = spec.wanted {
+            replica.group.want(wanted);
+        }
+        match spec.is_moving {
+            true => table.moving.insert(id),
+            false => table.moving.remove(&id),
+        };
     }
 
-    /// Removes the replica and its data. Appends that wait on it end with `NotLeader`.
+    /// Removes the replica and its data.
     pub fn remove(&self, id: PartitionId) {
-        if self.table.borrow().closed {
-            return;
-        }
-        let slot = self.table.borrow_mut().slots.remove(&id);
-        self.store.remove(id);
-        for (_, watcher) in slot.flatten().map_or(Vec::new(), |slot| slot.watchers) {
-            watcher.changed(id, 0);
+        if !self.table.borrow().closed {
+            self.stop(id);
+            self.store.remove(id);
         }
     }
 
@@ -151,20 +214,8 @@ impl<E: Env> Replicas<E> {
         self.store.ids()
     }
 
-    /// Waits until the replica leads and has committed in its term.
-    pub async fn serving(&self, id: PartitionId) -> Result<LeaderEpoch, PartitionError> {
-        loop {
-            let (notify, notified) = oneshot::channel();
-            {
-                let mut table = self.table.borrow_mut();
-                let slot = table.slot(id)?;
-                match slot.replica.epoch() {
-                    Err(PartitionError::NotReady) => slot.awaiting_service.push(notify),
-                    settled => return settled,
-                }
-            }
-            notified.await.ok();
-        }
+    pub fn replica_id(&self, id: PartitionId) -> Option<ReplicaId> {
+        self.store.with_log(id, |log| log.replica)
     }
 
     pub fn storage_stats(&self) -> Stats {

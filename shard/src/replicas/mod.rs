@@ -1,10 +1,14 @@
-//! The partition replicas that one shard owns, joined to its store.
+//! The partition replicas that one shard owns, joined to its store and its links.
 //!
 //! Calls change a replica in memory and mark it. One driver task then steps every marked replica,
-//! so that all that arrived in one turn of the executor shares a journal write.
+//! so that all that arrived in one turn of the executor shares a journal write and a send.
 
+mod catch_up;
 mod driver;
+mod health;
+mod leader;
 mod lifecycle;
+mod peers;
 mod producers;
 mod query;
 mod replica;
@@ -12,21 +16,30 @@ mod state;
 mod watch;
 
 use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::task::Waker;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
+use millrace_consensus::Peers;
+pub use millrace_consensus::{Standing, Wanted};
 use millrace_proto::batch::Batch;
-use millrace_proto::{IdMap, Offset, PartitionId, Timestamp};
+use millrace_proto::{IdMap, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
 pub use millrace_storage::ReadLimit;
 use millrace_storage::Store;
+use smallvec::SmallVec;
 
-pub use self::lifecycle::ReplicaSpec;
+use self::catch_up::CatchUp;
+pub use self::health::Health;
+pub use self::lifecycle::{ReplicaSpec, Settings};
 pub use self::query::{Found, Position};
-use self::replica::{Answers, Replica};
+use self::replica::{Answers, Replica, Request};
+use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
 use crate::env::Env;
+use crate::links::Links;
+use crate::sync::Notify;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PartitionError {
@@ -46,6 +59,12 @@ pub enum PartitionError {
     OutOfOrderSequence,
     #[error("the producer has written under a newer epoch")]
     StaleProducerEpoch,
+    #[error("the partition has fewer replicas in sync than min.insync.replicas")]
+    TooFewInSync,
+    #[error("the batch is committed, but on fewer replicas than min.insync.replicas")]
+    TooFewCopies,
+    #[error("the broker's disk is full")]
+    DiskFull,
     #[error("the partition's files cannot be read; the broker's log says which")]
     Storage,
 }
@@ -56,6 +75,22 @@ pub struct Append {
     pub batch: Batch,
     /// Whether the batch keeps a much larger buffer alive, and so has to be copied.
     pub shares_buffer: bool,
+    pub terms: Terms,
+}
+
+/// On what terms a batch is appended. The broker's own may use the last of the disk's space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Terms {
+    /// With `acks_all`, `min.insync.replicas` applies.
+    Client { acks_all: bool },
+    /// Only while the replica leads in this epoch.
+    InEpoch(LeaderEpoch),
+    /// Only if it gets this offset.
+    At(Offset),
+}
+
+impl Terms {
+    pub const ACKS_ALL: Self = Self::Client { acks_all: true };
 }
 
 /// For a resend, this describes the batch that was stored first.
@@ -67,10 +102,30 @@ pub struct Appended {
     pub log_start: Offset,
 }
 
+/// What a leader announces. Of two, the one with the greater epoch and version is newer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    pub epoch: LeaderEpoch,
+    pub version: u32,
+    /// The leader first. Empty once it has stopped leading.
+    pub in_sync: SmallVec<[NodeId; 4]>,
+}
+
+impl Leadership {
+    fn ended(epoch: LeaderEpoch) -> Self {
+        Self {
+            epoch,
+            version: u32::MAX,
+            in_sync: SmallVec::new(),
+        }
+    }
+}
+
 pub struct Replicas<E: Env> {
     env: E,
     store: Store<E::Disk>,
     table: Rc<RefCell<Table>>,
+    shared: Rc<Shared>,
 }
 
 impl<E: Env> Clone for Replicas<E> {
@@ -79,29 +134,51 @@ impl<E: Env> Clone for Replicas<E> {
             env: self.env.clone(),
             store: self.store.clone(),
             table: self.table.clone(),
+            shared: self.shared.clone(),
         }
     }
+}
+
+struct Shared {
+    settings: Settings,
+    links: Links,
+    peers: RefCell<Peers>,
+    watchers: Rc<Watchers>,
+    catch_up: CatchUp,
+    disk: health::DiskState,
+    /// A replica has woken, or there is news to announce.
+    woken: Notify,
+    announced: Notify,
 }
 
 type Waiter = oneshot::Sender<Result<Appended, PartitionError>>;
 
 #[derive(Default)]
 struct Table {
-    /// `None` for a replica whose log could not be read back. It serves nothing.
+    /// `None` for a replica whose log cannot be trusted. It serves nothing and never votes.
     slots: IdMap<PartitionId, Option<Box<Slot>>>,
     /// The replicas that the driver has to step, each once.
     marked: Vec<PartitionId>,
     driver: Option<Waker>,
-    watches_made: u64,
+    /// The replicas that need ticks.
+    awake: BTreeSet<PartitionId>,
+    /// The replicas whose placement is yet to be reached.
+    moving: BTreeSet<PartitionId>,
+    offline: BTreeSet<PartitionId>,
+    news: Vec<(PartitionId, Leadership)>,
+    /// What followers have taken from their leaders and not written yet.
+    unwritten_bytes: usize,
     closed: bool,
 }
 
 struct Slot {
     replica: Replica<Waiter>,
     marked: bool,
-    watchers: Vec<(u64, Rc<dyn Watcher>)>,
-    /// Those who wait for it to serve. Dropping one wakes it.
-    awaiting_service: Vec<oneshot::Sender<()>>,
+    is_awake: bool,
+    /// The log start up to which the store has been asked to trim.
+    trimmed: Offset,
+    /// Its part of the table's `unwritten_bytes`, by token.
+    unwritten: VecDeque<(u64, usize)>,
 }
 
 impl Table {
@@ -113,11 +190,13 @@ impl Table {
         slot.as_deref_mut().ok_or(PartitionError::Storage)
     }
 
-    fn mark(&mut self, id: PartitionId) {
-        if (self.slot(id)).is_ok_and(|slot| !std::mem::replace(&mut slot.marked, true)) {
+    /// The replica, which the driver will step soon.
+    fn change(&mut self, id: PartitionId) -> Result<&mut Replica<Waiter>, PartitionError> {
+        if !std::mem::replace(&mut self.slot(id)?.marked, true) {
             self.marked.push(id);
             self.driver.take().into_iter().for_each(Waker::wake);
         }
+        Ok(&mut self.slot(id)?.replica)
     }
 }
 
@@ -136,14 +215,35 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
         append: Append,
     ) -> impl Future<Output = Result<Appended, PartitionError>> + Unpin + use<E> {
+        let is_refused = matches!(append.terms, Terms::Client { .. }) && self.is_disk_full();
+        self.request(id, Request::Append(append), is_refused)
+    }
+
+    /// Moves the log start up to `offset`, or with none to the high watermark, and gives the new one.
+    pub fn trim(
+        &self,
+        id: PartitionId,
+        offset: Option<Offset>,
+    ) -> impl Future<Output = Result<Offset, PartitionError>> + Unpin + use<E> {
+        let trimmed = self.request(id, Request::Trim(offset), false);
+        trimmed.map(|trimmed| Ok(trimmed?.log_start))
+    }
+
+    fn request(
+        &self,
+        id: PartitionId,
+        request: Request,
+        is_disk_full: bool,
+    ) -> impl Future<Output = Result<Appended, PartitionError>> + Unpin + use<E> {
         let (waiter, answer) = oneshot::channel();
         let mut answers = Vec::new();
-        let mut table = self.table.borrow_mut();
-        match table.slot(id) {
-            Ok(slot) => slot.replica.handle_append(append, waiter, &mut answers),
+        match self.table.borrow_mut().change(id) {
+            Ok(replica) if is_disk_full && replica.group.leading().is_some() => {
+                replica.refuse(request, waiter, PartitionError::DiskFull, &mut answers);
+            }
+            Ok(replica) => replica.handle_request(request, waiter, &mut answers),
             Err(error) => answers.push((waiter, Err(error))),
         }
-        table.mark(id);
         deliver(&mut answers);
         answer.map(|answer| answer.unwrap_or(Err(PartitionError::NotLeader)))
     }

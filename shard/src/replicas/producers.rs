@@ -13,6 +13,8 @@ use super::PartitionError;
 const REMEMBERED_BATCHES: usize = 5;
 /// Past this, a partition forgets the eighth of its producers that wrote longest ago.
 const MAX_PRODUCERS: usize = 10_000;
+/// Past this, a replica forgets the refusal that it made longest ago.
+const MAX_REFUSED: usize = 64;
 
 /// A batch's place in its producer's stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,15 +36,16 @@ impl Sequence {
         })
     }
 
-    /// Whether it may come after `previous`, the producer's last batch in the partition.
-    pub fn check(self, previous: Option<Self>, log_is_new: bool) -> Result<(), PartitionError> {
+    /// Whether it may come after `previous`, the producer's last batch in the partition. With
+    /// `may_start`, a producer that has none may be anywhere in its stream.
+    pub fn check(self, previous: Option<Self>, may_start: bool) -> Result<(), PartitionError> {
         let expected = match previous {
             Some(previous) if self.epoch < previous.epoch => {
                 return Err(PartitionError::StaleProducerEpoch);
             }
             Some(previous) if self.epoch == previous.epoch => after(previous.last, 1),
             // The producer may have been forgotten, so any start is possible.
-            None if !log_is_new => self.first,
+            None if may_start => self.first,
             _ => 0,
         };
         if self.first != expected {
@@ -59,6 +62,34 @@ impl Sequence {
 /// Sequence numbers wrap from `i32::MAX` to zero.
 fn after(sequence: i32, count: i32) -> i32 {
     sequence.wrapping_add(count) & i32::MAX
+}
+
+/// The first batches of unknown producers that were turned away for now. Such a producer may start
+/// anywhere, so without this its next batch could get in ahead, and the first would be lost.
+#[derive(Debug, Default)]
+pub(super) struct Refused(Vec<Sequence>);
+
+impl Refused {
+    pub fn note(&mut self, sequence: Option<Sequence>, known: &Producers) {
+        let Some(new) = sequence.filter(|new| !known.0.contains_key(&new.producer)) else {
+            return;
+        };
+        if !self.is_before(new) {
+            self.0.retain(|old| old.producer != new.producer);
+            self.0.drain(..self.0.len().saturating_sub(MAX_REFUSED - 1));
+            self.0.push(new);
+        }
+    }
+
+    /// Whether a batch that was refused should come before this one.
+    pub fn is_before(&self, next: Sequence) -> bool {
+        let is_earlier = |old: &Sequence| old.same_epoch(next) && old.first < next.first;
+        (self.0.iter()).any(|old| old.producer == next.producer && is_earlier(old))
+    }
+
+    pub fn forget_known(&mut self, known: &Producers) {
+        self.0.retain(|old| !known.0.contains_key(&old.producer));
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +157,8 @@ impl Producers {
             .retain(|_, producer| last_offset(producer) >= oldest_kept);
     }
 
-    pub fn store(&self) -> Vec<pb::Producer> {
+    /// The batches below `end`.
+    pub fn store(&self, end: Offset) -> Vec<pb::Producer> {
         let sent = |sent: &Sent| pb::Sent {
             first_sequence: sent.first,
             last_sequence: sent.last,
@@ -136,9 +168,10 @@ impl Producers {
         let producer = |(id, producer): (&ProducerId, &Producer)| pb::Producer {
             id: id.0,
             epoch: producer.epoch.into(),
-            batches: producer.batches.iter().map(sent).collect(),
+            batches: (producer.batches.iter().filter(|s| s.offset < end).map(sent)).collect(),
         };
-        self.0.iter().map(producer).collect()
+        let producers = self.0.iter().map(producer);
+        producers.filter(|p| !p.batches.is_empty()).collect()
     }
 
     pub fn load(stored: Vec<pb::Producer>) -> Self {
@@ -189,6 +222,6 @@ mod tests {
         assert_eq!(producers.0.len(), 8751);
         assert!(producers.last(ProducerId(8751)).is_some());
         assert!(producers.last(ProducerId(8752)).is_none());
-        assert_eq!(Producers::load(producers.store()), producers);
+        assert_eq!(Producers::load(producers.store(Offset(count))), producers);
     }
 }

@@ -1,9 +1,13 @@
-//! What a leader tells its readers. They see committed records only.
+//! What a replica tells its readers. They see committed records only.
+
+use std::ops::Range;
 
 use millrace_proto::batch::Placed;
 use millrace_proto::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use millrace_storage::{StorageError, TermStart};
 
+use super::replica::Replica;
+use super::state::State;
 use super::{PartitionError, ReadLimit, Replicas};
 use crate::env::Env;
 
@@ -32,6 +36,22 @@ impl From<StorageError> for PartitionError {
     }
 }
 
+fn position(
+    epoch: LeaderEpoch,
+    believed: Option<LeaderEpoch>,
+    state: &State,
+) -> Result<Position, PartitionError> {
+    match believed {
+        Some(believed) if believed < epoch => Err(PartitionError::FencedEpoch),
+        Some(believed) if believed > epoch => Err(PartitionError::UnknownEpoch),
+        _ => Ok(Position {
+            epoch,
+            log_start: state.log_start,
+            high_watermark: state.high_watermark,
+        }),
+    }
+}
+
 impl<E: Env> Replicas<E> {
     /// Where the log stands, for a caller who believes the leader's epoch to be `current_epoch`.
     pub fn position(
@@ -41,25 +61,48 @@ impl<E: Env> Replicas<E> {
     ) -> Result<Position, PartitionError> {
         let mut table = self.table.borrow_mut();
         let replica = &table.slot(id)?.replica;
-        let epoch = replica.epoch()?;
-        match current_epoch {
-            Some(believed) if believed < epoch => Err(PartitionError::FencedEpoch),
-            Some(believed) if believed > epoch => Err(PartitionError::UnknownEpoch),
-            _ => Ok(Position {
-                epoch,
-                log_start: replica.log_start,
-                high_watermark: replica.state.high_watermark,
-            }),
+        position(replica.epoch()?, current_epoch, &replica.state)
+    }
+
+    /// Like [`Self::position`], but a follower that knows its leader answers too, with what it has.
+    pub fn position_here(
+        &self,
+        id: PartitionId,
+        current_epoch: Option<LeaderEpoch>,
+    ) -> Result<Position, PartitionError> {
+        let mut table = self.table.borrow_mut();
+        let Replica { group, state, .. } = &table.slot(id)?.replica;
+        match group.leader() {
+            Some((leader, term)) if leader != group.replica() => {
+                let is_whole = state.log_start <= state.high_watermark;
+                let epoch = is_whole.then_some(term.into());
+                position(
+                    epoch.ok_or(PartitionError::NotLeader)?,
+                    current_epoch,
+                    state,
+                )
+            }
+            _ => {
+                drop(table);
+                self.position(id, current_epoch)
+            }
         }
+    }
+
+    /// The offsets that can be read here, whoever leads.
+    pub fn committed(&self, id: PartitionId) -> Result<Range<Offset>, PartitionError> {
+        let mut table = self.table.borrow_mut();
+        let state = &table.slot(id)?.replica.state;
+        Ok(state.log_start..state.high_watermark)
     }
 
     /// Where a read from `offset` must end.
     fn read_end(&self, id: PartitionId, offset: Offset) -> Result<Offset, PartitionError> {
-        let position = self.position(id, None)?;
-        if !(position.log_start..=position.high_watermark).contains(&offset) {
-            return Err(PartitionError::OffsetOutOfRange);
-        }
-        Ok(position.high_watermark)
+        let Range { start, end } = self.committed(id)?;
+        let is_inside = (start..=end).contains(&offset);
+        is_inside
+            .then_some(end)
+            .ok_or(PartitionError::OffsetOutOfRange)
     }
 
     /// Like [`Self::read`], but gives `None` in place of going to the disk.
@@ -82,7 +125,14 @@ impl<E: Env> Replicas<E> {
         limit: ReadLimit,
     ) -> Result<Vec<Placed>, PartitionError> {
         let end = self.read_end(id, offset)?;
-        Ok(self.store.read(id, offset, end, limit).await?)
+        let replica = self.replica_id(id);
+        let read = self.store.read(id, offset, end, limit).await;
+        // The log may have been trimmed or replaced meanwhile.
+        if self.replica_id(id) != replica {
+            return Err(PartitionError::NotLeader);
+        }
+        self.read_end(id, offset)?;
+        Ok(read?)
     }
 
     /// The first record at or after `time`.
@@ -91,19 +141,25 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
         time: Timestamp,
     ) -> Result<Option<Found>, PartitionError> {
-        let end = self.position(id, None)?.high_watermark;
-        let Some(placed) = self.store.find_time(id, time, end).await? else {
-            return Ok(None);
-        };
-        let record = placed.batch.first_at_or_after(time).map_err(|error| {
-            tracing::error!(partition = %id, offset = %placed.offset, "cannot read a batch: {error}");
-            PartitionError::Storage
-        })?;
-        Ok(record.map(|(offset_delta, timestamp)| Found {
-            offset: placed.offset + i64::from(offset_delta),
-            timestamp,
-            epoch: placed.epoch,
-        }))
+        let position = self.position(id, None)?;
+        let mut within = position.log_start..position.high_watermark;
+        while let Some(placed) = self.store.find_time(id, time, within.clone()).await? {
+            let record = (placed.batch).first_at_or_after(time, within.start.0 - placed.offset.0);
+            let record = record.map_err(|error| {
+                tracing::error!(partition = %id, offset = %placed.offset, "cannot read a batch: {error}");
+                PartitionError::Storage
+            })?;
+            if let Some((offset_delta, timestamp)) = record {
+                return Ok(Some(Found {
+                    offset: placed.offset + i64::from(offset_delta),
+                    timestamp,
+                    epoch: placed.epoch,
+                }));
+            }
+            // The batch's late records are below the log start.
+            within.start = placed.next_offset();
+        }
+        Ok(None)
     }
 
     /// The first record with the partition's greatest timestamp.
@@ -112,7 +168,9 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
     ) -> Result<Option<Found>, PartitionError> {
         let time = (self.table.borrow_mut().slot(id)?.replica.state).max_timestamp;
-        self.offset_for_time(id, time).await
+        // The record that had that time may have been trimmed away.
+        let bound = self.store.time_bound(id).unwrap_or(time);
+        self.offset_for_time(id, time.min(bound)).await
     }
 
     fn with_terms<T>(

@@ -1,187 +1,180 @@
-//! One partition replica, as a state machine with no I/O. `W` stands for whoever awaits an append.
+//! One partition replica, as a state machine with no I/O. `W` stands for whoever awaits a request.
 //!
-//! A leader checks an append against committed state and its own uncommitted proposals. It knows
-//! both only once it has committed in its own term, so until then appends queue, in order.
+//! A leader knows the committed state only once it has committed in its own term, so until then
+//! requests queue, in order. They also queue while it hands the partition over, in case that fails.
 
-use std::collections::{BTreeMap, VecDeque};
+use millrace_consensus::{Group, Step};
+use millrace_proto::{Entry, LeaderEpoch, Offset, Term};
+use millrace_storage::Applied;
 
-use millrace_consensus::{Group, Ticket};
-use millrace_proto::{Entry, LeaderEpoch, LogIndex, Offset, ProducerId, Term, Timestamp};
-use millrace_storage::{self as storage, Vote};
-use smallvec::SmallVec;
-
-use super::producers::Sequence;
+use super::leader::{Leader, Waiter};
+use super::producers::{Refused, Sequence};
 use super::state::State;
-use super::{Append, Appended, PartitionError};
+use super::{Append, Appended, Leadership, PartitionError, Terms};
 
 pub(super) type Answers<W> = Vec<(W, Result<Appended, PartitionError>)>;
 
+pub(super) enum Request {
+    Append(Append),
+    Trim(Option<Offset>),
+}
+
 pub(super) struct Replica<W> {
-    group: Group,
+    pub group: Group,
     pub state: State,
-    pub log_start: Offset,
+    pub min_in_sync: usize,
     role: Role<W>,
+    queued: Vec<(Request, W)>,
+    refused: Refused,
+    /// The epoch and version of its last announcement, unless that was of its end.
+    announced: Option<(LeaderEpoch, u32)>,
 }
 
 enum Role<W> {
     Following,
-    Opening(Term, Vec<(Append, W)>),
+    Opening(Term),
     Serving(Leader<W>),
 }
 
-struct Leader<W> {
-    term: Term,
-    /// After the last proposal.
-    next_offset: Offset,
-    proposals: VecDeque<Proposal<W>>,
-    /// The newest proposal of each producer that has one.
-    newest: BTreeMap<ProducerId, Sequence>,
-}
-
-struct Proposal<W> {
-    index: LogIndex,
-    sequence: Option<Sequence>,
-    offset: Offset,
-    timestamp: Timestamp,
-    /// The sender, and whoever resent it meanwhile.
-    waiters: SmallVec<[W; 1]>,
-}
-
-/// What came of one step of the group.
-pub(super) struct Progress {
-    pub write: Option<storage::Append>,
-    /// The size of the entries that were applied, if any were.
-    pub applied_bytes: Option<usize>,
+impl<W> Role<W> {
+    fn term(&self) -> Option<Term> {
+        match self {
+            Self::Following => None,
+            Self::Opening(term) | Self::Serving(Leader { term, .. }) => Some(*term),
+        }
+    }
 }
 
 impl<W> Replica<W> {
-    pub fn new(group: Group, state: State, log_start: Offset) -> Self {
-        let opening = |term| Role::Opening(term, Vec::new());
+    pub fn new(group: Group, state: State) -> Self {
         Self {
-            role: group.leading().map_or(Role::Following, opening),
             group,
             state,
-            log_start,
+            min_in_sync: 1,
+            role: Role::Following,
+            queued: Vec::new(),
+            refused: Refused::default(),
+            announced: None,
         }
     }
 
     /// The epoch in which it serves.
     pub fn epoch(&self) -> Result<LeaderEpoch, PartitionError> {
+        let term = self.group.leading().ok_or(PartitionError::NotLeader)?;
         match &self.role {
-            Role::Following => Err(PartitionError::NotLeader),
-            Role::Opening(..) => Err(PartitionError::NotReady),
-            Role::Serving(leader) => Ok(leader.term.into()),
+            Role::Serving(leader) if leader.term == term => Ok(term.into()),
+            _ => Err(PartitionError::NotReady),
         }
     }
 
-    pub fn handle_append(&mut self, append: Append, waiter: W, answers: &mut Answers<W>) {
-        let leader = match &mut self.role {
-            Role::Following => return answers.push((waiter, Err(PartitionError::NotLeader))),
-            Role::Opening(_, queued) => return queued.push((append, waiter)),
-            Role::Serving(leader) => leader,
+    pub fn leadership(&self) -> Option<Leadership> {
+        let (epoch, (version, voters)) = (self.epoch().ok()?, self.group.in_sync()?);
+        Some(Leadership {
+            epoch,
+            version,
+            in_sync: voters.map(|voter| voter.node()).collect(),
+        })
+    }
+
+    /// Its leadership, if that has changed since the last call.
+    pub fn poll_announcement(&mut self) -> Option<Leadership> {
+        let version = self.group.in_sync().map(|(version, _)| version);
+        let now = self.epoch().ok().zip(version);
+        match std::mem::replace(&mut self.announced, now) {
+            before if before == now => None,
+            Some((epoch, _)) if now.is_none() => Some(Leadership::ended(epoch)),
+            _ => self.leadership(),
+        }
+    }
+
+    pub fn handle_request(&mut self, request: Request, who: W, answers: &mut Answers<W>) {
+        self.follow_role(answers);
+        let copies = match &request {
+            Request::Append(append) if append.terms == Terms::ACKS_ALL => self.min_in_sync,
+            _ => 0,
         };
-        let Append {
-            mut batch,
-            shares_buffer,
-        } = append;
-        let sequence = Sequence::of(&batch);
-        if let Some(sequence) = sequence {
-            let producers = &self.state.producers;
-            let newest = leader.newest.get(&sequence.producer).copied();
-            let previous = newest.or_else(|| producers.last(sequence.producer));
-            if let Err(refusal) = sequence.check(previous, leader.next_offset == Offset(0)) {
-                let is_current = previous.is_some_and(|previous| previous.same_epoch(sequence));
-                let is_original = |p: &&mut Proposal<W>| p.sequence == Some(sequence);
-                if is_current && let Some(first) = leader.proposals.iter_mut().find(is_original) {
-                    return first.waiters.push(waiter);
-                }
-                let first = producers.original(sequence).filter(|_| is_current);
-                let resent = first.map(|first| self.appended(first.offset, first.timestamp));
-                return answers.push((waiter, resent.ok_or(refusal)));
+        let leader = match &mut self.role {
+            Role::Following => {
+                return self.refuse(request, who, PartitionError::NotLeader, answers);
+            }
+            Role::Serving(leader) if !self.group.is_handing_over() => leader,
+            Role::Opening(_) | Role::Serving(_) => return self.queued.push((request, who)),
+        };
+        // A commit vouches for a majority.
+        let copies = Some(copies).filter(|&copies| copies > self.group.members().majority());
+        if copies.is_some() && self.group.in_sync().map(|(_, voters)| voters.count()) < copies {
+            return self.refuse(request, who, PartitionError::TooFewInSync, answers);
+        }
+        let (group, state) = (&mut self.group, &self.state);
+        match request {
+            Request::Append(append) => {
+                let copies = copies.unwrap_or(0);
+                let waiter = Waiter { who, copies };
+                leader.append((group, state, &self.refused), append, waiter, answers);
+            }
+            Request::Trim(offset) => leader.trim((group, state), offset, who, answers),
+        }
+    }
+
+    /// Refuses a request that its sender will make again.
+    pub fn refuse(
+        &mut self,
+        request: Request,
+        who: W,
+        error: PartitionError,
+        answers: &mut Answers<W>,
+    ) {
+        if let Request::Append(append) = request {
+            (self.refused).note(Sequence::of(&append.batch), &self.state.producers);
+        }
+        answers.push((who, Err(error)));
+    }
+
+    /// Catches up with what the group's inputs have done to it.
+    fn follow_role(&mut self, answers: &mut Answers<W>) {
+        let term = self.group.leading();
+        if term != self.role.term() {
+            let new = term.map_or(Role::Following, Role::Opening);
+            if let Role::Serving(leader) = std::mem::replace(&mut self.role, new) {
+                leader.resign(&self.state, &mut self.refused, answers);
             }
         }
-
-        let (offset, timestamp) = (leader.next_offset, batch.max_timestamp());
-        let next_offset = offset + batch.offset_count();
-        if shares_buffer {
-            batch = batch.copy_to(offset, leader.term.into());
-        }
-        let Ok(index) = self.group.propose(batch) else {
-            return answers.push((waiter, Err(PartitionError::NotLeader)));
-        };
-        leader.next_offset = next_offset;
-        leader.newest.extend(sequence.map(|s| (s.producer, s)));
-        leader.proposals.push_back(Proposal {
-            index,
-            sequence,
-            offset,
-            timestamp,
-            waiters: [waiter].into(),
-        });
-    }
-
-    fn appended(&self, offset: Offset, timestamp: Timestamp) -> Appended {
-        Appended {
-            offset,
-            timestamp,
-            log_start: self.log_start,
+        let must_wait = matches!(self.role, Role::Opening(_)) || self.group.is_handing_over();
+        if !self.queued.is_empty() && !must_wait {
+            for (request, who) in std::mem::take(&mut self.queued) {
+                self.handle_request(request, who, answers);
+            }
         }
     }
 
-    pub fn handle_durable(&mut self, token: u64) {
-        self.group.persisted(Ticket(token));
-    }
-
-    pub fn poll_progress(&mut self, answers: &mut Answers<W>) -> Option<Progress> {
+    /// The group's next step, with its reset and its committed entries applied.
+    pub fn poll_step(&mut self, answers: &mut Answers<W>) -> Option<Step> {
+        self.follow_role(answers);
+        if let Role::Serving(leader) = &mut self.role {
+            leader.count_copies(&self.group, answers);
+        }
         let step = self.group.poll_step()?;
-        let sizes = step.committed.iter().map(|e| e.payload.bytes().len());
-        let applied_bytes = sizes.reduce(|sum, bytes| sum + bytes);
+        if let Some(reset) = &step.reset {
+            self.state = State::load(&Applied {
+                index: reset.index,
+                state: reset.state.clone(),
+            });
+        }
         for entry in &step.committed {
             self.apply(entry, answers);
         }
-        let write = step.write.map(|ticket| storage::Append {
-            vote: Some(Vote {
-                term: step.term,
-                replica: step.vote,
-            }),
-            entries: step.entries,
-            token: ticket.0,
-        });
-        Some(Progress {
-            write,
-            applied_bytes,
-        })
+        Some(step)
     }
 
     fn apply(&mut self, entry: &Entry, answers: &mut Answers<W>) {
         let offset = self.state.high_watermark;
         self.state.apply(entry);
+        self.refused.forget_known(&self.state.producers);
         match &mut self.role {
-            Role::Opening(term, queued) if *term == entry.term => {
-                let queued = std::mem::take(queued);
-                self.role = Role::Serving(Leader {
-                    term: entry.term,
-                    next_offset: self.state.high_watermark,
-                    proposals: VecDeque::new(),
-                    newest: BTreeMap::new(),
-                });
-                for (append, waiter) in queued {
-                    self.handle_append(append, waiter, answers);
-                }
+            Role::Opening(term) if *term == entry.term => {
+                self.role = Role::Serving(Leader::new(entry.term, &self.state));
             }
-            Role::Serving(leader) if leader.term == entry.term => {
-                let Some(done) = leader.proposals.pop_front_if(|p| p.index == entry.index) else {
-                    return;
-                };
-                assert_eq!(done.offset, offset, "a batch commits where it was proposed");
-                if let Some(sequence) = done.sequence
-                    && leader.newest.get(&sequence.producer) == Some(&sequence)
-                {
-                    leader.newest.remove(&sequence.producer);
-                }
-                let appended = Ok(self.appended(done.offset, done.timestamp));
-                answers.extend(done.waiters.into_iter().map(|waiter| (waiter, appended)));
-            }
+            Role::Serving(leader) => leader.committed(&self.state, offset, answers),
             _ => {}
         }
     }

@@ -1,8 +1,10 @@
 //! What follows from a partition's committed entries. Only `apply` changes it, so every replica,
 //! and every recovery, arrives at the same.
 
-use millrace_proto::stored::replica as pb;
-use millrace_proto::{Entry, LogIndex, Offset, Payload, ReplicaId, Timestamp};
+use bytes::Bytes;
+use millrace_consensus::Members;
+use millrace_proto::stored::replica::{self as pb, command::Kind};
+use millrace_proto::{Entry, LogIndex, Offset, Payload, Timestamp};
 use millrace_storage::Applied;
 use prost::Message;
 
@@ -11,17 +13,26 @@ use super::producers::{Producers, Sequence};
 #[derive(Debug)]
 pub(super) struct State {
     pub applied: LogIndex,
-    pub voters: Vec<ReplicaId>,
+    pub members: Members,
+    /// On a replica that has just been reset, it may be above the high watermark.
+    pub log_start: Offset,
     pub high_watermark: Offset,
     pub max_timestamp: Timestamp,
     pub producers: Producers,
 }
 
+/// The entry that moves the log start up to `offset`.
+pub(super) fn trim_command(offset: Offset) -> Payload {
+    let kind = Some(Kind::Trim(offset.0));
+    Payload::Command(pb::Command { kind }.encode_to_vec().into())
+}
+
 impl State {
-    pub fn new(voters: Vec<ReplicaId>) -> Self {
+    pub fn new(members: Members) -> Self {
         Self {
             applied: LogIndex(0),
-            voters,
+            members,
+            log_start: Offset(0),
             high_watermark: Offset(0),
             max_timestamp: Timestamp::NONE,
             producers: Producers::default(),
@@ -31,33 +42,55 @@ impl State {
     pub fn apply(&mut self, entry: &Entry) {
         assert_eq!(entry.index, self.applied + 1, "entries apply in order");
         self.applied = entry.index;
-        if let Payload::Data(batch) = &entry.payload {
-            if let Some(sequence) = Sequence::of(batch) {
-                (self.producers).record(sequence, self.high_watermark, batch.max_timestamp());
+        match &entry.payload {
+            Payload::Data(batch) => {
+                if let Some(sequence) = Sequence::of(batch) {
+                    (self.producers).record(sequence, self.high_watermark, batch.max_timestamp());
+                }
+                self.high_watermark = self.high_watermark + batch.offset_count();
+                self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
             }
-            self.high_watermark = self.high_watermark + batch.offset_count();
-            self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
+            Payload::Noop => {}
+            Payload::Membership(members) => _ = self.members.update(members),
+            Payload::Command(command) => {
+                let kind = pb::Command::decode(&command[..]).ok().and_then(|c| c.kind);
+                match kind.expect("a leader proposes only what its followers' version knows") {
+                    Kind::Trim(offset) => self.log_start = self.log_start.max(Offset(offset)),
+                }
+            }
         }
     }
 
     pub fn store(&self) -> Applied {
-        let stored = pb::State {
-            voters: self.voters.iter().map(|voter| voter.0).collect(),
-            high_watermark: self.high_watermark.0,
-            max_timestamp: self.max_timestamp.0,
-            producers: self.producers.store(),
-        };
         Applied {
             index: self.applied,
-            state: stored.encode_to_vec().into(),
+            state: self.encode(self.high_watermark, self.max_timestamp),
         }
+    }
+
+    /// A state from which applying the entries at `offset` and after leads to this one. Members and
+    /// the log start may be ahead, as they only ever move forward.
+    pub fn before(&self, offset: Offset) -> Bytes {
+        self.encode(offset, Timestamp::NONE)
+    }
+
+    fn encode(&self, end: Offset, max_timestamp: Timestamp) -> Bytes {
+        let stored = pb::State {
+            members: Some((&self.members).into()),
+            log_start: self.log_start.0,
+            high_watermark: end.0,
+            max_timestamp: max_timestamp.0,
+            producers: self.producers.store(end),
+        };
+        stored.encode_to_vec().into()
     }
 
     pub fn load(applied: &Applied) -> Self {
         let stored = pb::State::decode(&applied.state[..]).expect("it passed its checksum");
         Self {
             applied: applied.index,
-            voters: stored.voters.into_iter().map(ReplicaId).collect(),
+            members: stored.members.unwrap_or_default().into(),
+            log_start: Offset(stored.log_start),
             high_watermark: Offset(stored.high_watermark),
             max_timestamp: Timestamp(stored.max_timestamp),
             producers: Producers::load(stored.producers),

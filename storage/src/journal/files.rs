@@ -17,6 +17,7 @@ use crate::disk::{Disk, File, Open};
 use crate::error::{Doing, Result};
 use crate::record_file::write_padded;
 use crate::signal::Signal;
+use crate::space::Space;
 
 /// Small enough that a journal write does not wait long behind one.
 const FILL_BYTES: usize = 256 * 1024;
@@ -163,7 +164,7 @@ impl<D: Disk> Pool<D> {
     }
 
     /// Keeps one file ready.
-    pub async fn prepare_forever(&self) -> Result<()> {
+    pub async fn prepare_forever(&self, space: &Space) -> Result<()> {
         loop {
             let (slot, surplus) = self.changed.until(|| self.next_to_prepare()).await;
             if surplus {
@@ -171,7 +172,8 @@ impl<D: Disk> Pool<D> {
                 self.disk.remove_file(&path).await.doing("remove", &path)?;
                 (self.state.borrow_mut().numbers).retain(|&number| number != slot.number);
             } else {
-                let ready = self.prepare(slot, self.file_bytes).await?;
+                let prepare = async || self.prepare(slot, self.file_bytes).await;
+                let ready = space.until_room(prepare).await?;
                 self.state.borrow_mut().ready = Some(ready);
                 self.changed.raise();
             }

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use millrace_proto::stored::storage as pb;
-use millrace_proto::{LogIndex, Offset, PartitionId, ReplicaId, Term, Timestamp, TopicId};
-use uuid::Uuid;
+use millrace_proto::{LogIndex, Offset, PartitionId, ReplicaId, Term, Timestamp};
 
 use super::{Applied, Extent, Log, TermStart, Vote};
 use crate::frame::{FrameError, Stored};
@@ -20,19 +19,6 @@ pub(crate) enum Invalid {
     Message(#[from] prost::DecodeError),
 }
 
-pub(crate) fn store_id(id: PartitionId) -> pb::PartitionId {
-    pb::PartitionId {
-        topic: Bytes::copy_from_slice(id.topic.0.as_bytes()),
-        index: id.index,
-    }
-}
-
-fn load_id(id: Option<pb::PartitionId>) -> Option<PartitionId> {
-    let pb::PartitionId { topic, index } = id?;
-    let topic = TopicId(Uuid::from_slice(&topic).ok()?);
-    Some(PartitionId { topic, index })
-}
-
 impl Log {
     /// All that the journal has been told of the log, up to its record `sequence`.
     pub(crate) fn store(&self, sequence: u64) -> pb::Log {
@@ -42,7 +28,7 @@ impl Log {
         }
         let terms = self.terms.iter().filter(|t| t.index <= self.journalled);
         pb::Log {
-            id: Some(store_id(self.id)),
+            id: Some(self.id.store()),
             replica: self.replica.0,
             sequence,
             vote: Some(self.vote.into()),
@@ -59,7 +45,8 @@ impl Log {
     }
 
     pub(crate) fn load(stored: pb::Log) -> Result<Self, Invalid> {
-        let id = load_id(stored.id).ok_or(Invalid::Missing("partition"))?;
+        let id = stored.id.as_ref().and_then(PartitionId::load);
+        let id = id.ok_or(Invalid::Missing("partition"))?;
         let mut log = Self {
             vote: stored.vote.unwrap_or_default().into(),
             commit: LogIndex(stored.commit),

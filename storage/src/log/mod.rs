@@ -35,6 +35,16 @@ pub struct TermStart {
     pub offset: Offset,
 }
 
+/// What stands in for the entries before a log's first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Base {
+    /// Its index is that of the last of those entries.
+    pub applied: Applied,
+    pub term: Term,
+    /// Where the first entry stands.
+    pub offset: Offset,
+}
+
 /// A durable write to a segment.
 #[derive(Clone, Debug)]
 pub(crate) struct Extent {
@@ -50,7 +60,7 @@ pub struct Log {
     pub vote: Vote,
     /// Stored along with other records only, so after a restart it may be behind.
     pub commit: LogIndex,
-    /// As of the last checkpoint.
+    /// As of the last checkpoint or trim.
     pub applied: Applied,
     pub first_index: LogIndex,
     pub start_offset: Offset,
@@ -87,6 +97,27 @@ impl Log {
             tail: VecDeque::new(),
             unflushed_bytes: 0,
             journalled: LogIndex(0),
+        }
+    }
+
+    /// An empty log that goes on from `base`.
+    pub(crate) fn after(id: PartitionId, replica: ReplicaId, vote: Vote, base: Base) -> Self {
+        let (index, offset, term) = (base.applied.index, base.offset, base.term);
+        Self {
+            vote,
+            commit: index,
+            applied: base.applied,
+            first_index: index + 1,
+            start_offset: offset,
+            last_index: index,
+            next_offset: offset,
+            terms: vec![TermStart {
+                term,
+                index,
+                offset,
+            }],
+            journalled: index,
+            ..Self::new(id, replica, Bytes::new())
         }
     }
 
@@ -166,6 +197,23 @@ impl Log {
             cut.next_offset = offset;
             cut.sealed = true;
         }
+        self.unflushed_bytes = self.frame_bytes_between(self.flushed(), self.last_index);
+        gone
+    }
+
+    /// Drops the entries before `index`, which stands at `offset` and starts a segment or is in
+    /// none. Returns the numbers of the segments that are gone.
+    pub(crate) fn trim(&mut self, index: LogIndex, offset: Offset, applied: Applied) -> Vec<u64> {
+        assert!(index - 1 <= applied.index, "only applied entries go");
+        let whole = self.segments.partition_point(|s| s.last_index < index);
+        let gone = self.segments.drain(..whole).map(|s| s.number).collect();
+        self.evict(index - 1);
+        // Raft needs the term of the entry before the first.
+        let begun = self.terms.partition_point(|start| start.index < index);
+        self.terms.drain(..begun.saturating_sub(1));
+        (self.first_index, self.start_offset) = (index, offset);
+        self.commit = self.commit.max(applied.index);
+        self.applied = applied;
         self.unflushed_bytes = self.frame_bytes_between(self.flushed(), self.last_index);
         gone
     }

@@ -14,7 +14,7 @@ use millrace_proto::{Entry, LogIndex, PartitionId, ReplicaId};
 use super::{Slot, State, Store, enqueue};
 use crate::disk::Disk;
 use crate::frame::Stored;
-use crate::log::{Log, Vote};
+use crate::log::{Base, Log, Vote};
 
 /// What Raft wants made durable.
 #[derive(Debug, Default)]
@@ -27,11 +27,34 @@ pub struct Append {
 }
 
 impl<D: Disk> Store<D> {
-    /// Starts an empty log with the replica's first state. It is durable with its first append.
+    /// Starts an empty log with the replica's first state, in place of any that the partition has.
+    /// It is durable with its first append.
     pub fn create(&self, id: PartitionId, replica: ReplicaId, state: Bytes) {
-        let log = Log::new(id, replica, state);
-        self.0.journal.record_change(id, Kind::Create(log.store(0)));
+        self.replace(Log::new(id, replica, state));
+    }
+
+    /// Drops all of a log's entries, so that it goes on from `base`. Its replica and vote stay. It
+    /// is durable with the next append, and earlier tokens are never reported.
+    pub fn reset(&self, id: PartitionId, base: Base) {
+        let log = self.with_log(id, |old| Log::after(id, old.replica, old.vote, base));
+        self.replace(log.expect("the log exists"));
+    }
+
+    /// One record does it, so no crash leaves the partition with neither log.
+    fn replace(&self, log: Log) {
+        let mut stored = log.store(0);
+        self.record_state_parts(log.id, &mut stored.applied_state);
+        self.0.journal.record_change(log.id, Kind::Create(stored));
+        self.disown(log.id);
         self.0.state.borrow_mut().insert(log);
+    }
+
+    /// Journals all of a state but its last part, as the whole may not fit in a journal file.
+    pub(super) fn record_state_parts(&self, id: PartitionId, state: &mut Bytes) {
+        while state.len() > self.0.limits.direct_bytes {
+            let part = state.split_to(self.0.limits.direct_bytes);
+            self.0.journal.record_change(id, Kind::StatePart(part));
+        }
     }
 
     pub fn append(&self, id: PartitionId, append: Append) {

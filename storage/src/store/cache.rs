@@ -21,8 +21,9 @@ pub(super) struct TailCache {
 }
 
 impl TailCache {
-    pub fn forget(&mut self, slot: &Slot) {
-        let cached = slot.log.between(slot.log.before_tail(), slot.cached);
+    /// Stops counting the log's entries up to `through`, which are about to be dropped.
+    pub fn forget(&mut self, slot: &Slot, through: LogIndex) {
+        let cached = (slot.log).between(slot.log.before_tail(), slot.cached.min(through));
         self.bytes -= cached.map(Stored::memory_bytes).sum::<usize>();
     }
 }

@@ -45,7 +45,8 @@ impl<D: Disk> Store<D> {
                 return Ok(());
             }
             let replay_from = journal.end();
-            self.checkpoint(Some(replay_from)).await?;
+            let checkpoint = async || self.checkpoint(Some(replay_from)).await;
+            self.0.space.until_room(checkpoint).await?;
             journal.files.release(replay_from.generation);
             overdue = false;
         }
@@ -68,15 +69,18 @@ impl<D: Disk> Store<D> {
             Ok(self.snapshot(id))
         });
         let mut snapshots = pin!(flushed.buffer_unordered(FLUSHES).enumerate());
+        // The flushes in flight must run to their end, even if the checkpoint cannot.
+        let mut pushed = Ok(());
         while let Some((count, snapshot)) = snapshots.next().await {
             let snapshot: Result<_> = snapshot;
-            if let Some(log) = snapshot? {
-                writer.push(&log).await?;
+            if let (Some(log), Ok(())) = (snapshot?, &pushed) {
+                pushed = writer.push(&log).await;
             }
             if count % LOGS_PER_TURN == 0 {
                 yield_now().await;
             }
         }
+        pushed?;
         writer.finish().await?;
         self.0.state.borrow_mut().stats.checkpoints += 1;
         Ok(())

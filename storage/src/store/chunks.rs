@@ -76,8 +76,14 @@ impl<D: Disk> Store<D> {
         }
     }
 
+    /// Whether the segment is still a part of the partition's log.
+    fn is_owned(&self, at: SegmentRef) -> bool {
+        let found = self.find_segment(at.id, |segment| segment.number == at.number);
+        matches!(found, Ok(Some((owned, _))) if owned == at)
+    }
+
     /// Whether the segment's log is still the partition's.
-    fn is_current(&self, segment: SegmentRef) -> bool {
+    pub(super) fn is_current(&self, segment: SegmentRef) -> bool {
         let state = self.0.state.borrow();
         (state.slot(segment.id)).is_ok_and(|slot| slot.incarnation == segment.incarnation)
     }
@@ -135,8 +141,12 @@ impl<D: Disk> Store<D> {
     pub(super) async fn load(&self, load: Load) {
         let is_passing = |at, error: Option<&StorageError>| {
             let Some(error) = error else { return false };
-            if self.is_current(at) {
+            if self.is_owned(at) {
                 tracing::error!(partition = %at.id, "{error}");
+                // No other release has written a segment of a log that this one could recover.
+                if error.is_damage() || matches!(error, StorageError::Version { .. }) {
+                    self.0.state.borrow_mut().damaged.insert(at.id);
+                }
             }
             matches!(error, StorageError::Io { .. })
         };
@@ -203,14 +213,14 @@ impl<D: Disk> Store<D> {
         let (disk, layout) = (&self.0.disk, &self.0.layout);
         match index::read(disk, layout, at.id, &segment).await {
             Ok(points) => return Ok(points),
-            Err(error) if self.is_current(at) => tracing::warn!("{error}; rebuilding it"),
+            Err(error) if self.is_owned(at) => tracing::warn!("{error}; rebuilding it"),
             Err(_) => return Err(StorageError::NoLog(at.id)),
         }
         let (file, path) = (self.open_segment(at).await?, self.segment_path(at));
         let interval_bytes = self.0.limits.index_interval_bytes;
         segment.points = index::rebuild(&*file, &path, &segment, interval_bytes).await?;
         self.0.state.borrow_mut().stats.indexes_rebuilt += 1;
-        if self.is_current(at)
+        if self.is_owned(at)
             && let Err(error) = index::write(disk, layout, at.id, &segment).await
         {
             tracing::warn!("{error}; the index will be rebuilt again");

@@ -117,15 +117,26 @@ impl<D: Disk> Store<D> {
         let Some(plan) = self.begin_write(id, reason) else {
             return Ok(());
         };
-        let file = self.file_to_write(&plan).await?;
-        if let Some(file) = &file {
-            let mut buffer = file.buffer(plan.bytes());
-            plan.fill(buffer.as_mut());
-            let written = file.write(plan.position, buffer).await;
-            written.doing("write", &self.segment_path(plan.target))?;
-        }
-        self.end_write(plan, reason, file.is_some());
+        let write = async || self.carry_out(&plan).await;
+        let written = self.0.space.until_room(write).await?;
+        self.end_write(plan, reason, written);
         Ok(())
+    }
+
+    /// Returns false if the write has nowhere to go.
+    async fn carry_out(&self, plan: &Plan) -> Result<bool> {
+        // Removing the log may be what makes room, and that waits for this write.
+        if !self.is_current(plan.target) {
+            return Ok(false);
+        }
+        let Some(file) = self.file_to_write(plan).await? else {
+            return Ok(false);
+        };
+        let mut buffer = file.buffer(plan.bytes());
+        plan.fill(buffer.as_mut());
+        let written = file.write(plan.position, buffer).await;
+        written.doing("write", &self.segment_path(plan.target))?;
+        Ok(true)
     }
 
     fn begin_write(&self, id: PartitionId, reason: Reason) -> Option<Plan> {

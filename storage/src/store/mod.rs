@@ -1,7 +1,8 @@
 //! One shard's open storage.
 //!
 //! Its methods change logs in memory and return at once. Its tasks do the I/O, and the owner learns
-//! through tokens when an append is durable. After any failed write the store does nothing more.
+//! through tokens when an append is durable. After any failed write the store does nothing more,
+//! unless the disk was only full.
 
 mod append;
 mod cache;
@@ -11,6 +12,7 @@ mod flush;
 mod open;
 mod read;
 mod remove;
+mod trim;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -31,6 +33,7 @@ use crate::error::{Result, StorageError};
 use crate::journal::Journal;
 use crate::log::{Applied, Log};
 use crate::signal::Signal;
+use crate::space::Space;
 use crate::{Layout, Limits};
 
 /// Kafka's default for `segment.bytes`, which holds until the owner sets another.
@@ -70,6 +73,7 @@ struct Inner<D: Disk> {
     chunks: RefCell<Chunks>,
     applied_source: RefCell<Option<AppliedSource>>,
     queues: Queues,
+    space: Space,
     /// Raised when the store is sealed or fails.
     ended: Signal,
     /// Raised when something that kept a segment write from starting has passed.
@@ -94,6 +98,8 @@ struct State {
     writing: BTreeSet<PartitionId>,
     /// Partitions whose directory is yet to be removed, and how many times.
     removing: BTreeMap<PartitionId, usize>,
+    /// Logs in which a read has met damage.
+    damaged: BTreeSet<PartitionId>,
     tail_cache: TailCache,
     direct_bytes_since_checkpoint: usize,
     phase: Phase,
@@ -200,6 +206,27 @@ impl<D: Disk> Store<D> {
         }
     }
 
+    /// The logs in which a read has met damage.
+    pub fn damaged(&self) -> Vec<PartitionId> {
+        self.0.state.borrow().damaged.iter().copied().collect()
+    }
+
+    /// Whether a write waits for space on the disk.
+    pub fn is_out_of_space(&self) -> bool {
+        self.0.space.is_short()
+    }
+
+    /// Lets the writes that wait for space try again. The owner calls it now and then.
+    pub fn retry_writes(&self) {
+        self.0.space.retry();
+    }
+
+    /// The journal's newest durable record, if a later one is waiting.
+    pub fn writing_after(&self) -> Option<u64> {
+        let journal = &self.0.journal;
+        (journal.durable() < journal.recorded()).then(|| journal.durable())
+    }
+
     /// Waits for a write to fail.
     pub async fn failed(&self) -> StorageError {
         let failure = || match &self.0.state.borrow().phase {
@@ -214,6 +241,7 @@ impl<D: Disk> Store<D> {
     pub async fn seal(&self) -> Result<()> {
         if self.0.state.borrow().is_open() {
             self.0.state.borrow_mut().phase = Phase::Closing;
+            self.0.space.give_up();
             self.0.journal.files.changed.raise();
             self.0.unblocked.raise();
         }

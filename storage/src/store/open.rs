@@ -16,8 +16,9 @@ use super::{Inner, Phase, Queues, State, Store};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::journal::Journal;
-use crate::recovery::{Recovered, recover};
+use crate::recovery::Recovered;
 use crate::signal::Signal;
+use crate::space::Space;
 use crate::{Layout, Limits, checkpoint};
 
 /// Large appends to different partitions that are on their way to the disk together.
@@ -44,11 +45,24 @@ impl<D: Disk> Store<D> {
         limits: Limits,
         seed: u64,
     ) -> Result<(Self, Vec<Task>)> {
+        let recovered = layout.recover(disk, shard).await?;
+        Self::start(disk, layout, shard, recovered, limits, seed).await
+    }
+
+    /// The second half of [`Self::open`].
+    pub async fn start(
+        disk: &D,
+        layout: &Layout,
+        shard: ShardId,
+        recovered: Recovered,
+        limits: Limits,
+        seed: u64,
+    ) -> Result<(Self, Vec<Task>)> {
         let shard_dir = layout.shard_dir(shard);
         let Recovered {
             logs,
             journal_files,
-        } = recover(disk, &shard_dir).await?;
+        } = recovered;
         let (journal, active) =
             Journal::start(disk, &shard_dir, journal_files, &limits, seed).await?;
         checkpoint::write(disk, &shard_dir, Some(journal.end()), logs.iter()).await?;
@@ -76,6 +90,7 @@ impl<D: Disk> Store<D> {
                 garbage,
                 loads,
             },
+            space: Space::default(),
             ended: Signal::default(),
             unblocked: Signal::default(),
         }));
@@ -100,7 +115,9 @@ impl<D: Disk> Store<D> {
             store.task(false, async |s| {
                 work_through(garbage_work, 1, |garbage| s.collect(garbage)).await
             }),
-            store.task(false, async |s| s.0.journal.files.prepare_forever().await),
+            store.task(false, async |s| {
+                s.0.journal.files.prepare_forever(&s.0.space).await
+            }),
             store.task(false, async |s| s.checkpoint_until_sealed().await),
         ];
         Ok((store, tasks))

@@ -1,5 +1,6 @@
 //! Reading a log by offset, index or time: from its tail where that reaches, else from segments.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use millrace_proto::batch::Placed;
@@ -29,8 +30,8 @@ pub struct ReadLimit {
 enum Seek {
     Offset(Offset),
     Index(LogIndex),
-    /// A batch with a record at or after the time, from the index on.
-    Time(Timestamp, LogIndex),
+    /// A batch with a record at or after the time, from the offset on.
+    Time(Timestamp, Offset),
 }
 
 impl Seek {
@@ -38,7 +39,7 @@ impl Seek {
         match self {
             Self::Offset(offset) => segment.next_offset > offset,
             Self::Index(index) => segment.last_index >= index,
-            Self::Time(time, from) => segment.max_timestamp >= time && segment.last_index >= from,
+            Self::Time(time, from) => segment.max_timestamp >= time && segment.next_offset > from,
         }
     }
 
@@ -47,7 +48,7 @@ impl Seek {
         match self {
             Self::Offset(offset) => point.offset <= offset,
             Self::Index(index) => point.index <= index,
-            Self::Time(time, from) => point.max_timestamp_before < time || point.index <= from,
+            Self::Time(time, from) => point.max_timestamp_before < time || point.offset <= from,
         }
     }
 
@@ -56,9 +57,7 @@ impl Seek {
             Self::Offset(offset) => stored.next_offset() > offset,
             Self::Index(index) => stored.entry.index >= index,
             Self::Time(time, from) => {
-                stored.entry.index >= from
-                    && stored.next_offset() > stored.offset
-                    && stored.max_timestamp() >= time
+                stored.next_offset() > stored.offset.max(from) && stored.max_timestamp() >= time
             }
         }
     }
@@ -181,22 +180,26 @@ impl<D: Disk> Store<D> {
         Ok(gather.batches)
     }
 
+    /// Like [`Self::read_entries`], but gives `None` in place of going to the disk.
+    pub fn cached_entries(&self, id: PartitionId, index: LogIndex) -> Result<Option<Vec<Stored>>> {
+        let state = self.0.state.borrow();
+        let log = &state.slot(id)?.log;
+        let mut bytes = 0;
+        let has_room = |stored: &&Stored| {
+            let before = bytes;
+            bytes += stored.frame_bytes();
+            before < self.0.limits.index_interval_bytes
+        };
+        let after = (index - 1).min(log.last_index);
+        Ok((after >= log.before_tail()).then(|| {
+            let entries = log.between(after, log.last_index);
+            entries.take_while(has_room).cloned().collect()
+        }))
+    }
+
     /// Some entries from `index` on: at least one, unless the log ends before it.
     pub async fn read_entries(&self, id: PartitionId, index: LogIndex) -> Result<Vec<Stored>> {
-        let cached = self.with_log(id, |log| {
-            let mut bytes = 0;
-            let has_room = |stored: &&Stored| {
-                let before = bytes;
-                bytes += stored.frame_bytes();
-                before < self.0.limits.index_interval_bytes
-            };
-            let after = (index - 1).min(log.last_index);
-            (after >= log.before_tail()).then(|| {
-                let entries = log.between(after, log.last_index);
-                entries.take_while(has_room).cloned().collect()
-            })
-        });
-        if let Some(entries) = cached.ok_or(StorageError::NoLog(id))? {
+        if let Some(entries) = self.cached_entries(id, index)? {
             return Ok(entries);
         }
         let seek = Seek::Index(index);
@@ -205,14 +208,14 @@ impl<D: Disk> Store<D> {
         Ok(seek.entries_in(&chunk)?.to_vec())
     }
 
-    /// The first batch below `end` that has a record at or after `time`.
+    /// The first batch with offsets in `within` that has a record at or after `time`.
     pub async fn find_time(
         &self,
         id: PartitionId,
         time: Timestamp,
-        end: Offset,
+        within: Range<Offset>,
     ) -> Result<Option<Placed>> {
-        let mut from = LogIndex(0);
+        let mut from = within.start;
         let found = loop {
             let seek = Seek::Time(time, from);
             let Some((span, chunk)) = self.seek(id, seek, 0).await? else {
@@ -226,9 +229,19 @@ impl<D: Disk> Store<D> {
             if let Some(first) = seek.entries_in(&chunk)?.first() {
                 break first.placed();
             }
-            from = span.last_index + 1;
+            from = span.next_offset;
         };
-        Ok(found.filter(|placed| placed.offset < end))
+        Ok(found.filter(|placed| placed.offset < within.end))
+    }
+
+    /// No record of the log is later than this.
+    pub fn time_bound(&self, id: PartitionId) -> Option<Timestamp> {
+        let latest = self.with_log(id, |log| {
+            let unflushed = log.between(log.flushed(), log.last_index);
+            let flushed = log.segments.iter().map(|segment| segment.max_timestamp);
+            flushed.chain(unflushed.map(Stored::max_timestamp)).max()
+        });
+        latest.flatten()
     }
 
     /// The first chunk that may hold a match. With none, it returns without having waited.

@@ -27,13 +27,21 @@ pub(super) struct Garbage {
 impl<D: Disk> Store<D> {
     /// Removes a log and, in the background, its files. Its tokens are never reported.
     pub fn remove(&self, id: PartitionId) {
+        if self.with_log(id, |_| ()).is_some() {
+            self.0.journal.record_change(id, Kind::Remove(Remove {}));
+            self.disown(id);
+        }
+    }
+
+    /// Forgets a log that the journal's newest record has done away with.
+    pub(super) fn disown(&self, id: PartitionId) {
         let mut state = self.0.state.borrow_mut();
         let Some(slot) = state.logs.remove(&id) else {
             return;
         };
-        self.0.journal.record_change(id, Kind::Remove(Remove {}));
+        state.damaged.remove(&id);
         state.tokens.retain(|&(_, owner, _)| owner != id);
-        state.tail_cache.forget(&slot);
+        state.tail_cache.forget(&slot, slot.cached);
         *state.removing.entry(id).or_default() += 1;
         self.discard(id, slot.incarnation, None);
         self.0.unblocked.raise();

@@ -6,3 +6,4 @@ mod disk_contract;
 mod fake_disk;
 mod harness;
 mod space;
+mod trimming;

@@ -1,6 +1,7 @@
 //! The `millrace` command. A failure is one line on standard error, and exit status 1.
 
 mod bench;
+mod cluster;
 mod remote;
 mod start;
 mod topic;
@@ -26,6 +27,8 @@ enum Command {
     Start(start::Args),
     /// Manage topics, and produce and consume records
     Topic(topic::Args),
+    /// Show a cluster's nodes, and decommission one
+    Cluster(cluster::Args),
     /// Measure any Kafka broker under load
     Bench(bench::Args),
 }
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(args),
         Command::Topic(args) => topic::run(&args),
+        Command::Cluster(args) => cluster::run(&args),
         Command::Bench(args) => bench::run(&args),
     };
     match outcome {

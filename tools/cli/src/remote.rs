@@ -55,7 +55,7 @@ impl Remote {
     }
 }
 
-fn parse_address(text: &str) -> Result<String, &'static str> {
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
     let address = text.trim();
     match address.rsplit_once(':') {
         _ if address.contains("://") => Err("give HOST:PORT, with no scheme before it"),

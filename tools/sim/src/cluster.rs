@@ -45,6 +45,10 @@ fn configure(id: i32, seed_count: usize, shards: usize, storage: Limits) -> Conf
         ("shards", shards.to_string()),
         ("offsets.topic.num.partitions", "2".into()),
         ("group.initial.rebalance.delay.ms", "100".into()),
+        (
+            "metadata.log.max.record.bytes.between.snapshots",
+            "1500".into(),
+        ),
         ("group.min.session.timeout.ms", "100".into()),
     ];
     if seed_count > 1 {
@@ -175,10 +179,9 @@ impl<'a> Cluster<'a> {
         tracing::info!(node = node.id, shards = node.shards, "starting");
         let limits = node.limits.clone();
         let config = configure(node.id, self.scene.node_count, node.shards, limits);
-        let addresses = Addresses {
-            listen: SocketAddr::new(host(node.id), KAFKA_PORT),
-            advertised: config.listen.clone(),
-        };
+        let [kafka, peer] =
+            [KAFKA_PORT, PEER_PORT].map(|port| SocketAddr::new(host(node.id), port));
+        let addresses = Addresses::new(&config, kafka, config.listen.clone(), Some(peer));
         let (stop, stopped) = oneshot::channel();
         let stopped = stopped.map(drop).shared();
         let process = Process {

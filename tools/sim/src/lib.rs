@@ -27,8 +27,8 @@ use cluster::{Cluster, Node};
 use faults::Faults;
 use scene::{Phase, Scene};
 
-/// The nodes that a cluster starts with.
-pub const NODE_COUNT: usize = 1;
+/// How many nodes a cluster starts with. A seed draws one of these.
+const NODE_COUNTS: [usize; 10] = [1, 3, 3, 3, 3, 3, 3, 3, 3, 5];
 
 /// From the end of the faults to the last write and commit, and again for each phase after that.
 const PROGRESS_BOUND: Duration = Duration::from_secs(30);
@@ -58,7 +58,7 @@ pub fn run(seed: u64) -> Report {
     let mut rng = Rng::with_seed(seed);
     let sim = Rc::new(Sim::new(rng.u64(..)));
     CURRENT.set(Rc::downgrade(&sim));
-    let scene = Rc::new(Scene::new(NODE_COUNT));
+    let scene = Rc::new(Scene::new(NODE_COUNTS[rng.usize(..NODE_COUNTS.len())]));
     let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
     let (trace, (history, tally)) = (sim.trace(), scene.take_findings());
     let outcome = match outcome {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use millrace_sim::{NODE_COUNT, Tally, run, run_many, simulated_time};
+use millrace_sim::{Tally, run, run_many, simulated_time};
 use tracing_subscriber::fmt::format::Writer;
 
 #[global_allocator]
@@ -75,9 +75,6 @@ fn conclude(tally: &Tally, seeds: u64, failed: u64) -> ExitCode {
     for (name, count) in tally {
         println!("{count:>10} {name}");
     }
-    println!(
-        "{NODE_COUNT}-node seeds: {} passed, {failed} failed",
-        seeds - failed
-    );
+    println!("{} passed, {failed} failed", seeds - failed);
     ExitCode::from(u8::from(failed > 0))
 }

@@ -1,10 +1,10 @@
 //! The seeds that every test run covers. `cargo xtask sim --seed SEED --trace` replays one.
 
-use millrace_sim::{NODE_COUNT, run, run_many};
+use millrace_sim::{run, run_many};
 
 const SEEDS: u64 = 200;
 
-const ON_ANY_NODE: &[&str] = &[
+const EXERCISED: &[&str] = &[
     "fault BrokenConnections",
     "fault CleanStop",
     "fault ClockJump",
@@ -28,8 +28,6 @@ const ON_ANY_NODE: &[&str] = &[
     "segments created",
     "direct writes",
     "chunks read from segments",
-];
-const IN_A_CLUSTER: &[&str] = &[
     "fault FlippedBits",
     "fault FullDisk",
     "fault Join",
@@ -47,8 +45,7 @@ fn the_first_seeds_pass_and_exercise_everything() {
         eprintln!("seed {seed}: {failure}")
     });
     assert_eq!(failed, 0);
-    let in_a_cluster = IN_A_CLUSTER.iter().filter(|_| NODE_COUNT != 1);
-    for name in ON_ANY_NODE.iter().chain(in_a_cluster) {
+    for name in EXERCISED {
         assert!(tally.get(*name) > Some(&0), "no {name} in {tally:#?}");
     }
 }

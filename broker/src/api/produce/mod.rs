@@ -19,7 +19,7 @@ use millrace_proto::batch::{BatchError, Rules, Validator};
 use millrace_proto::wire::{Response, TopicKey};
 use millrace_proto::{PartitionId, Timestamp, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::{Append, Appended, PartitionError};
+use millrace_shard::replicas::{Append, Appended, PartitionError, Terms};
 
 use super::partition::{Place, Scatter, error_code, find_partition, find_topic};
 use super::{Incoming, Work};
@@ -148,11 +148,6 @@ impl Checker<'_> {
             let reason = "clients may not write to an internal topic";
             return Err(Refusal::new(ResponseError::InvalidTopicException, reason));
         }
-        let in_sync = topic.partitions[index as usize].replicas.len();
-        if self.acks == ACKS_ALL && in_sync < topic.config.min_insync_replicas {
-            let reason = "the partition has fewer replicas in sync than min.insync.replicas";
-            return Err(Refusal::new(ResponseError::NotEnoughReplicas, reason));
-        }
         let batch = self
             .validator
             .validate(records, &self.rules(&topic.config))?;
@@ -168,6 +163,9 @@ impl Checker<'_> {
             Append {
                 batch,
                 shares_buffer,
+                terms: Terms::Client {
+                    acks_all: self.acks == ACKS_ALL,
+                },
             },
         ))
     }
@@ -208,7 +206,10 @@ fn report(partition: &mut PartitionProduceResponse, (result, has_log_append_time
                 partition.log_append_time_ms = appended.timestamp.0;
             }
         }
-        Err(error) => partition.error_code = error_code(error).code(),
+        Err(error) => {
+            partition.error_code = error_code(error).code();
+            partition.error_message = Some(error.to_string().into());
+        }
     }
 }
 

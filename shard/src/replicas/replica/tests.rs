@@ -1,9 +1,11 @@
-use millrace_consensus::Restored;
-use millrace_proto::ReplicaId;
+use millrace_consensus::{Members, Restored};
 use millrace_proto::batch::{BatchBuilder, Codec};
+use millrace_proto::{NodeId, ProducerId, ReplicaId, Timestamp};
 
 use super::*;
-use crate::replicas::PartitionError::{NotReady, OutOfOrderSequence, StaleProducerEpoch};
+use crate::replicas::PartitionError::{
+    NotReady, OffsetOutOfRange, OutOfOrderSequence, StaleProducerEpoch, TooFewInSync,
+};
 
 /// A new replica whose disk does nothing until it is told to.
 struct Rig {
@@ -13,17 +15,11 @@ struct Rig {
 
 impl Rig {
     fn electing() -> Self {
-        let voters = vec![ReplicaId(1)];
-        let group = Group::new(Restored {
-            replica: voters[0],
-            voters: voters.clone(),
-            term: Term(0),
-            vote: None,
-            applied: (LogIndex(0), Term(0)),
-            unapplied: Vec::new(),
-        });
+        let me = ReplicaId::new(NodeId(1), 1);
+        let members = Members::founding(vec![me]);
+        let group = Group::new(Restored::empty(me, members.clone(), 0));
         Self {
-            replica: Replica::new(group, State::new(voters), Offset(0)),
+            replica: Replica::new(group, State::new(members)),
             answers: Vec::new(),
         }
     }
@@ -42,14 +38,16 @@ impl Rig {
         let append = Append {
             batch: builder.push(Timestamp(2), None, None, &[]).finish(),
             shares_buffer: true,
+            terms: Terms::ACKS_ALL,
         };
-        self.replica.handle_append(append, name, &mut self.answers);
+        self.replica
+            .handle_request(Request::Append(append), name, &mut self.answers);
     }
 
     fn sync(&mut self) {
-        while let Some(progress) = self.replica.poll_progress(&mut self.answers) {
-            if let Some(write) = progress.write {
-                self.replica.handle_durable(write.token);
+        while let Some(step) = self.replica.poll_step(&mut self.answers) {
+            if let Some(ticket) = step.write {
+                self.replica.group.persisted(ticket);
             }
         }
     }
@@ -132,4 +130,51 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old_before_it_commits() {
         ("old again", Err(StaleProducerEpoch)),
         ("new", Ok(2)),
     ]);
+}
+
+#[test]
+fn an_unknown_producers_later_batch_does_not_get_ahead_of_one_that_was_refused() {
+    let mut rig = Rig::serving();
+    rig.send("another's", (1, 0, 0));
+    rig.sync();
+    rig.replica.min_in_sync = 2;
+    rig.send("first", (2, 0, 10));
+    rig.replica.min_in_sync = 1;
+    rig.send("second", (2, 0, 12));
+    rig.send("first again", (2, 0, 10));
+    rig.send("second again", (2, 0, 12));
+    rig.sync();
+    rig.check(&[
+        ("another's", Ok(0)),
+        ("first", Err(TooFewInSync)),
+        ("second", Err(OutOfOrderSequence)),
+        ("first again", Ok(2)),
+        ("second again", Ok(4)),
+    ]);
+}
+
+#[test]
+fn a_trim_takes_effect_when_it_commits_and_leaves_a_state_that_replay_completes() {
+    let mut rig = Rig::serving();
+    rig.send("a", (1, 0, 0));
+    rig.send("b", (1, 0, 2));
+    rig.sync();
+    rig.answers.clear();
+    for (name, offset) in [("beyond", 5), ("inside", 3)] {
+        let trim = Request::Trim(Some(Offset(offset)));
+        rig.replica.handle_request(trim, name, &mut rig.answers);
+    }
+    assert_eq!(rig.replica.state.log_start, Offset(0));
+    rig.sync();
+    rig.check(&[("beyond", Err(OffsetOutOfRange)), ("inside", Ok(4))]);
+
+    let base = State::load(&Applied {
+        index: millrace_proto::LogIndex(2),
+        state: rig.replica.state.before(Offset(2)),
+    });
+    assert_eq!(
+        (base.log_start, base.high_watermark),
+        (Offset(3), Offset(2))
+    );
+    assert_eq!(base.producers.store(Offset(4))[0].batches.len(), 1);
 }

@@ -23,6 +23,8 @@ pub use workload::Step;
 
 pub const ROOT: &str = "/data";
 pub const IDENTITY: Identity = Identity {
+    incarnation: 7,
+    founder: true,
     cluster: ClusterId(Uuid::from_u128(7)),
     node: NodeId(1),
 };

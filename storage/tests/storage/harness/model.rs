@@ -127,6 +127,7 @@ pub fn content(payload: &Payload) -> (u8, &[u8]) {
         Payload::Data(batch) => (0, &batch.bytes()[STAMP_BYTES..]),
         Payload::Noop => (1, &[]),
         Payload::Membership(change) => (2, change),
+        Payload::Command(command) => (3, command),
     }
 }
 

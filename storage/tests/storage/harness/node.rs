@@ -251,7 +251,7 @@ impl Node {
                 .iter()
                 .find(|batch| batch.1 >= time)
                 .map(|batch| batch.0);
-            let found = store.find_time(id, time, end).await?;
+            let found = store.find_time(id, time, Offset(0)..end).await?;
             assert_eq!(found.map(|placed| placed.offset), expected, "at {time:?}");
         }
         Ok(())

@@ -94,10 +94,15 @@ fn samples() -> Vec<Sample> {
         samples_of::<ApiVersionsRequest>(),
         samples_of::<CreateTopicsRequest>(),
         samples_of::<DeleteTopicsRequest>(),
+        samples_of::<DeleteRecordsRequest>(),
         samples_of::<InitProducerIdRequest>(),
         samples_of::<OffsetForLeaderEpochRequest>(),
         samples_of::<DescribeConfigsRequest>(),
         samples_of::<CreatePartitionsRequest>(),
+        samples_of::<ElectLeadersRequest>(),
+        samples_of::<AlterPartitionReassignmentsRequest>(),
+        samples_of::<ListPartitionReassignmentsRequest>(),
+        samples_of::<DescribeQuorumRequest>(),
         samples_of::<DescribeClusterRequest>(),
     ];
     for api in APIS {

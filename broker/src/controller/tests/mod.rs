@@ -8,9 +8,12 @@ use millrace_proto::{ClusterId, NodeId};
 use uuid::Uuid;
 
 use super::command::AllocateProducerIds;
+use super::machine::Machine;
 use super::*;
 use crate::config::Config;
 use crate::metadata::Image;
+
+mod moves;
 
 struct Cluster {
     machine: Machine,
@@ -48,12 +51,18 @@ impl Cluster {
 }
 
 fn register(id: i32) -> RegisterNode {
-    RegisterNode(stored::Node {
+    let node = stored::Node {
         id,
         host: "host".to_owned(),
         port: 9092,
-        rack: None,
-    })
+        incarnation: id as u64,
+        peer: format!("host-{id}:9093"),
+        ..Default::default()
+    };
+    RegisterNode {
+        node: (&node).into(),
+        replaces: None,
+    }
 }
 
 fn create(name: &'static str, partitions: i32, factor: i16) -> CreateTopic {
@@ -84,8 +93,9 @@ fn a_command_sees_the_proposals_before_it() {
 #[test]
 fn a_node_that_has_not_changed_writes_nothing() {
     let mut cluster = Cluster::new(1);
+    cluster.log.clear();
     cluster.run(register(2)).unwrap();
-    assert_eq!(cluster.log.len(), 3);
+    assert_eq!(cluster.log, []);
 }
 
 #[test]
@@ -96,9 +106,9 @@ fn partitions_go_round_the_nodes_across_topics() {
     let image = cluster.replayed();
     let partitions = image.topics().flat_map(|topic| &topic.partitions);
     let nodes: Vec<Vec<_>> = partitions
-        .map(|one| one.replicas.iter().map(|replica| replica.node.0).collect())
+        .map(|one| one.nodes().map(|node| node.0).collect())
         .collect();
-    assert_eq!(nodes, [vec![1, 2], vec![2, 3], vec![3, 1, 2]]);
+    assert_eq!(nodes, [vec![1, 2], vec![3, 1], vec![2, 3, 1]]);
 }
 
 #[test]

@@ -1,0 +1,77 @@
+//! The admin API, for what Kafka's protocol cannot say. docs/cluster.md describes it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use kafka_protocol::ResponseError;
+use millrace_proto::{NodeId, PartitionId};
+use millrace_shard::env::{Env, timeout};
+use serde_json::{Value, json};
+
+use crate::Broker;
+use crate::controller::{self, Decommission};
+use crate::metadata::{Node, NodeState};
+
+/// Within the life of an HTTP connection.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub(super) type Answer = Result<Value, (StatusCode, String)>;
+
+pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
+    let (image, view) = (broker.image(), &broker.metadata);
+    let mut leaders = BTreeMap::<NodeId, usize>::new();
+    let (mut leaderless, mut under_replicated) = (0, 0);
+    for (id, partition) in image.partitions() {
+        let Some(leader) = view.leader(id) else {
+            leaderless += 1;
+            continue;
+        };
+        *leaders.entry(leader.node).or_default() += 1;
+        under_replicated += usize::from(partition.nodes().any(|n| !leader.in_sync.contains(&n)));
+    }
+    let node = |node: &Node| {
+        let load = image.load(node.id);
+        json!({
+            "id": node.id.0,
+            "host": node.host.as_str(),
+            "port": node.port,
+            "peer": node.peer.as_ref().map(ToString::to_string),
+            "rack": node.rack.as_deref(),
+            "live": view.is_live(node.id),
+            "state": match node.state {
+                NodeState::Active => "active",
+                NodeState::Filling => "filling",
+                NodeState::Draining => "draining",
+            },
+            "replicas": load.replicas + load.leaving,
+            "leaders": leaders.get(&node.id).unwrap_or(&0),
+        })
+    };
+    json!({
+        "cluster_id": image.cluster_id.to_string(),
+        "answered_by": broker.config.node_id.0,
+        "metadata_leader": view.leader(PartitionId::METADATA).map(|leader| leader.node.0),
+        "nodes": image.nodes().map(node).collect::<Vec<_>>(),
+        "partitions": image.partition_count(),
+        "leaderless": leaderless,
+        "under_replicated": under_replicated,
+        "moving": image.moving().count(),
+    })
+}
+
+pub(super) async fn decommission<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
+    let submitted = controller::submit_one(broker, Decommission(node));
+    let Some(outcome) = timeout(&broker.env, broker.env.now() + PATIENCE, submitted).await else {
+        let message = "the metadata group has no leader that this node can reach; the request may yet take effect";
+        return Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()));
+    };
+    outcome.map(|()| cluster(broker)).map_err(|refusal| {
+        let status = match refusal.error {
+            ResponseError::BrokerIdNotRegistered => StatusCode::NOT_FOUND,
+            ResponseError::RequestTimedOut => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::CONFLICT,
+        };
+        (status, refusal.message)
+    })
+}

@@ -1,0 +1,153 @@
+//! Between the `raft` crate's entries and messages and ours. No bytes of a peer's reach its parser.
+
+use bytes::Bytes;
+use millrace_proto::batch::Batch;
+use millrace_proto::peer::{self, RaftKind, entry};
+use millrace_proto::stored::replica as pb;
+use millrace_proto::{Entry, LogIndex, Payload, Term};
+use prost::Message as _;
+use raft::CAMPAIGN_TRANSFER;
+use raft::eraftpb::{self, EntryType, Message, MessageType};
+
+use crate::Members;
+
+/// The context of an entry that holds a command.
+const COMMAND: &[u8] = &[1];
+
+const KINDS: [(RaftKind, MessageType); 10] = [
+    (RaftKind::Append, MessageType::MsgAppend),
+    (RaftKind::AppendReply, MessageType::MsgAppendResponse),
+    (RaftKind::Heartbeat, MessageType::MsgHeartbeat),
+    (RaftKind::HeartbeatReply, MessageType::MsgHeartbeatResponse),
+    (RaftKind::PreVote, MessageType::MsgRequestPreVote),
+    (
+        RaftKind::PreVoteReply,
+        MessageType::MsgRequestPreVoteResponse,
+    ),
+    (RaftKind::Vote, MessageType::MsgRequestVote),
+    (RaftKind::VoteReply, MessageType::MsgRequestVoteResponse),
+    (RaftKind::TakeOver, MessageType::MsgTimeoutNow),
+    (RaftKind::Reset, MessageType::MsgSnapshot),
+];
+
+pub(crate) fn to_raft(entry: Entry) -> eraftpb::Entry {
+    let (entry_type, context, data): (_, &[u8], _) = match entry.payload {
+        Payload::Data(batch) => (EntryType::EntryNormal, &[], batch.into_bytes()),
+        Payload::Noop => (EntryType::EntryNormal, &[], Bytes::new()),
+        Payload::Membership(members) => (EntryType::EntryConfChangeV2, &[], members),
+        Payload::Command(command) => (EntryType::EntryNormal, COMMAND, command),
+    };
+    eraftpb::Entry {
+        entry_type,
+        term: entry.term.0,
+        index: entry.index.0,
+        data,
+        context: Bytes::from_static(context),
+        ..Default::default()
+    }
+}
+
+pub(crate) fn from_raft(entry: eraftpb::Entry) -> Entry {
+    let payload = match entry.entry_type {
+        EntryType::EntryNormal if entry.context == COMMAND => Payload::Command(entry.data),
+        EntryType::EntryNormal if entry.data.is_empty() => Payload::Noop,
+        EntryType::EntryNormal => {
+            Payload::Data(Batch::new(entry.data).expect("only batches are proposed"))
+        }
+        EntryType::EntryConfChange | EntryType::EntryConfChangeV2 => {
+            Payload::Membership(entry.data)
+        }
+    };
+    Entry {
+        index: LogIndex(entry.index),
+        term: Term(entry.term),
+        payload,
+    }
+}
+
+/// The owner adds the partition, and to a reset the base. `None` for a kind that stays at home.
+pub(crate) fn to_peer(message: Message) -> Option<peer::Raft> {
+    let (kind, _) = KINDS.into_iter().find(|pair| pair.1 == message.msg_type)?;
+    let (index, log_term) = match kind {
+        RaftKind::Reset => {
+            let base = message.get_snapshot().get_metadata();
+            (base.index, base.term)
+        }
+        _ => (message.index, message.log_term),
+    };
+    let entry = |entry: eraftpb::Entry| peer::Entry {
+        term: entry.term,
+        payload: match from_raft(entry).payload {
+            Payload::Data(batch) => Some(entry::Payload::Batch(batch.into_bytes())),
+            Payload::Noop => None,
+            Payload::Membership(members) => Some(entry::Payload::Membership(members)),
+            Payload::Command(command) => Some(entry::Payload::Command(command)),
+        },
+    };
+    Some(peer::Raft {
+        kind: kind.into(),
+        from: message.from,
+        to: message.to,
+        term: message.term,
+        log_term,
+        index,
+        commit: message.commit,
+        commit_term: message.commit_term,
+        reject: message.reject,
+        reject_hint: message.reject_hint,
+        handed_over: message.context == CAMPAIGN_TRANSFER,
+        entries: message.entries.into_iter().map(entry).collect(),
+        ..Default::default()
+    })
+}
+
+/// `None` for a message that makes no sense. Entries are copied, as they outlive their frame.
+pub(crate) fn from_peer(message: peer::Raft) -> Option<Message> {
+    let (_, msg_type) = KINDS.into_iter().find(|pair| pair.0 == message.kind())?;
+    let entry = |(entry, index): (peer::Entry, u64)| {
+        let copy = |bytes: Bytes| Bytes::copy_from_slice(&bytes);
+        let payload = match entry.payload {
+            Some(entry::Payload::Batch(batch)) => Payload::Data(Batch::new(copy(batch))?),
+            None => Payload::Noop,
+            Some(entry::Payload::Membership(members)) => {
+                Members::decode(&members)?;
+                Payload::Membership(copy(members))
+            }
+            Some(entry::Payload::Command(command)) => Payload::Command(copy(command)),
+        };
+        Some(to_raft(Entry {
+            index: LogIndex(index),
+            term: Term(entry.term),
+            payload,
+        }))
+    };
+    let entries = message.entries.into_iter().zip(message.index + 1..);
+    let mut converted = Message {
+        msg_type,
+        from: message.from,
+        to: message.to,
+        // Raft takes a message with no term for its own.
+        term: Some(message.term).filter(|&term| term > 0)?,
+        log_term: message.log_term,
+        index: message.index,
+        commit: message.commit,
+        commit_term: message.commit_term,
+        reject: message.reject,
+        reject_hint: message.reject_hint,
+        entries: entries.map(entry).collect::<Option<Vec<_>>>()?.into(),
+        ..Default::default()
+    };
+    if message.handed_over {
+        converted.context = Bytes::from_static(CAMPAIGN_TRANSFER);
+    }
+    if msg_type == MessageType::MsgSnapshot {
+        let base = message.base?;
+        let members = pb::State::decode(&base.state[..]).ok()?.members?;
+        let snapshot = converted.mut_snapshot();
+        snapshot.data = base.encode_to_vec().into();
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (message.index, message.log_term);
+        metadata.set_conf_state((members.voters, members.learners).into());
+    }
+    Some(converted)
+}

@@ -1,0 +1,191 @@
+//! A replica that serves: its proposals, and those who wait for them.
+//!
+//! It checks a request against committed state and its own uncommitted proposals.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use millrace_consensus::Group;
+use millrace_proto::{LogIndex, Offset, Payload, ProducerId, Term, Timestamp};
+use smallvec::SmallVec;
+
+use super::producers::{Refused, Sequence};
+use super::replica::Answers;
+use super::state::{State, trim_command};
+use super::{Append, Appended, PartitionError, Terms};
+
+pub(super) struct Leader<W> {
+    pub term: Term,
+    /// After the last proposal.
+    next_offset: Offset,
+    proposals: VecDeque<Proposal<W>>,
+    /// The newest proposal of each producer that has one.
+    newest: BTreeMap<ProducerId, Sequence>,
+    /// Committed batches whose senders want more copies than they have yet.
+    lingering: Vec<(LogIndex, Waiter<W>, Appended)>,
+}
+
+pub(super) struct Waiter<W> {
+    pub who: W,
+    /// How many replicas must have the batch, if that is more than a majority.
+    pub copies: usize,
+}
+
+struct Proposal<W> {
+    index: LogIndex,
+    sequence: Option<Sequence>,
+    offset: Offset,
+    timestamp: Timestamp,
+    /// The sender, and whoever resent it meanwhile.
+    waiters: SmallVec<[Waiter<W>; 1]>,
+}
+
+impl<W> Leader<W> {
+    pub fn new(term: Term, state: &State) -> Self {
+        Self {
+            term,
+            next_offset: state.high_watermark,
+            proposals: VecDeque::new(),
+            newest: BTreeMap::new(),
+            lingering: Vec::new(),
+        }
+    }
+
+    pub fn append(
+        &mut self,
+        (group, state, refused): (&mut Group, &State, &Refused),
+        append: Append,
+        waiter: Waiter<W>,
+        answers: &mut Answers<W>,
+    ) {
+        let mut batch = append.batch;
+        let are_terms_met = match append.terms {
+            Terms::Client { .. } => true,
+            Terms::InEpoch(epoch) => epoch == self.term.into(),
+            Terms::At(offset) => offset == self.next_offset,
+        };
+        if !are_terms_met {
+            return answers.push((waiter.who, Err(PartitionError::NotLeader)));
+        }
+        let sequence = Sequence::of(&batch);
+        if let Some(sequence) = sequence {
+            let newest = self.newest.get(&sequence.producer).copied();
+            let previous = newest.or_else(|| state.producers.last(sequence.producer));
+            let may_start = self.next_offset > Offset(0) && !refused.is_before(sequence);
+            if let Err(refusal) = sequence.check(previous, may_start) {
+                let is_current = previous.is_some_and(|previous| previous.same_epoch(sequence));
+                let is_original = |p: &&mut Proposal<W>| p.sequence == Some(sequence);
+                if is_current && let Some(first) = self.proposals.iter_mut().find(is_original) {
+                    return first.waiters.push(waiter);
+                }
+                return match state.producers.original(sequence).filter(|_| is_current) {
+                    Some(first) => {
+                        self.answer(state, first.offset, first.timestamp, waiter, answers)
+                    }
+                    None => answers.push((waiter.who, Err(refusal))),
+                };
+            }
+        }
+
+        let (offset, timestamp) = (self.next_offset, batch.max_timestamp());
+        self.next_offset = offset + batch.offset_count();
+        if append.shares_buffer {
+            batch = batch.copy_to(offset, self.term.into());
+        }
+        self.newest.extend(sequence.map(|s| (s.producer, s)));
+        self.proposals.push_back(Proposal {
+            index: group.propose(Payload::Data(batch)).expect("it leads"),
+            sequence,
+            offset,
+            timestamp,
+            waiters: [waiter].into(),
+        });
+    }
+
+    /// With no offset, it trims all that is committed.
+    pub fn trim(
+        &mut self,
+        (group, state): (&mut Group, &State),
+        offset: Option<Offset>,
+        who: W,
+        answers: &mut Answers<W>,
+    ) {
+        let waiter = Waiter { who, copies: 0 };
+        match offset.unwrap_or(state.high_watermark) {
+            offset if !(Offset(0)..=state.high_watermark).contains(&offset) => {
+                answers.push((waiter.who, Err(PartitionError::OffsetOutOfRange)));
+            }
+            offset if offset <= state.log_start => {
+                self.answer(state, self.next_offset, Timestamp::NONE, waiter, answers);
+            }
+            offset => self.proposals.push_back(Proposal {
+                index: group.propose(trim_command(offset)).expect("it leads"),
+                sequence: None,
+                offset: self.next_offset,
+                timestamp: Timestamp::NONE,
+                waiters: [waiter].into(),
+            }),
+        }
+    }
+
+    /// Takes note that the state's last entry, which stood at `offset`, has been applied.
+    pub fn committed(&mut self, state: &State, offset: Offset, answers: &mut Answers<W>) {
+        let Some(done) = self.proposals.pop_front_if(|p| p.index == state.applied) else {
+            return;
+        };
+        assert_eq!(done.offset, offset, "a batch commits where it was proposed");
+        if let Some(sequence) = done.sequence
+            && self.newest.get(&sequence.producer) == Some(&sequence)
+        {
+            self.newest.remove(&sequence.producer);
+        }
+        for waiter in done.waiters {
+            self.answer(state, done.offset, done.timestamp, waiter, answers);
+        }
+    }
+
+    fn answer(
+        &mut self,
+        state: &State,
+        offset: Offset,
+        timestamp: Timestamp,
+        waiter: Waiter<W>,
+        answers: &mut Answers<W>,
+    ) {
+        let appended = Appended {
+            offset,
+            timestamp,
+            log_start: state.log_start,
+        };
+        match waiter.copies {
+            0 => answers.push((waiter.who, Ok(appended))),
+            _ => self.lingering.push((state.applied, waiter, appended)),
+        }
+    }
+
+    /// Answers those who now have their copies, or can no longer get them.
+    pub fn count_copies(&mut self, group: &Group, answers: &mut Answers<W>) {
+        if self.lingering.is_empty() {
+            return;
+        }
+        let in_sync = group.in_sync().map_or(0, |(_, voters)| voters.count());
+        let is_met = |index, waiter: &Waiter<W>| group.copies(index) >= waiter.copies;
+        let is_decided = |(index, waiter, _): &mut (_, Waiter<W>, _)| {
+            is_met(*index, waiter) || in_sync < waiter.copies
+        };
+        for (index, waiter, appended) in self.lingering.extract_if(.., is_decided) {
+            let answer = is_met(index, &waiter).then_some(appended);
+            answers.push((waiter.who, answer.ok_or(PartitionError::TooFewCopies)));
+        }
+    }
+
+    /// What it had proposed may yet be committed by the next leader.
+    pub fn resign(self, state: &State, refused: &mut Refused, answers: &mut Answers<W>) {
+        let mut waiters: Vec<_> = self.lingering.into_iter().map(|(_, w, _)| w).collect();
+        for proposal in self.proposals {
+            refused.note(proposal.sequence, &state.producers);
+            waiters.extend(proposal.waiters);
+        }
+        let refusal = |waiter: Waiter<W>| (waiter.who, Err(PartitionError::NotLeader));
+        answers.extend(waiters.into_iter().map(refusal));
+    }
+}
