@@ -1,5 +1,6 @@
 //! The `millrace` command. A failure is one line on standard error, and exit status 1.
 
+mod allocator;
 mod bench;
 mod cluster;
 mod remote;
@@ -9,10 +10,6 @@ mod topic;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-// Shards free what other shards allocated, which glibc's allocator does under a lock.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(name = "millrace", version, about)]
@@ -34,6 +31,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::keep_freed_memory();
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(args),
         Command::Topic(args) => topic::run(&args),
