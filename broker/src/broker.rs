@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millrace_proto::ShardId;
+use millrace_proto::{NodeId, ShardId};
 use millrace_shard::env::Env;
 use millrace_shard::mesh::Mesh;
 use millrace_shard::replicas::Replicas;
@@ -10,7 +10,7 @@ use millrace_shard::replicas::Replicas;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::connection::Clients;
-use crate::controller::{Controller, ProducerIds};
+use crate::controller::{self, Controller, Decommission, ProducerIds, Refusal};
 use crate::fetch::Watches;
 use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
@@ -58,6 +58,11 @@ impl<E: Env> Broker<E> {
     /// This shard's newest image. A later change does not show in it.
     pub fn image(&self) -> Arc<Image> {
         self.metadata.image()
+    }
+
+    /// Starts to empty a node, which is removed from the cluster once it has no replicas.
+    pub async fn decommission(&self, node: NodeId) -> Result<(), Refusal> {
+        controller::submit_one(self, Decommission(node)).await
     }
 
     /// Every shard of the node, this one included.

@@ -10,7 +10,6 @@ use millrace_shard::env::{Env, timeout};
 use serde_json::{Value, json};
 
 use crate::Broker;
-use crate::controller::{self, Decommission};
 use crate::metadata::{Node, NodeState};
 
 /// Within the life of an HTTP connection.
@@ -61,7 +60,7 @@ pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
 }
 
 pub(super) async fn decommission<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
-    let submitted = controller::submit_one(broker, Decommission(node));
+    let submitted = broker.decommission(node);
     let Some(outcome) = timeout(&broker.env, broker.env.now() + PATIENCE, submitted).await else {
         let message = "the metadata group has no leader that this node can reach; the request may yet take effect";
         return Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()));

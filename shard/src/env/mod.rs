@@ -26,6 +26,14 @@ pub enum Lane {
     Background,
 }
 
+/// A fault that the simulator can put into the broker, to show that its checks would notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlantedBug {
+    AcknowledgeBeforeSync,
+    NoDeduplication,
+    ServeBeforeFirstCommit,
+}
+
 pub trait Env: Clone + 'static {
     type Disk: Disk;
     type Listener: Listener<Stream = Self::Stream>;
@@ -33,6 +41,11 @@ pub trait Env: Clone + 'static {
     type Sleep: Future<Output = ()> + Unpin + 'static;
 
     fn disk(&self) -> Self::Disk;
+
+    /// Only the fake has any, so the real broker is compiled without them.
+    fn has_bug(&self, _: PlantedBug) -> bool {
+        false
+    }
 
     fn now(&self) -> Instant;
 

@@ -10,7 +10,7 @@ use millrace_storage::{Append, Applied, Base, Vote};
 
 use super::replica::{Answers, Replica};
 use super::{Replicas, Slot, Table, Waiter, deliver};
-use crate::env::Env;
+use crate::env::{Env, PlantedBug};
 
 /// Stepping this many replicas takes about a tenth of a millisecond.
 pub(super) const REPLICAS_PER_TURN: usize = 64;
@@ -136,6 +136,9 @@ impl<E: Env> Replicas<E> {
                     token,
                 },
             );
+            if self.env.has_bug(PlantedBug::AcknowledgeBeforeSync) {
+                replica.group.persisted(Ticket(token));
+            }
             if is_leading.is_none() && bytes > 0 {
                 slot.unwritten.push_back((token, bytes));
                 followed_bytes = bytes;

@@ -37,7 +37,7 @@ pub use self::query::{Found, Position};
 use self::replica::{Answers, Replica, Request};
 use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
-use crate::env::Env;
+use crate::env::{Env, PlantedBug};
 use crate::links::Links;
 use crate::sync::Notify;
 
@@ -241,7 +241,12 @@ impl<E: Env> Replicas<E> {
             Ok(replica) if is_disk_full && replica.group.leading().is_some() => {
                 replica.refuse(request, waiter, PartitionError::DiskFull, &mut answers);
             }
-            Ok(replica) => replica.handle_request(request, waiter, &mut answers),
+            Ok(replica) => {
+                if self.env.has_bug(PlantedBug::NoDeduplication) {
+                    replica.state.producers = Default::default();
+                }
+                replica.handle_request(request, waiter, &mut answers);
+            }
             Err(error) => answers.push((waiter, Err(error))),
         }
         deliver(&mut answers);

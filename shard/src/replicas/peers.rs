@@ -72,6 +72,11 @@ impl<E: Env> Replicas<E> {
         !(self.ids_where(|replica| replica.group.is_leaving(&peers))).is_empty()
     }
 
+    /// How many replicas need ticks.
+    pub fn awake_count(&self) -> usize {
+        self.table.borrow().awake.len()
+    }
+
     /// Whether any replica has been elected and does not serve yet.
     pub fn is_opening(&self) -> bool {
         let opening = self.ids_where(|replica| replica.epoch() == Err(PartitionError::NotReady));

@@ -38,6 +38,7 @@ impl<D: Disk> Store<D> {
     pub fn reset(&self, id: PartitionId, base: Base) {
         let log = self.with_log(id, |old| Log::after(id, old.replica, old.vote, base));
         self.replace(log.expect("the log exists"));
+        self.0.state.borrow_mut().stats.resets += 1;
     }
 
     /// One record does it, so no crash leaves the partition with neither log.

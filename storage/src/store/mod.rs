@@ -57,6 +57,9 @@ pub struct Stats {
     pub segments_created: u64,
     pub chunks_read: u64,
     pub indexes_rebuilt: u64,
+    pub trims: u64,
+    pub resets: u64,
+    pub damaged_logs_dropped: u64,
 }
 
 /// Gives a replica's state, if it has applied more than up to the given index.

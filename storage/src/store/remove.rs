@@ -39,7 +39,7 @@ impl<D: Disk> Store<D> {
         let Some(slot) = state.logs.remove(&id) else {
             return;
         };
-        state.damaged.remove(&id);
+        state.stats.damaged_logs_dropped += u64::from(state.damaged.remove(&id));
         state.tokens.retain(|&(_, owner, _)| owner != id);
         state.tail_cache.forget(&slot, slot.cached);
         *state.removing.entry(id).or_default() += 1;

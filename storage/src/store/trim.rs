@@ -30,6 +30,7 @@ impl<D: Disk> Store<D> {
         for number in slot.log.trim(index, offset, applied) {
             self.discard_segment(id, slot.incarnation, number);
         }
+        state.stats.trims += 1;
         Some(index)
     }
 }

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use millrace_broker::Broker;
 use millrace_broker::config::Config;
-use millrace_broker::node::{self, Addresses, NodeError};
+use millrace_broker::node::{self, Addresses, NodeError, Refused};
 use millrace_shard::env::fake::{FakeEnv, Sim};
 use millrace_shard::env::{Env, Lane};
 use millrace_storage::Limits;
@@ -85,6 +85,9 @@ pub struct Node {
     pub is_disk_full: bool,
     pub has_flipped_bits: bool,
     pub was_stopped_cleanly: bool,
+    pub is_leaving: bool,
+    /// It has exited for good, after its decommission.
+    pub is_retired: bool,
     shards: usize,
     limits: Limits,
     process: Option<Process>,
@@ -109,6 +112,12 @@ impl Node {
     pub fn is_serving(&self) -> bool {
         let listens = |process: &Process| process.serving.borrow().len() == self.shards;
         self.process.as_ref().is_some_and(listens) && !self.is_stopping()
+    }
+
+    /// Its shards that listen.
+    pub fn brokers(&self) -> Vec<Rc<Broker<FakeEnv>>> {
+        let serving = self.process.iter().flat_map(|p| p.serving.borrow().clone());
+        serving.filter_map(|broker| broker.upgrade()).collect()
     }
 
     /// As SIGTERM does.
@@ -149,6 +158,8 @@ impl<'a> Cluster<'a> {
             is_disk_full: false,
             has_flipped_bits: false,
             was_stopped_cleanly: false,
+            is_leaving: false,
+            is_retired: false,
             shards: self.rng.usize(1..=MAX_SHARDS),
             limits: draw_limits(&mut self.rng),
             process: None,
@@ -214,6 +225,9 @@ impl<'a> Cluster<'a> {
                 scene.count("segments created", stats.segments_created);
                 scene.count("direct writes", stats.direct_writes);
                 scene.count("chunks read from segments", stats.chunks_read);
+                scene.count("logs trimmed", stats.trims);
+                scene.count("logs reset", stats.resets);
+                scene.count("damaged replicas dropped", stats.damaged_logs_dropped);
             }
         }
         self.sim.kill(&node.env);
@@ -238,7 +252,10 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn nodes_not_serving(&self) -> Vec<i32> {
-        let idle = self.nodes.iter().filter(|node| !node.is_serving());
+        let idle = self
+            .nodes
+            .iter()
+            .filter(|node| !node.is_serving() && !node.is_retired);
         idle.map(|node| node.id).collect()
     }
 
@@ -291,6 +308,16 @@ impl<'a> Cluster<'a> {
                 tracing::info!(node = id, "stopped cleanly");
                 self.kill(index);
                 self.nodes[index].was_stopped_cleanly = true;
+            }
+            Some(
+                NodeError::Decommissioned
+                | NodeError::Refused(Refused {
+                    is_retired: true, ..
+                }),
+            ) if node.is_leaving => {
+                self.scene.count("nodes decommissioned", 1);
+                self.kill(index);
+                self.nodes[index].is_retired = true;
             }
             // A node need not be able to start, or to stop cleanly, on a full disk.
             Some(error) if node.is_disk_full && !node.is_serving() => {

@@ -6,6 +6,7 @@
 mod clients;
 mod cluster;
 mod faults;
+mod rest;
 mod scene;
 
 use std::any::Any;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use millrace_history::{Event, Operation};
+pub use millrace_shard::env::PlantedBug;
 use millrace_shard::env::fake::Sim;
 
 use cluster::{Cluster, Node};
@@ -54,9 +56,10 @@ pub fn simulated_time() -> Option<Duration> {
     CURRENT.with_borrow(Weak::upgrade).map(|sim| sim.now().0)
 }
 
-pub fn run(seed: u64) -> Report {
+pub fn run(seed: u64, bug: Option<PlantedBug>) -> Report {
     let mut rng = Rng::with_seed(seed);
     let sim = Rc::new(Sim::new(rng.u64(..)));
+    sim.plant(bug);
     CURRENT.set(Rc::downgrade(&sim));
     let scene = Rc::new(Scene::new(NODE_COUNTS[rng.usize(..NODE_COUNTS.len())]));
     let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
@@ -81,12 +84,16 @@ pub fn run(seed: u64) -> Report {
 }
 
 /// Runs the seeds on every core, and gives their tally and how many failed.
-pub fn run_many(seeds: Range<u64>, on_failure: impl Fn(u64, &str) + Sync) -> (Tally, u64) {
+pub fn run_many(
+    seeds: Range<u64>,
+    bug: Option<PlantedBug>,
+    on_failure: impl Fn(u64, &str) + Sync,
+) -> (Tally, u64) {
     let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Tally::new(), 0)));
     let next = || seeds.lock().expect("no panic holds it").next();
     let work = || {
         while let Some(seed) = next() {
-            let report = run(seed);
+            let report = run(seed, bug);
             let (tally, failed) = &mut *totals.lock().expect("no panic holds it");
             for (name, count) in report.tally {
                 *tally.entry(name).or_default() += count;
@@ -123,6 +130,7 @@ fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
     }
     // One that holds no replica has not been missed so far.
     cluster.wait_for_each(PROGRESS_BOUND, Node::is_serving, "does not serve")?;
+    rest::wait(&mut cluster)?;
     cluster.kill_all();
     Ok(())
 }

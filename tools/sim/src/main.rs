@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use millrace_sim::{Tally, run, run_many, simulated_time};
+use millrace_sim::{PlantedBug, Tally, run, run_many, simulated_time};
 use tracing_subscriber::fmt::format::Writer;
 
 #[global_allocator]
@@ -32,21 +32,36 @@ struct Args {
     /// Write that seed's history here, as JSON lines
     #[arg(long, value_name = "FILE", requires = "seed")]
     history: Option<PathBuf>,
+    /// Put a bug into the broker, to see the seeds catch it
+    #[arg(long, value_name = "BUG")]
+    plant: Option<Bug>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Bug {
+    AcknowledgeBeforeSync,
+    NoDeduplication,
+    ServeBeforeFirstCommit,
 }
 
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
     let show_failure = |seed, failure: &str| println!("seed {seed}: {failure}");
+    let bug = args.plant.map(|bug| match bug {
+        Bug::AcknowledgeBeforeSync => PlantedBug::AcknowledgeBeforeSync,
+        Bug::NoDeduplication => PlantedBug::NoDeduplication,
+        Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
+    });
     let Some(seed) = args.seed else {
         let end = args.from.checked_add(args.seeds);
         let end = end.context("--from plus --seeds must be below 2^64")?;
-        let (tally, failed) = run_many(args.from..end, show_failure);
+        let (tally, failed) = run_many(args.from..end, bug, show_failure);
         return Ok(conclude(&tally, args.seeds, failed));
     };
     if args.trace {
         show_logs();
     }
-    let report = run(seed);
+    let report = run(seed, bug);
     if let Some(path) = &args.history {
         let write = |file| millrace_history::write_lines(BufWriter::new(file), &report.history);
         (File::create(path).and_then(write)).with_context(|| format!("cannot write {path:?}"))?;

@@ -37,11 +37,15 @@ const EXERCISED: &[&str] = &[
     "AlterPartitionReassignments done",
     "DeleteRecords done",
     "ElectLeaders done",
+    "nodes decommissioned",
+    "logs trimmed",
+    "logs reset",
+    "damaged replicas dropped",
 ];
 
 #[test]
 fn the_first_seeds_pass_and_exercise_everything() {
-    let (tally, failed) = run_many(0..SEEDS, |seed, failure| {
+    let (tally, failed) = run_many(0..SEEDS, None, |seed, failure| {
         eprintln!("seed {seed}: {failure}")
     });
     assert_eq!(failed, 0);
@@ -54,7 +58,7 @@ fn the_first_seeds_pass_and_exercise_everything() {
 fn the_same_seed_gives_the_same_trace() {
     let mut traces = Vec::new();
     for seed in 0..8 {
-        let (first, second) = (run(seed), run(seed));
+        let (first, second) = (run(seed, None), run(seed, None));
         assert_eq!(first.trace, second.trace, "seed {seed}");
         assert!(first.history == second.history, "seed {seed}");
         assert!(!traces.contains(&first.trace), "seed {seed}");

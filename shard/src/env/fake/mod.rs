@@ -24,7 +24,7 @@ use millrace_storage::disk::FakeDisk;
 use tracing::Instrument;
 
 use super::deadlines::Deadlines;
-use super::{Env, Lane, Sleep};
+use super::{Env, Lane, PlantedBug, Sleep};
 use hosts::Hosts;
 pub use hosts::Link;
 pub use net::FakeListener;
@@ -55,6 +55,7 @@ struct World {
     hosts: Hosts,
     network: Network,
     trace: Cell<u64>,
+    bug: Cell<Option<PlantedBug>>,
 }
 
 impl World {
@@ -82,9 +83,15 @@ impl Sim {
             hosts: Hosts::default(),
             network: Network::default(),
             trace: Cell::new(0),
+            bug: Cell::new(None),
         });
         let tasks = Rc::default();
         Self { world, tasks }
+    }
+
+    /// Gives every process this bug.
+    pub fn plant(&self, bug: Option<PlantedBug>) {
+        self.world.bug.set(bug);
     }
 
     /// Starts a process on the host 127.0.0.1.
@@ -230,6 +237,10 @@ impl Env for FakeEnv {
 
     fn disk(&self) -> FakeDisk {
         self.disk.clone()
+    }
+
+    fn has_bug(&self, bug: PlantedBug) -> bool {
+        self.world.bug.get() == Some(bug)
     }
 
     fn now(&self) -> Instant {

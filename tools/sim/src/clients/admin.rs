@@ -126,14 +126,14 @@ async fn delete_records(client: &mut Client, partition: Partition, route: &Route
     client.record(began, trim);
 }
 
-/// Until a node has joined, this only changes the preferred leader.
+/// Until a node has joined, this only changes the preferred leader. At times it adds a replica.
 async fn reassign(client: &mut Client, partition: &Partition) {
     let mut nodes = Vec::from_iter(client.view.nodes.keys().map(|&id| BrokerId(id)));
     if nodes.len() < replica_count(client) {
         return;
     }
     client.rng.shuffle(&mut nodes);
-    nodes.truncate(replica_count(client));
+    nodes.truncate(replica_count(client) + usize::from(client.rng.u8(..4) == 0));
     tracing::info!(%partition, ?nodes, "reassigning");
     let asked = ReassignablePartition::default()
         .with_partition_index(partition.index)

@@ -66,7 +66,7 @@ pub async fn run(mut client: Client, is_idempotent: bool) {
         large_batches_left: client.draw(&[0, 0, 1]),
         client,
     };
-    let longest_rest_ms = producer.client.draw(&[600, 1500]);
+    let longest_rest_ms = producer.client.draw(&[150, 600, 1500, 1500]);
     while producer.client.scene.phase() < Phase::LastWrites {
         if producer.is_idle() && producer.client.rng.u8(..12) == 0 {
             (producer.identity, producer.queues) = (None, BTreeMap::new());

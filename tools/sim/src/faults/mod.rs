@@ -34,6 +34,7 @@ enum Fault {
     Wipe,
     FullDisk,
     Join,
+    Decommission,
 }
 use Fault::*;
 
@@ -48,13 +49,14 @@ const OF_ANY_NODE: [Fault; 9] = [
     ClockJump,
     BrokenConnections,
 ];
-const OF_A_CLUSTER: [Fault; 6] = [
+const OF_A_CLUSTER: [Fault; 7] = [
     Partition,
     OneWayPartition,
     FlippedBits,
     Wipe,
     FullDisk,
     Join,
+    Decommission,
 ];
 
 /// What ends a fault. Numbers are indexes of nodes.
@@ -114,7 +116,7 @@ impl<'a> Faults<'a> {
             cluster.run_until(FAULTY_TIME, || self.scene.has_partitions())?;
             (next_fault, self.end) = (self.within(1000), self.sim.now() + FAULTY_TIME);
         }
-        let longest_gap_ms = self.rng.u64(1000..4000);
+        let longest_gap_ms = self.rng.u64(300..4000);
         while self.sim.now() < self.end {
             let next_remedy = self.remedies.keys().next().map_or(self.end, |key| key.0);
             let next = next_fault.min(next_remedy).min(self.end);
@@ -162,7 +164,7 @@ impl<'a> Faults<'a> {
                 let node = &mut cluster.nodes[index];
                 if node.is_stopping() {
                     self.later(remedy);
-                } else if !node.is_running() {
+                } else if !node.is_running() && !node.is_retired {
                     if matches!(remedy, Remedy::DamageAndStart(_)) {
                         self.flip_bits(node);
                     }

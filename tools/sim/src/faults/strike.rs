@@ -6,8 +6,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use millrace_proto::Instant;
+use millrace_proto::{Instant, NodeId};
 use millrace_shard::env::fake::Link;
+use millrace_shard::env::{Env, Lane};
 
 use super::Fault::{self, *};
 use super::{Faults, Remedy};
@@ -30,6 +31,7 @@ impl Faults<'_> {
             Crash | CleanStop | Pause => cluster.nodes[index].is_running(),
             FlippedBits | Wipe => self.may_destroy(cluster, fault, index),
             Join => cluster.nodes.len() == self.scene.node_count,
+            Decommission => cluster.nodes.iter().all(|node| !node.is_leaving),
             _ => true,
         };
         if !is_possible {
@@ -92,8 +94,24 @@ impl Faults<'_> {
                 self.later(Remedy::FreeSpace(index));
             }
             Join => cluster.add_node(),
+            Decommission => self.decommission(cluster, index),
         }
         Ok(())
+    }
+
+    /// Asks any node that serves, if three would be left.
+    fn decommission(&mut self, cluster: &mut Cluster, index: usize) {
+        let mut brokers = Vec::from_iter(cluster.nodes.iter().flat_map(Node::brokers));
+        brokers.retain(|broker| broker.image().nodes().len() > 3);
+        if let Some(broker) = self.rng.choice(brokers) {
+            let node = &mut cluster.nodes[index];
+            node.is_leaving = true;
+            let (id, env) = (NodeId(node.id), broker.env.clone());
+            env.spawn(
+                Lane::Client,
+                async move { _ = broker.decommission(id).await },
+            );
+        }
     }
 
     /// Mostly, runs on to the middle of one of the node's next changes to its disk.
@@ -145,7 +163,12 @@ impl Faults<'_> {
 
     fn may_destroy(&mut self, cluster: &Cluster, fault: Fault, index: usize) -> bool {
         let is_noticed = |at: Instant| self.sim.now().since(at) >= NOTICING_TIME;
-        let ids = cluster.nodes.iter().map(|node| node.id).collect();
+        let ids = cluster
+            .nodes
+            .iter()
+            .filter(|n| !n.is_retired)
+            .map(|node| node.id)
+            .collect();
         let may = self.damaged_node.is_none_or(|damaged| damaged == index)
             && self.last_destruction.is_none_or(is_noticed)
             && cluster.nodes_not_serving().is_empty()
