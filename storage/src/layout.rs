@@ -22,9 +22,9 @@ const MANIFEST: &str = "manifest";
 const PARTITIONS: &str = "partitions";
 const LAYOUT_PREFIX: &str = "layout-";
 const REBUILT_PREFIX: &str = "rebuilt-";
-/// What a directory may hold and still be new: the lock, what a file system of its own comes with,
+/// What a directory may hold and still be new: the lock, spare space, what a file system of its own comes with,
 /// and what a first start that was cut short leaves.
-const NO_DATA: [&str; 4] = ["lock", "lost+found", "layout-1", "manifest.tmp"];
+const NO_DATA: [&str; 5] = ["lock", "spare", "lost+found", "layout-1", "manifest.tmp"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {

@@ -212,6 +212,7 @@ pub(crate) fn append_proposal<E: Env>(home: &Broker<E>, proposal: Proposal) {
     let append = Append {
         batch,
         shares_buffer: true,
+        follows_refusal: false,
         terms: Terms::At(Offset(proposal.offset)),
     };
     // The proposer reads the outcome from the log.

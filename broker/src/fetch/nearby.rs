@@ -36,8 +36,7 @@ impl Nearby {
         };
         let position = position.map_err(error_code)?;
         let (log_start, high_watermark) = (position.log_start, position.high_watermark);
-        if cursor.offset > high_watermark && broker.replicas.position(id, None).is_err() {
-            // Only the leader can say that the offset does not exist.
+        if cursor.offset > high_watermark && broker.replicas.may_reach(id, cursor.offset) {
             return Err(ResponseError::OffsetNotAvailable);
         }
         if !(log_start..=high_watermark).contains(&cursor.offset) {

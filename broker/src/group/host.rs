@@ -239,6 +239,7 @@ impl Host {
             let append = Append {
                 batch: batch.finish(),
                 shares_buffer: false,
+                follows_refusal: false,
                 terms: Terms::InEpoch(self.epoch),
             };
             let appended = broker.replicas.append(self.id, append);

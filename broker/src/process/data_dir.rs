@@ -4,9 +4,14 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FallocateFlags;
+
 use super::StartError;
 
 const LOCK_FILE: &str = "lock";
+const SPARE_FILE: &str = "spare";
+/// Room for a start's checkpoints, and too little for clients' writes to be taken again.
+const SPARE_BYTES: u64 = 32 << 20;
 /// From linux/magic.h: tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 
@@ -37,7 +42,28 @@ pub(super) fn claim(dir: &Path) -> Result<(PathBuf, File), StartError> {
             "the data directory is on tmpfs, so its data will not outlive a reboot; give --data-dir a directory on a disk"
         );
     }
+    if free_bytes(&dir) < SPARE_BYTES {
+        // It may have been used up already.
+        _ = fs::remove_file(dir.join(SPARE_FILE));
+    }
     Ok((dir, lock))
+}
+
+/// Sets space aside, without writing it, so that a node whose disk has filled can start again and
+/// be told to delete something. Where that fails, the node does without.
+pub(super) fn set_space_aside(dir: &Path) {
+    if free_bytes(dir) >= 4 * SPARE_BYTES
+        && let Ok(file) = File::options()
+            .create(true)
+            .append(true)
+            .open(dir.join(SPARE_FILE))
+    {
+        _ = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, SPARE_BYTES);
+    }
+}
+
+fn free_bytes(dir: &Path) -> u64 {
+    rustix::fs::statvfs(dir).map_or(0, |fs| fs.f_bavail.saturating_mul(fs.f_frsize))
 }
 
 /// A directory's entry is durable only when its parent is synced.

@@ -163,6 +163,7 @@ impl Status {
         if self.shards_starting.fetch_sub(1, Ordering::AcqRel) != 1 {
             return;
         }
+        data_dir::set_space_aside(&broker.config.data_dir);
         self.is_ready.store(true, Ordering::Release);
         let (config, image) = (&broker.config, broker.image());
         tracing::info!(

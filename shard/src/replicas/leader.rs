@@ -70,7 +70,9 @@ impl<W> Leader<W> {
         if let Some(sequence) = sequence {
             let newest = self.newest.get(&sequence.producer).copied();
             let previous = newest.or_else(|| state.producers.last(sequence.producer));
-            let may_start = self.next_offset > Offset(0) && !refused.is_before(sequence);
+            let may_start = self.next_offset > Offset(0)
+                && !append.follows_refusal
+                && !refused.is_before(sequence);
             if let Err(refusal) = sequence.check(previous, may_start) {
                 let is_current = previous.is_some_and(|previous| previous.same_epoch(sequence));
                 let is_original = |p: &&mut Proposal<W>| p.sequence == Some(sequence);

@@ -75,6 +75,8 @@ pub struct Append {
     pub batch: Batch,
     /// Whether the batch keeps a much larger buffer alive, and so has to be copied.
     pub shares_buffer: bool,
+    /// Whether an earlier batch of its producer was turned away before it got here.
+    pub follows_refusal: bool,
     pub terms: Terms,
 }
 

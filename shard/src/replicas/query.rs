@@ -92,6 +92,13 @@ impl<E: Env> Replicas<E> {
         }
     }
 
+    /// Whether another replica may have served records up to `offset` already. Only a leader can rule
+    /// that out, and even it may commit later than its followers, as it waits for its own disk.
+    pub fn may_reach(&self, id: PartitionId, offset: Offset) -> bool {
+        self.position(id, None).is_err()
+            || (self.store.with_log(id, |log| log.next_offset)) >= Some(offset)
+    }
+
     /// The offsets that can be read here, whoever leads.
     pub fn committed(&self, id: PartitionId) -> Result<Range<Offset>, PartitionError> {
         let mut table = self.table.borrow_mut();

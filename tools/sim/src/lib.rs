@@ -25,7 +25,7 @@ use millrace_history::{Event, Operation};
 pub use millrace_shard::env::PlantedBug;
 use millrace_shard::env::fake::Sim;
 
-use cluster::{Cluster, Node};
+use cluster::Cluster;
 use faults::Faults;
 use scene::{Phase, Scene};
 
@@ -129,7 +129,11 @@ fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
         }
     }
     // One that holds no replica has not been missed so far.
-    cluster.wait_for_each(PROGRESS_BOUND, Node::is_serving, "does not serve")?;
+    cluster.wait_for_each(
+        PROGRESS_BOUND,
+        |n| n.is_serving() || n.is_retired,
+        "does not serve",
+    )?;
     rest::wait(&mut cluster)?;
     cluster.kill_all();
     Ok(())

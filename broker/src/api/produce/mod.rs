@@ -99,11 +99,9 @@ fn sort_out<E: Env>(
                 .with_base_offset(-1);
             let records = data.records.unwrap_or_default();
             match checker.check(topic, data.index, records.clone()) {
-                Ok((id, append)) if refusals.admit(&key, data.index, &append.batch) => {
+                Ok((id, mut append)) => {
+                    append.follows_refusal = refusals.holds_back(&key, data.index, &append.batch);
                     appends.push(id, place, append);
-                }
-                Ok(_) => {
-                    Refusal::from(ResponseError::OutOfOrderSequenceNumber).fill(&mut partition)
                 }
                 Err(refusal) => {
                     if refusal.code.is_retriable() {
@@ -163,6 +161,7 @@ impl Checker<'_> {
             Append {
                 batch,
                 shares_buffer,
+                follows_refusal: false,
                 terms: Terms::Client {
                     acks_all: self.acks == ACKS_ALL,
                 },

@@ -2,7 +2,8 @@
 //!
 //! A partition lets a producer that it does not know start at any sequence, and it never saw a
 //! batch that was refused on the way to it. So the producer's later batches, which are in flight
-//! already, are held back here until the refused one returns.
+//! already, are marked here until the refused one returns. That may be to another node, so the mark
+//! counts only while the partition does not know the producer.
 
 use std::collections::BTreeMap;
 
@@ -54,10 +55,10 @@ impl Refusals {
         self.0.insert(key, Refused { epoch, sequence });
     }
 
-    /// False if the batch would get in ahead of a refused one.
-    pub(super) fn admit(&mut self, topic: &TopicKey, index: i32, batch: &Batch) -> bool {
+    /// Whether the batch comes after one that was refused.
+    pub(super) fn holds_back(&mut self, topic: &TopicKey, index: i32, batch: &Batch) -> bool {
         let Some(producer) = batch.producer_id().filter(|_| !self.0.is_empty()) else {
-            return true;
+            return false;
         };
         let key = (producer, index, topic.clone());
         if self
@@ -65,10 +66,10 @@ impl Refusals {
             .get(&key)
             .is_some_and(|refused| refused.is_before(batch))
         {
-            return false;
+            return true;
         }
         // The partition is about to know this producer, and keeps its order from here on.
         self.0.remove(&key);
-        true
+        false
     }
 }

@@ -30,7 +30,8 @@ impl Rig {
         rig
     }
 
-    /// Sends two records from a producer at an epoch and sequence number.
+    /// Sends two records from a producer at an epoch and sequence number. A name that ends in
+    /// "marked" is of a batch that follows a refusal on its connection.
     fn send(&mut self, name: &'static str, (producer, epoch, sequence): (i64, i16, i32)) {
         let mut builder = BatchBuilder::new(Codec::None);
         builder.producer(ProducerId(producer), epoch, sequence);
@@ -38,6 +39,7 @@ impl Rig {
         let append = Append {
             batch: builder.push(Timestamp(2), None, None, &[]).finish(),
             shares_buffer: true,
+            follows_refusal: name.ends_with("marked"),
             terms: Terms::ACKS_ALL,
         };
         self.replica
@@ -177,4 +179,19 @@ fn a_trim_takes_effect_when_it_commits_and_leaves_a_state_that_replay_completes(
         (Offset(3), Offset(2))
     );
     assert_eq!(base.producers.store(Offset(4))[0].batches.len(), 1);
+}
+
+#[test]
+fn a_connections_old_refusal_does_not_stop_a_producer_that_the_partition_knows() {
+    let mut rig = Rig::serving();
+    rig.send("by another leader", (1, 0, 0));
+    rig.sync();
+    rig.send("known, marked", (1, 0, 2));
+    rig.send("unknown, marked", (2, 0, 2));
+    rig.sync();
+    rig.check(&[
+        ("by another leader", Ok(0)),
+        ("unknown, marked", Err(OutOfOrderSequence)),
+        ("known, marked", Ok(2)),
+    ]);
 }

@@ -84,7 +84,13 @@ impl Fetcher {
     /// Fetches from one node all that is to be read there.
     async fn poll(&mut self) -> Option<()> {
         let mut routes = self.client.routes().await;
-        let chosen = self.client.rng.choice(routes.values())?;
+        // At the end it does not wait on nodes that have nothing more for it.
+        let scene = &self.client.scene;
+        let is_due =
+            |p| scene.phase() < Phase::LastReads || self.position(p) < scene.acknowledged_end(p);
+        let due = routes.iter().filter(|(partition, _)| is_due(partition));
+        let due = Vec::from_iter(due.map(|(_, route)| route));
+        let chosen = self.client.rng.choice(due)?;
         let node = self.source(chosen);
         routes.retain(|_, route| self.source(route) == node);
         let Some(to) = self.client.view.nodes.get(&node).cloned() else {
