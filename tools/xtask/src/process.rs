@@ -105,11 +105,15 @@ impl Process {
         Ok(status)
     }
 
+    pub fn signal(&self, signal: Signal) {
+        if self.is_running() {
+            signal_group(self.pid(), signal);
+        }
+    }
+
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self, timeout: Duration) -> Result<ExitStatus> {
-        if self.is_running() {
-            signal_group(self.pid(), Signal::TERM);
-        }
+        self.signal(Signal::TERM);
         self.wait(timeout)
     }
 

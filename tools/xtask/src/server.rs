@@ -65,13 +65,19 @@ impl Site {
         Ok(Self {
             address: first.local_addr()?,
             second_address: second.local_addr()?,
-            dir: TempDir::with_prefix_in(data_prefix(), workspace::scratch_dir("data")?)?,
+            dir: new_data_dir()?,
         })
     }
 
     pub fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }
+}
+
+/// A directory on a real disk, which is deleted on drop and by [`delete_all_data`].
+pub fn new_data_dir() -> Result<TempDir> {
+    let parent = workspace::scratch_dir("data")?;
+    Ok(TempDir::with_prefix_in(data_prefix(), parent)?)
 }
 
 fn data_prefix() -> String {
