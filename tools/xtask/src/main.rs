@@ -1,5 +1,6 @@
 //! `cargo xtask`: the chores that need more than cargo.
 
+mod chaos;
 mod compare;
 mod compat;
 mod kafka;
@@ -17,6 +18,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run a cluster and franz-go under real faults, and check what the clients saw
+    Chaos(chaos::Args),
     /// Run real Kafka clients against a broker
     Compat(compat::Args),
     /// Measure Millrace beside Apache Kafka
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
     let task = Task::parse();
     process::stop_children_on_signal(server::delete_all_data)?;
     match task {
+        Task::Chaos(args) => chaos::run(args),
         Task::Compat(args) => compat::run(args),
         Task::Compare(args) => compare::run(*args),
         Task::Kafka(args) => kafka::run(args),

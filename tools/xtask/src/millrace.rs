@@ -39,6 +39,10 @@ impl Millrace {
         Ok(Self { binary })
     }
 
+    pub fn binary(&self) -> &Path {
+        &self.binary
+    }
+
     /// Starts a node on a new data directory. By default it has a shard for each CPU it may use.
     pub fn start(&self, options: &Options, shard_count: Option<usize>) -> Result<Server> {
         let site = Site::new(options)?;
