@@ -4,6 +4,7 @@ mod admin;
 mod api_versions;
 mod bad_input;
 mod bench_command;
+mod cluster;
 mod configuration;
 mod connections;
 mod fetch;

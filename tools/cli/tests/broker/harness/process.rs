@@ -81,9 +81,20 @@ impl Launch {
             http,
         }
     }
+
+    /// Starts it on these ports and returns at once, as it may wait for other nodes.
+    pub fn spawn_on(self, address: String, http: String) -> Broker {
+        let launch = self.flag("listen", &address).flag("http", &http);
+        Broker {
+            process: Process::spawn(launch.command()),
+            launch,
+            address,
+            http,
+        }
+    }
 }
 
-/// A broker that has been ready. It keeps its Kafka port and its data over restarts.
+/// A broker that has been started. It keeps its Kafka port and its data over restarts.
 pub struct Broker {
     pub process: Process,
     launch: Launch,
@@ -125,23 +136,42 @@ impl Broker {
 
     /// As `restart`, with more arguments from now on.
     pub fn restart_with(&mut self, args: &[&str]) {
+        self.respawn(args);
+        (self.address, self.http) = self.process.wait_until_ready();
+    }
+
+    /// As `restart_with`, but returns at once.
+    pub fn respawn(&mut self, args: &[&str]) {
         self.launch
             .args
             .extend(args.iter().map(|arg| (*arg).to_owned()));
-        self.process = Process::spawn(self.launch.command());
-        (self.address, self.http) = self.process.wait_until_ready();
+        self.process = Process::spawn(self.command());
+    }
+
+    /// What would start it again.
+    pub fn command(&self) -> Command {
+        self.launch.command()
     }
 
     /// The HTTP status of a request such as `GET /ready`.
     pub fn http_status(&self, request: &str) -> u16 {
+        self.http_call(request, "").0
+    }
+
+    /// The status and the body. Each of the `headers` ends with CRLF.
+    pub fn http_call(&self, request: &str, headers: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.http).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream
-            .write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n{headers}\r\n").as_bytes())
             .unwrap();
         let mut reply = String::new();
         stream.read_to_string(&mut reply).unwrap();
-        reply.split(' ').nth(1).unwrap().parse().unwrap()
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        (
+            head.split(' ').nth(1).unwrap().parse().unwrap(),
+            body.into(),
+        )
     }
 
     /// The length of all the files under a part of the data directory.

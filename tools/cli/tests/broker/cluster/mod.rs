@@ -1,0 +1,18 @@
+//! Clusters of real processes. `nodes` starts them, `requests` talks to them, and `load` keeps
+//! librdkafka writing while a test does its harm.
+
+mod command;
+mod damage;
+mod failover;
+mod forming;
+mod growing;
+mod load;
+mod nodes;
+mod racks;
+mod reassignment;
+mod refusals;
+mod replication;
+mod requests;
+
+use load::Load;
+use nodes::{Cluster, free_address};
