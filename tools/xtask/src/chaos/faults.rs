@@ -15,7 +15,7 @@ use rustix::process::Signal;
 
 use super::cluster::Cluster;
 use super::node::State;
-use super::site::{CLIENTS, Host, NODES, Site};
+use super::site::{CLIENTS, Host, NODES, Need, Site};
 use super::{BOUND, damage, now, say};
 
 /// The nodes do not show a loss until they have noticed it.
@@ -51,11 +51,18 @@ pub enum Fault {
 use Fault::*;
 
 impl Fault {
-    pub fn why_impossible(self, site: &Site) -> Option<&str> {
+    pub fn need(self) -> Option<Need> {
         match self {
-            Partition | OneWay => site.why_no_links.as_deref(),
-            Power | PowerAll => site.why_no_disks.as_deref(),
+            Partition | OneWay => Some(Need::Links),
+            Power | PowerAll => Some(Need::Disks),
             _ => None,
+        }
+    }
+
+    pub fn why_impossible(self, site: &Site) -> Option<&str> {
+        match self.need()? {
+            Need::Links => site.why_no_links.as_deref(),
+            Need::Disks => site.why_no_disks.as_deref(),
         }
     }
 }

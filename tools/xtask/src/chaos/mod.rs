@@ -86,8 +86,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut record = Record::default();
     let play = || {
-        let site = Site::new(dir.path())?;
-        let kinds = choose_faults(&args.faults, &site)?;
+        let (site, kinds) = prepare(dir.path(), &args.faults)?;
         say(format_args!("seed {seed}"));
         let mut cluster = Cluster::start(&site, millrace.binary(), &logs)?;
         cluster.start_clients(&clients, seed)?;
@@ -107,20 +106,23 @@ pub fn run(args: Args) -> Result<()> {
     verdict.inspect(|()| println!("Seed {seed} passed."))
 }
 
-fn choose_faults(named: &[Fault], site: &Site) -> Result<Vec<Fault>> {
+/// A site for the faults that are named, or else for all, and those that it allows.
+fn prepare(dir: &Path, named: &[Fault]) -> Result<(Site, Vec<Fault>)> {
     let mut kinds = named.to_vec();
     if named.is_empty() {
         let all = Fault::value_variants().iter();
         kinds.extend(all.filter(|fault| **fault != Fault::WipeAll));
     }
+    let needs = Vec::from_iter(kinds.iter().filter_map(|fault| fault.need()));
+    let site = Site::new(dir, &needs)?;
     for fault in &kinds {
-        if let Some(why) = fault.why_impossible(site) {
+        if let Some(why) = fault.why_impossible(&site) {
             ensure!(named.is_empty(), "the fault {fault} is impossible: {why}");
             println!("The fault {fault} is left out: {why}");
         }
     }
-    kinds.retain(|fault| fault.why_impossible(site).is_none());
-    Ok(kinds)
+    kinds.retain(|fault| fault.why_impossible(&site).is_none());
+    Ok((site, kinds))
 }
 
 /// A run that broke off lacks the writes that were in flight, so its history is only counted.

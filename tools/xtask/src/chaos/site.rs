@@ -1,12 +1,13 @@
 //! Where the nodes run: their addresses and disks, and the means to cut a link or the power.
 //!
-//! As root, the calling thread moves into a mount namespace and a network namespace of its own,
+//! For that, the calling thread moves into a mount namespace and a network namespace of its own,
 //! which its children inherit. Every mount, loop device, link and rule is made there, and has no
 //! name outside. So the kernel removes them all when the thread and its children have ended.
 
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -43,20 +44,24 @@ pub struct Site {
     pub why_no_disks: Option<String>,
 }
 
+/// What a fault needs beyond signals and files. Both take root.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Links,
+    Disks,
+}
+
 impl Site {
-    pub fn new(dir: &Path) -> Result<Self> {
+    /// Makes only what is needed, and as much of that as it can.
+    pub fn new(dir: &Path, needs: &[Need]) -> Result<Self> {
+        let unneeded = |need| (!needs.contains(&need)).then(|| "no fault needs it".to_owned());
         let mut site = Self {
             dir: dir.to_owned(),
-            why_no_links: None,
-            why_no_disks: None,
+            why_no_links: unneeded(Need::Links),
+            why_no_disks: unneeded(Need::Disks),
         };
-        let why_not = |outcome: Result<()>| outcome.err().map(|error| format!("{error:#}"));
-        if let Some(why) = why_not(site.isolate()) {
-            (site.why_no_links, site.why_no_disks) = (Some(why.clone()), Some(why));
-        } else {
-            site.tool(CLIENTS, "ip link set lo up", &[])?;
-            site.why_no_links = why_not(site.make_links());
-            site.why_no_disks = why_not(NODES.iter().try_for_each(|&id| site.make_disk(id)));
+        if !needs.is_empty() {
+            site.equip()?;
         }
         if site.why_no_links.is_some() {
             for id in NODES {
@@ -67,6 +72,22 @@ impl Site {
             }
         }
         Ok(site)
+    }
+
+    fn equip(&mut self) -> Result<()> {
+        let why_not = |outcome: Result<()>| outcome.err().map(|error| format!("{error:#}"));
+        if let Some(why) = why_not(self.isolate()) {
+            (self.why_no_links, self.why_no_disks) = (Some(why.clone()), Some(why));
+            return Ok(());
+        }
+        self.tool(CLIENTS, "ip link set lo up", &[])?;
+        if self.why_no_links.is_none() {
+            self.why_no_links = why_not(self.make_links());
+        }
+        if self.why_no_disks.is_none() {
+            self.why_no_disks = why_not(NODES.iter().try_for_each(|&id| self.make_disk(id)));
+        }
+        Ok(())
     }
 
     fn isolate(&self) -> Result<()> {
@@ -176,6 +197,10 @@ impl Site {
     /// The file system stops at once, and writes neither its log nor its dirty pages.
     pub fn cut_power(&self, id: Host) -> Result<()> {
         assert!(self.why_no_disks.is_none(), "the disk is not this run's");
+        // With nothing mounted there, it would stop the machine's own file system.
+        let device = |path: &Path| fs::metadata(path).map(|found| found.dev());
+        let is_mounted = device(&self.mount_point(id))? != device(&self.dir)?;
+        ensure!(is_mounted, "node {id}'s disk is not mounted");
         self.tool(CLIENTS, "xfs_io -x -c shutdown", &[&self.mount_point(id)])
     }
 
