@@ -38,17 +38,26 @@ struct FetchSession {
 
 impl Consumer {
     pub fn open(address: &str, timeout: Duration, partitions: Vec<u32>) -> Result<Self> {
-        Ok(Self {
-            link: Link::open::<FetchRequest>(address, FETCH_VERSION, timeout)?,
+        let link = Link::open::<FetchRequest>(address, FETCH_VERSION, timeout)?;
+        Ok(Self::new(link, partitions))
+    }
+
+    pub fn new(link: Link, partitions: Vec<u32>) -> Self {
+        Self {
+            link,
             partitions,
             session: FetchSession::default(),
             awaiting_reply: false,
-        })
+        }
+    }
+
+    pub fn partitions(&self) -> &[u32] {
+        &self.partitions
     }
 
     /// Sends a fetch, unless one is out.
     pub fn fetch(&mut self, shared: &Shared) -> Result<()> {
-        if std::mem::replace(&mut self.awaiting_reply, true) {
+        if !self.link.is_up() || std::mem::replace(&mut self.awaiting_reply, true) {
             return Ok(());
         }
         self.link.begin::<FetchRequest>(FETCH_VERSION);
@@ -105,6 +114,8 @@ impl FetchSession {
             0 => 0,
             _ => self.epoch.checked_add(1).unwrap_or(1),
         };
+        // One partition's refusal does not keep the others' records waiting.
+        let mut outcome = Ok(());
         for _ in 0..reply.try_get_i32()? {
             skip_string(&mut reply)?;
             for _ in 0..reply.try_get_i32()? {
@@ -112,7 +123,7 @@ impl FetchSession {
                 if partition as usize >= shared.workload.partitions {
                     return Err(Error::Malformed("it lists a partition that does not exist"));
                 }
-                shared.check(reply.try_get_i16()?, partition)?;
+                outcome = outcome.and(shared.check(reply.try_get_i16()?, partition));
                 take(&mut reply, 24)?; // high watermark, last stable offset and log start
                 let aborted_count = reply.try_get_i32()?.max(0) as usize;
                 take(&mut reply, 16 * aborted_count)?;
@@ -133,6 +144,6 @@ impl FetchSession {
                 }
             }
         }
-        Ok(())
+        outcome
     }
 }

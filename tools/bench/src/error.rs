@@ -20,10 +20,24 @@ pub enum Error {
     Malformed(&'static str),
     #[error("the broker acknowledged nothing for {0:?}")]
     Stalled(Duration),
+    #[error("a workload that follows leaders needs a rate, not full speed")]
+    Unpaced,
     #[error("interrupted")]
     Interrupted,
     #[error("cannot wait for events: {0}")]
     Poll(#[from] io::Error),
+}
+
+impl Error {
+    /// Whether a change of leader or a broker's restart can explain it.
+    pub(crate) fn is_retriable(&self) -> bool {
+        use millrace_client::Error::{Disconnected, Refused};
+        match self {
+            Self::Client(Disconnected { .. }) => true,
+            Self::Client(Refused { code, .. }) => code.is_retriable(),
+            _ => false,
+        }
+    }
 }
 
 impl From<bytes::TryGetError> for Error {

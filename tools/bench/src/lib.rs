@@ -7,6 +7,7 @@
 mod clock;
 mod consumer;
 mod error;
+mod follow;
 mod ledger;
 mod link;
 mod overrides;
@@ -14,6 +15,7 @@ mod payload;
 mod producer;
 mod run;
 mod schedule;
+mod scout;
 mod session;
 mod sweep;
 mod tally;

@@ -4,6 +4,7 @@
 //! would only say so. The outbox holds one request at most, partly as references into the pool.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::ToSocketAddrs;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -21,9 +22,11 @@ const FIRST_INBOX_BYTES: usize = 16 << 10;
 /// Below this, a copy is cheaper than one more slice for the kernel to walk.
 const LEAST_SHARED_BYTES: usize = 4 << 10;
 
+#[derive(Default)]
 pub struct Link {
     address: String,
-    stream: TcpStream,
+    /// `None` while the link is down.
+    stream: Option<TcpStream>,
     pub outbox: Outbox,
     inbox: Vec<u8>,
     unread: Range<usize>,
@@ -39,19 +42,43 @@ impl Link {
         let stream = connection.into_stream();
         stream.set_nonblocking(true)?;
         Ok(Self {
+            stream: Some(TcpStream::from_std(stream)),
+            ..Self::down(address)
+        })
+    }
+
+    pub fn down(address: &str) -> Self {
+        Self {
             address: address.to_owned(),
-            stream: TcpStream::from_std(stream),
+            stream: None,
             outbox: Outbox::default(),
             inbox: vec![0; FIRST_INBOX_BYTES],
             unread: 0..0,
             sent_count: 0,
             answered_count: 0,
-        })
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn close(&mut self) {
+        *self = Self::down(&self.address);
+    }
+
+    /// Starts to connect, and does not wait. A request may be sent at once.
+    pub fn reopen(&mut self, registry: &Registry, token: Token) -> Result<()> {
+        self.stream = Some(dial(&self.address).map_err(|cause| self.lost(cause))?);
+        Ok(self.register(registry, token)?)
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         let interest = Interest::READABLE | Interest::WRITABLE;
-        registry.register(&mut self.stream, token, interest)
+        match &mut self.stream {
+            Some(stream) => registry.register(stream, token, interest),
+            None => Ok(()),
+        }
     }
 
     /// Starts a request in the empty outbox. The caller adds the body, then calls `send`.
@@ -73,8 +100,10 @@ impl Link {
 
     /// Writes as much of the outbox as the socket takes.
     pub fn flush(&mut self, pool: &[u8]) -> Result<()> {
-        while !self.outbox.is_empty() {
-            match self.outbox.write_to(&mut self.stream, pool) {
+        while let Some(stream) = &mut self.stream
+            && !self.outbox.is_empty()
+        {
+            match self.outbox.write_to(stream, pool) {
                 Ok(()) => {}
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
                 Err(cause) => return Err(self.lost(cause)),
@@ -85,9 +114,9 @@ impl Link {
 
     /// Reads what has arrived, and gives each whole reply's body to `handle`.
     pub fn receive(&mut self, mut handle: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        loop {
+        while let Some(stream) = &mut self.stream {
             let room = self.inbox.len() - self.unread.end;
-            let count = match self.stream.read(&mut self.inbox[self.unread.end..]) {
+            let count = match stream.read(&mut self.inbox[self.unread.end..]) {
                 Ok(0) => return Err(self.closed()),
                 Ok(count) => count,
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(()),
@@ -104,9 +133,10 @@ impl Link {
                 handle(body)?;
             }
             if count < room {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     }
 
     /// Takes the next whole frame from the inbox, or else makes room for the rest of it.
@@ -139,6 +169,21 @@ impl Link {
         let address = self.address.clone();
         millrace_client::Error::Disconnected { address, cause }.into()
     }
+}
+
+/// Takes the first of the host's addresses that has not failed at once.
+fn dial(address: &str) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the host has no address"));
+    for candidate in address.to_socket_addrs()? {
+        outcome = TcpStream::connect(candidate).and_then(|stream| {
+            stream.set_nodelay(true)?;
+            stream.take_error()?.map_or(Ok(stream), Err)
+        });
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
 }
 
 /// A request's bytes: `own`, with parts of the pool set in between.

@@ -59,6 +59,7 @@ impl Overrides {
             in_flight: self.in_flight.unwrap_or(base.in_flight),
             spread: self.spread.unwrap_or(base.spread),
             consume: self.consume.unwrap_or(base.consume),
+            follow: base.follow,
             pace: self.rate.unwrap_or(base.pace),
             sweep: base.sweep && self.rate.is_none(),
             length: self

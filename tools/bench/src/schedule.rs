@@ -52,6 +52,11 @@ impl Schedule {
         Some((self.next - 1, due_ns))
     }
 
+    /// No more records come due, unless none has yet.
+    pub fn end(&mut self) {
+        self.total = self.next.max(1);
+    }
+
     /// Takes all the records that are left.
     pub fn abandon(&mut self) -> impl Iterator<Item = Run> {
         let step = (self.total - self.next).div_ceil(MOST_REMAINING_RUNS);

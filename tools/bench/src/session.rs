@@ -1,27 +1,32 @@
 //! A workload's topic and connections, which outlive its turns.
 //!
 //! The topic is new, so every partition starts at offset 0 and holds only this session's records.
-//! Leaders are found once. After an error a session is good only for dropping, which deletes the
-//! topic if the broker still answers.
+//! Leaders are found once, unless the workload follows them. After an error a session is good only
+//! for dropping, which deletes the topic if the broker still answers.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use millrace_client::{Client, NewTopic};
+use millrace_client::{Client, NewTopic, Producer as Identity};
+use mio::event::Event;
 use mio::{Events, Poll, Token};
 
 use crate::clock::Alarm;
 use crate::consumer::Consumer;
 use crate::ledger::Ledger;
+use crate::link::Link;
 use crate::payload::Pool;
 use crate::producer::{Producer, Run};
+use crate::scout::Scout;
 use crate::tally::Tally;
 use crate::{Error, Result, Workload};
 
-/// Producers' tokens are their places in the list, and consumers' follow them.
-const ALARM: Token = Token(usize::MAX);
+/// Producers' tokens are their places in the list, and consumers' count from here.
+pub(crate) const FIRST_CONSUMER: usize = 1 << 30;
+/// For the alarm and the scout, which only wake the poll.
+const WAKE: Token = Token(usize::MAX);
 const EVENTS_AT_ONCE: usize = 1_024;
 
 /// The cluster to load.
@@ -44,6 +49,16 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn new(workload: &Workload, topic: String) -> Self {
+        Self {
+            workload: workload.clone(),
+            topic,
+            pool: Pool::new(workload.record_bytes),
+            ledger: Ledger::new(workload),
+            tally: Tally::new(workload.consume),
+        }
+    }
+
     /// Turns a partition's error code into a result.
     pub fn check(&self, code: i16, partition: u32) -> Result<()> {
         let subject = || format!("partition {partition} of topic {:?}", self.topic);
@@ -55,18 +70,23 @@ pub struct Session {
     pub(crate) shared: Shared,
     pub(crate) timeout: Duration,
     pub(crate) alarm: Alarm,
-    /// By producer, then by leader.
+    /// The addresses of the brokers that have led, by their numbers.
+    pub(crate) leaders: Vec<String>,
+    pub(crate) identities: Vec<Identity>,
+    /// `None` unless the workload follows leaders.
+    pub(crate) scout: Option<Scout>,
+    /// By leader, then by producer.
     pub(crate) producers: Vec<Producer>,
     /// The producers that may have become able to send. One may be listed twice.
     pub(crate) stirred: Vec<usize>,
     pub(crate) random: fastrand::Rng,
-    consumers: Vec<Consumer>,
+    pub(crate) consumers: Vec<Consumer>,
     /// Whether a consumer fetches again when it has its reply.
-    consuming: bool,
+    pub(crate) consuming: bool,
     /// For each partition, its leader's number and its queue's.
-    routes: Vec<(usize, usize)>,
-    poll: Poll,
-    events: Events,
+    pub(crate) routes: Vec<(usize, usize)>,
+    pub(crate) poll: Poll,
+    events: Option<Events>,
     interrupt: Arc<AtomicBool>,
     /// `None` once the topic is deleted.
     client: Option<Client>,
@@ -77,7 +97,7 @@ impl Session {
     pub fn open(endpoint: &Endpoint, workload: &Workload) -> Result<Self> {
         workload.validate()?;
         let poll = Poll::new()?;
-        let alarm = Alarm::new(poll.registry(), ALARM)?;
+        let alarm = Alarm::new(poll.registry(), WAKE)?;
         let mut client = Client::connect(&endpoint.brokers, endpoint.timeout)?;
         let topic = client.create_topic(&NewTopic {
             name: format!("millrace-bench-{}-{:08x}", workload.name, fastrand::u32(..)),
@@ -86,15 +106,12 @@ impl Session {
             settings: Vec::new(),
         })?;
         let mut session = Self {
-            shared: Shared {
-                workload: workload.clone(),
-                topic: topic.name,
-                pool: Pool::new(workload.record_bytes),
-                ledger: Ledger::new(workload),
-                tally: Tally::new(workload.consume),
-            },
+            shared: Shared::new(workload, topic.name),
             timeout: endpoint.timeout,
             alarm,
+            leaders: Vec::new(),
+            identities: Vec::new(),
+            scout: None,
             producers: Vec::new(),
             stirred: Vec::new(),
             random: fastrand::Rng::with_seed(0),
@@ -102,15 +119,15 @@ impl Session {
             consuming: false,
             routes: vec![(0, 0); workload.partitions],
             poll,
-            events: Events::with_capacity(EVENTS_AT_ONCE),
+            events: None,
             interrupt: Arc::clone(&endpoint.interrupt),
             client: Some(client),
         };
-        session.connect()?;
+        session.connect(&endpoint.brokers)?;
         Ok(session)
     }
 
-    fn connect(&mut self) -> Result<()> {
+    fn connect(&mut self, seeds: &[String]) -> Result<()> {
         let client = self.client.as_mut().expect("the session is open");
         let workload = &self.shared.workload;
         let leaders = client.leaders(&self.shared.topic)?.into_iter();
@@ -122,28 +139,45 @@ impl Session {
                 "the new topic has another number of partitions",
             ));
         }
-        for number in 0..workload.producers as u16 {
-            let identity = client.new_producer()?;
-            for (address, led) in &leaders {
-                let producer = Producer::open(address, self.timeout, number, identity, led)?;
+        for _ in 0..workload.producers {
+            self.identities.push(client.new_producer()?);
+        }
+        // To follow leaders, every connection has a queue for every partition.
+        let all: Vec<u32> = (0..workload.partitions as u32).collect();
+        for (leader, (address, led)) in leaders.into_iter().enumerate() {
+            let queued = if workload.follow { &all } else { &led };
+            for (number, &identity) in (0..).zip(&self.identities) {
+                let producer = Producer::open(&address, self.timeout, number, identity, queued)?;
                 self.producers.push(producer);
             }
-        }
-        for (leader, (address, led)) in leaders.iter().enumerate() {
-            for (queue, &partition) in led.iter().enumerate() {
-                self.routes[partition as usize] = (leader, queue);
+            for (place, &partition) in led.iter().enumerate() {
+                let partition = partition as usize;
+                self.routes[partition] = (leader, if workload.follow { partition } else { place });
             }
-            for share in led.chunks(led.len().div_ceil(workload.consumers)) {
-                self.consumers
-                    .push(Consumer::open(address, self.timeout, share.to_vec())?);
+            let mut shares = led.chunks(led.len().div_ceil(workload.consumers));
+            for _ in 0..workload.consumers {
+                self.consumers.push(match shares.next() {
+                    Some(share) => Consumer::open(&address, self.timeout, share.to_vec())?,
+                    None => Consumer::new(Link::down(&address), Vec::new()),
+                });
             }
+            self.leaders.push(address);
         }
-        let producers = self.producers.iter_mut().map(|each| &mut each.link);
+        let registry = self.poll.registry();
+        let producers = (0..).zip(self.producers.iter_mut().map(|each| &mut each.link));
         let consumers = self.consumers.iter_mut().map(|each| &mut each.link);
-        for (token, link) in producers.chain(consumers).enumerate() {
-            link.register(self.poll.registry(), Token(token))?;
+        for (token, link) in producers.chain((FIRST_CONSUMER..).zip(consumers)) {
+            link.register(registry, Token(token))?;
+        }
+        if workload.follow {
+            let brokers = [&self.leaders[..], seeds].concat();
+            self.scout = Some(Scout::start(brokers, &self.shared.topic, registry, WAKE)?);
         }
         Ok(())
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.shared.topic
     }
 
     /// Disconnects, and deletes the topic.
@@ -162,8 +196,7 @@ impl Session {
 
     pub(crate) fn enqueue(&mut self, producer: usize, partition: usize, run: Run) {
         let (leader, queue) = self.routes[partition];
-        let leader_count = self.producers.len() / self.shared.workload.producers;
-        let number = producer * leader_count + leader;
+        let number = leader * self.identities.len() + producer;
         if !self.producers[number].has_records() {
             self.stirred.push(number);
         }
@@ -175,8 +208,9 @@ impl Session {
     pub(crate) fn set_consuming(&mut self, consuming: bool) -> Result<()> {
         self.consuming = consuming;
         if consuming {
-            for consumer in &mut self.consumers {
-                consumer.fetch(&self.shared)?;
+            for number in 0..self.consumers.len() {
+                let outcome = self.consumers[number].fetch(&self.shared);
+                self.survive(FIRST_CONSUMER + number, outcome)?;
             }
         }
         Ok(())
@@ -184,35 +218,53 @@ impl Session {
 
     /// Waits for the sockets or the alarm, and takes in what came.
     pub(crate) fn wait(&mut self, longest: Option<Duration>) -> Result<()> {
-        match self.poll.poll(&mut self.events, longest) {
+        // The list steps aside, so that a failed connection can change the rest.
+        let mut events = self
+            .events
+            .take()
+            .unwrap_or_else(|| Events::with_capacity(EVENTS_AT_ONCE));
+        match self.poll.poll(&mut events, longest) {
             Err(cause) if cause.kind() != ErrorKind::Interrupted => return Err(cause.into()),
             _ if self.interrupt.load(Ordering::Relaxed) => return Err(Error::Interrupted),
             _ => {}
         }
-        let shared = &mut self.shared;
-        for event in self.events.iter().filter(|event| event.token() != ALARM) {
-            let number = event.token().0;
-            let link = if let Some(number) = number.checked_sub(self.producers.len()) {
-                let consumer = &mut self.consumers[number];
-                consumer.receive(shared)?;
-                if self.consuming {
-                    consumer.fetch(shared)?;
-                }
-                &mut consumer.link
-            } else {
-                let producer = &mut self.producers[number];
-                if event.is_readable() {
-                    producer.receive(shared)?;
-                }
-                self.stirred.push(number);
-                &mut producer.link
-            };
-            if event.is_read_closed() {
-                return Err(link.closed());
-            }
-            link.flush(shared.pool.bytes())?;
+        let mut ready = events.iter().filter(|event| event.token() != WAKE);
+        let outcome = ready.try_for_each(|event| {
+            let outcome = self.attend(event);
+            self.survive(event.token().0, outcome)
+        });
+        self.events = Some(events);
+        outcome?;
+        match self.scout.as_mut().and_then(Scout::answer) {
+            Some(leaders) => self.follow(leaders),
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    fn attend(&mut self, event: &Event) -> Result<()> {
+        let (number, shared) = (event.token().0, &mut self.shared);
+        let link = if let Some(number) = number.checked_sub(FIRST_CONSUMER) {
+            let consumer = &mut self.consumers[number];
+            consumer.receive(shared)?;
+            if self.consuming {
+                consumer.fetch(shared)?;
+            }
+            &mut consumer.link
+        } else {
+            let producer = &mut self.producers[number];
+            if event.is_readable()
+                && producer.receive(shared)?
+                && let Some(scout) = &mut self.scout
+            {
+                scout.ask();
+            }
+            self.stirred.push(number);
+            &mut producer.link
+        };
+        if event.is_read_closed() {
+            return Err(link.closed());
+        }
+        link.flush(shared.pool.bytes())
     }
 }
 

@@ -27,6 +27,10 @@ pub struct Turn {
     /// Records given up because the broker fell too far behind. They count in the latencies, with
     /// the age that they had then.
     pub unsent: u64,
+    /// Records that were sent again, each time that they were.
+    pub resent: u64,
+    /// The longest that a producer had a record due for a partition, and no acknowledgement from it.
+    pub longest_pause_us: u64,
     /// From each record's due time to its acknowledgement.
     pub ack: Latency,
     /// From each record's due time to its receipt, if the consumers were live.
@@ -115,6 +119,8 @@ pub(crate) struct Tally {
     pub acknowledged: u64,
     pub requests: u64,
     pub last_ack_ns: u64,
+    pub resent: u64,
+    longest_pause_ns: u64,
     unsent: u64,
     sound: u64,
     repeated: u64,
@@ -140,6 +146,8 @@ impl Tally {
             acknowledged: 0,
             requests: 0,
             last_ack_ns: 0,
+            resent: 0,
+            longest_pause_ns: 0,
             unsent: 0,
             sound: 0,
             repeated: 0,
@@ -163,6 +171,12 @@ impl Tally {
         self.acknowledged += run.count as u64;
         self.last_ack_ns = now_ns;
         self.ack.record(run, now_ns);
+    }
+
+    /// For a batch that begins with `first`, from a queue that was last answered at `last_ack_ns`.
+    pub fn end_pause(&mut self, first: Run, last_ack_ns: u64, now_ns: u64) {
+        let pause_ns = now_ns.saturating_sub(first.due_ns.max(last_ack_ns));
+        self.longest_pause_ns = self.longest_pause_ns.max(pause_ns);
     }
 
     pub fn give_up(&mut self, run: Run, now_ns: u64) {
@@ -204,6 +218,8 @@ impl Tally {
             records_per_second: self.acknowledged as f64 / seconds,
             mib_per_second: mib / seconds,
             unsent: self.unsent,
+            resent: self.resent,
+            longest_pause_us: self.longest_pause_ns / 1_000,
             ack: self.ack.summary(),
             end_to_end: self.end_to_end.as_ref().map(Latencies::summary),
             lateness: offered_rate.map(|_| self.lateness.summary()),
@@ -251,6 +267,16 @@ mod tests {
             result(&tally).faults.to_string(),
             "1 lost, 1 repeated, 0 corrupt"
         );
+    }
+
+    #[test]
+    fn a_pause_leaves_out_idle_time_and_time_in_which_acknowledgements_came() {
+        for (due_ns, last_ack_ns) in [(7_000, 1_000), (1_000, 7_000)] {
+            let mut tally = Tally::new(Consume::Live);
+            tally.end_pause(Run { due_ns, count: 1 }, last_ack_ns, 9_000);
+            tally.end_pause(Run { due_ns, count: 1 }, 9_000, 10_000);
+            assert_eq!(result(&tally).longest_pause_us, 2);
+        }
     }
 
     #[test]

@@ -34,7 +34,17 @@ impl Session {
 
     /// The timed part of a turn, for a caller that measures the broker around it.
     pub fn load(&mut self, pace: Pace, length: Length) -> Result<Unchecked<'_>> {
-        validate_turn(pace, length)?;
+        self.load_until(pace, length, || false)
+    }
+
+    /// Like [`Self::load`], but a paced turn ends early once `is_over` says so.
+    pub fn load_until(
+        &mut self,
+        pace: Pace,
+        length: Length,
+        is_over: impl Fn() -> bool,
+    ) -> Result<Unchecked<'_>> {
+        validate_turn(&self.shared.workload, pace, length)?;
         let consume = self.shared.workload.consume;
         self.shared.tally = Tally::new(consume);
         self.set_consuming(consume == Consume::Live)?;
@@ -44,7 +54,8 @@ impl Session {
         let (start_ns, start_cpu_ns) = (now_ns(), thread_cpu_ns());
         match pace {
             Pace::Rate(rate) => {
-                self.send_paced(Schedule::new(&self.shared.workload, rate, length, start_ns))?;
+                let schedule = Schedule::new(&self.shared.workload, rate, length, start_ns);
+                self.send_paced(schedule, is_over)?;
             }
             Pace::FullSpeed => self.send_at_full_speed(length, start_ns)?,
         }
@@ -64,8 +75,8 @@ impl Session {
         })
     }
 
-    fn send_paced(&mut self, mut schedule: Schedule) -> Result<()> {
-        let give_up_ns = schedule.last_due_ns().saturating_add(GRACE_NS);
+    fn send_paced(&mut self, mut schedule: Schedule, is_over: impl Fn() -> bool) -> Result<()> {
+        let mut give_up_ns = schedule.last_due_ns().saturating_add(GRACE_NS);
         let mut idle_ns = now_ns();
         // Once records have had to wait in the schedule, their lateness is the broker's doing.
         let mut overflowed = false;
@@ -73,6 +84,10 @@ impl Session {
             let now_ns = now_ns();
             if self.shared.tally.backlog() == 0 {
                 idle_ns = now_ns;
+            }
+            if is_over() {
+                schedule.end();
+                give_up_ns = schedule.last_due_ns().saturating_add(GRACE_NS);
             }
             if now_ns > give_up_ns {
                 self.give_up(&mut schedule, now_ns);
@@ -89,12 +104,7 @@ impl Session {
             }
             let full = self.shared.tally.backlog() >= MAX_BACKLOG_RECORDS;
             overflowed |= full;
-            for number in self.stirred.drain(..) {
-                let producer = &mut self.producers[number];
-                while producer.has_records() && producer.has_room(&self.shared) {
-                    producer.send_request(&mut self.shared)?;
-                }
-            }
+            self.send_queued()?;
             let next_due_ns = schedule.next_due_ns();
             if next_due_ns.is_none() && self.shared.tally.backlog() == 0 {
                 return Ok(());
@@ -102,6 +112,19 @@ impl Session {
             self.expect_acks_since(idle_ns, now_ns)?;
             self.wait_until(next_due_ns.filter(|_| !full), now_ns)?;
         }
+    }
+
+    fn send_queued(&mut self) -> Result<()> {
+        for place in 0..self.stirred.len() {
+            let number = self.stirred[place];
+            let (producer, mut outcome) = (&mut self.producers[number], Ok(()));
+            while outcome.is_ok() && producer.has_records() && producer.has_room(&self.shared) {
+                outcome = producer.send_request(&mut self.shared);
+            }
+            self.survive(number, outcome)?;
+        }
+        self.stirred.clear();
+        Ok(())
     }
 
     fn give_up(&mut self, schedule: &mut Schedule, now_ns: u64) {

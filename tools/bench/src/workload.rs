@@ -15,7 +15,7 @@ const MAX_IN_FLIGHT: u64 = 5;
 /// Each takes a socket for each broker, and the usual limit is 1,024 open files.
 const MAX_CLIENTS: u64 = 500;
 const MAX_PARTITIONS: u64 = 100_000;
-/// Each pair of a producer and a partition has a queue and two counters, 40 bytes in all.
+/// Each pair of a producer and a partition has a queue and two counters, about 50 bytes in all.
 const MAX_PAIRS: u64 = 5_000_000;
 /// Keeps a request far below the 100 MiB that brokers accept.
 const MAX_BATCH_BYTES: u64 = 16 << 20;
@@ -38,6 +38,8 @@ pub enum Preset {
     Bulk,
     /// The same with 100 B records
     Flood,
+    /// Light with 3 replicas; follows leaders that move, and reports the longest pause
+    Replicated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -94,6 +96,8 @@ pub struct Workload {
     pub in_flight: usize,
     pub spread: Spread,
     pub consume: Consume,
+    /// Whether to reconnect, find new leaders and resend. If not, any error ends the run.
+    pub follow: bool,
     /// With `sweep`, the rate to start from.
     #[serde(skip)]
     pub pace: Pace,
@@ -116,6 +120,7 @@ impl Preset {
             in_flight: 5,
             spread: Spread::RoundRobin,
             consume: Consume::Live,
+            follow: false,
             pace: Pace::Rate(500),
             sweep: false,
             length: Length::Time(Duration::from_secs(10)),
@@ -159,6 +164,11 @@ impl Preset {
                 record_bytes: 100,
                 ..bulk
             },
+            Self::Replicated => Workload {
+                replicas: Some(3),
+                follow: true,
+                ..light
+            },
         }
     }
 }
@@ -193,13 +203,15 @@ impl Workload {
             STAMP_BYTES as u64,
             MAX_BATCH_BYTES,
         )?;
-        validate_turn(self.pace, self.length)
+        validate_turn(self, self.pace, self.length)
     }
 }
 
-pub(crate) fn validate_turn(pace: Pace, length: Length) -> Result<()> {
-    if let Pace::Rate(rate) = pace {
-        within("the rate", rate, 1, MAX_RATE)?;
+pub(crate) fn validate_turn(workload: &Workload, pace: Pace, length: Length) -> Result<()> {
+    match pace {
+        Pace::Rate(rate) => within("the rate", rate, 1, MAX_RATE)?,
+        Pace::FullSpeed if workload.follow => return Err(Error::Unpaced),
+        Pace::FullSpeed => {}
     }
     match length {
         Length::Bytes(bytes) => within("the bytes to send", bytes, 1, MAX_TURN_BYTES),

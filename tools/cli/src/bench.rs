@@ -81,7 +81,15 @@ fn text(report: &Report) -> String {
             .or(shown);
     }
     if let Some(turn) = shown {
-        _ = writeln!(text, "{}\n\n{}\n", throughput(turn), latencies(turn));
+        _ = writeln!(text, "{}", throughput(turn));
+        if workload.follow {
+            let (pause, resent) = (ms(turn.longest_pause_us), turn.resent);
+            _ = writeln!(
+                text,
+                "Pause      {pause} ms at most; {resent} records resent"
+            );
+        }
+        _ = writeln!(text, "\n{}\n", latencies(turn));
     }
     _ = write!(text, "Check      {}", report.faults);
     text

@@ -1,4 +1,4 @@
-//! Apache Kafka, the peer in benchmarks and the reference for behaviour: one KRaft node, with
+//! Apache Kafka, the peer in benchmarks and the reference for behaviour: KRaft nodes, with
 //! Kafka's own defaults but for what a single node needs. `kafka/pom.xml` pins the release.
 
 use std::fs;
@@ -50,8 +50,35 @@ impl Kafka {
     /// Formats a new data directory and starts a node on it.
     pub fn start(&self, options: &Options, jvm_options: &[&str]) -> Result<Server> {
         let site = Site::new(options)?;
-        let config = site.dir.path().join("server.properties");
-        fs::write(&config, properties(&site, options))?;
+        let broker = self.prepare(&[&site], 1, options, jvm_options)?;
+        Server::start(options, site, broker, |site| probe(site).is_ok())
+    }
+
+    /// Starts a new cluster of `count` nodes, each a broker and a controller.
+    pub fn start_cluster(
+        &self,
+        options: &Options,
+        jvm_options: &[&str],
+        count: usize,
+    ) -> Result<Vec<Server>> {
+        let sites = Vec::from_iter(Site::several(count)?.into_iter().map(|(site, _)| site));
+        let all = Vec::from_iter(&sites);
+        let brokers = (1..=count).map(|id| self.prepare(&all, id, options, jvm_options));
+        let brokers = brokers.collect::<Result<Vec<_>>>()?;
+        let nodes = sites.into_iter().zip(brokers).collect();
+        Server::start_cluster(options, nodes, |site| probe(site).is_ok())
+    }
+
+    /// Formats the data directory of node `id`, which counts from 1, and gives its command.
+    fn prepare(
+        &self,
+        sites: &[&Site],
+        id: usize,
+        options: &Options,
+        jvm_options: &[&str],
+    ) -> Result<Command> {
+        let config = sites[id - 1].dir.path().join("server.properties");
+        fs::write(&config, properties(sites, id, options))?;
 
         let mut format = self.java(LIGHT_JVM, "kafka.tools.StorageTool");
         format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(&config);
@@ -59,27 +86,34 @@ impl Kafka {
 
         let mut broker = self.java(jvm_options, "kafka.Kafka");
         broker.arg(&config);
-        Server::start(options, site, broker, |site| probe(site).is_ok())
+        Ok(broker)
     }
 }
 
-fn properties(site: &Site, options: &Options) -> String {
+fn properties(sites: &[&Site], id: usize, options: &Options) -> String {
+    let voters = (1..).zip(sites);
+    let voters = voters.map(|(id, site)| format!("{id}@{}", site.second_address));
+    let voters = Vec::from_iter(voters).join(",");
+    let site = sites[id - 1];
     let (clients, controller) = (site.address, site.second_address);
     let data_dir = site.data_dir();
     let mut text = format!(
         "process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@{controller}
+node.id={id}
+controller.quorum.voters={voters}
 controller.listener.names=CONTROLLER
 listeners=PLAINTEXT://{clients},CONTROLLER://{controller}
 advertised.listeners=PLAINTEXT://{clients}
 log.dirs={}
-offsets.topic.replication.factor=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
 ",
         data_dir.display()
     );
+    if sites.len() == 1 {
+        text += "offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+";
+    }
     for (key, value) in &options.settings {
         text += &format!("{key}={value}\n");
     }

@@ -46,6 +46,23 @@ impl Millrace {
     /// Starts a node on a new data directory. By default it has a shard for each CPU it may use.
     pub fn start(&self, options: &Options, shard_count: Option<usize>) -> Result<Server> {
         let site = Site::new(options)?;
+        let command = self.command(&site, options, shard_count);
+        Server::start(options, site, command, is_ready)
+    }
+
+    /// Starts a new cluster of `count` seeds.
+    pub fn start_cluster(&self, options: &Options, count: usize) -> Result<Vec<Server>> {
+        let sites = Site::several(count)?;
+        let seeds = Vec::from_iter(sites.iter().map(|(_, peer)| peer.to_string())).join(",");
+        let nodes = sites.into_iter().map(|(site, peer)| {
+            let mut command = self.command(&site, options, None);
+            command.args(["--peer", &peer.to_string(), "--seeds", &seeds]);
+            (site, command)
+        });
+        Server::start_cluster(options, nodes.collect(), is_ready)
+    }
+
+    fn command(&self, site: &Site, options: &Options, shard_count: Option<usize>) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(["start", "--data-dir"]).arg(site.data_dir());
         command.args(["--listen", &site.address.to_string()]);
@@ -56,8 +73,12 @@ impl Millrace {
         for (key, value) in &options.settings {
             command.args(["--set", &format!("{key}={value}")]);
         }
-        Server::start(options, site, command, |site| probe(site).unwrap_or(false))
+        command
     }
+}
+
+fn is_ready(site: &Site) -> bool {
+    probe(site).unwrap_or(false)
 }
 
 fn probe(site: &Site) -> io::Result<bool> {

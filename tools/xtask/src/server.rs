@@ -41,6 +41,14 @@ impl Options {
         }
     }
 
+    /// For one node of a cluster.
+    fn for_node(&self, id: usize) -> Self {
+        Self {
+            name: format!("{}-{id}", self.name),
+            ..self.clone()
+        }
+    }
+
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.settings.push((key.to_owned(), value.to_owned()));
         self
@@ -57,10 +65,6 @@ pub struct Site {
 
 impl Site {
     pub fn new(options: &Options) -> Result<Self> {
-        let bind = |port| {
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-                .with_context(|| format!("cannot listen on port {port}"))
-        };
         let (first, second) = (bind(options.port.unwrap_or(0))?, bind(0)?);
         Ok(Self {
             address: first.local_addr()?,
@@ -69,9 +73,30 @@ impl Site {
         })
     }
 
+    /// Sites for a cluster, each with a third address for Millrace's peers. No port is given twice.
+    pub fn several(count: usize) -> Result<Vec<(Self, SocketAddr)>> {
+        let listeners = (0..3 * count)
+            .map(|_| bind(0))
+            .collect::<Result<Vec<_>>>()?;
+        let sites = listeners.chunks(3).map(|three| {
+            let site = Self {
+                address: three[0].local_addr()?,
+                second_address: three[1].local_addr()?,
+                dir: new_data_dir()?,
+            };
+            Ok((site, three[2].local_addr()?))
+        });
+        sites.collect()
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }
+}
+
+fn bind(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("cannot listen on port {port}"))
 }
 
 /// A directory on a real disk, which is deleted on drop and by [`delete_all_data`].
@@ -106,11 +131,38 @@ pub struct Server {
     command: Command,
     is_ready: fn(&Site) -> bool,
     log: PathBuf,
+    spawned: Instant,
+    time_to_ready: Duration,
 }
 
 impl Server {
     /// Runs `command`, and returns once `is_ready` says so.
     pub fn start(
+        options: &Options,
+        site: Site,
+        command: Command,
+        is_ready: fn(&Site) -> bool,
+    ) -> Result<Self> {
+        let mut server = Self::spawn(options, site, command, is_ready)?;
+        server.wait_until_ready()?;
+        Ok(server)
+    }
+
+    /// Runs every node's command before it waits for any, as none is ready without the others.
+    pub fn start_cluster(
+        options: &Options,
+        nodes: Vec<(Site, Command)>,
+        is_ready: fn(&Site) -> bool,
+    ) -> Result<Vec<Self>> {
+        let servers = (1..).zip(nodes).map(|(id, (site, command))| {
+            Self::spawn(&options.for_node(id), site, command, is_ready)
+        });
+        let mut servers = servers.collect::<Result<Vec<_>>>()?;
+        servers.iter_mut().try_for_each(Self::wait_until_ready)?;
+        Ok(servers)
+    }
+
+    fn spawn(
         options: &Options,
         site: Site,
         mut command: Command,
@@ -124,15 +176,20 @@ impl Server {
         }
         let log = workspace::scratch_dir("logs")?.join(format!("{}.log", options.name));
         fs::write(&log, "")?;
-        let mut server = Self {
+        Ok(Self {
+            spawned: Instant::now(),
+            time_to_ready: Duration::ZERO,
             process: Process::spawn_logged(&mut command, &log)?,
             site,
             command,
             is_ready,
             log,
-        };
-        server.wait_until_ready()?;
-        Ok(server)
+        })
+    }
+
+    /// From the latest start of its process.
+    pub fn time_to_ready(&self) -> Duration {
+        self.time_to_ready
     }
 
     /// Where Kafka clients connect.
@@ -162,9 +219,15 @@ impl Server {
         self.process.terminate(STOP_TIMEOUT)
     }
 
+    /// `kill -9`.
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.kill().map(drop)
+    }
+
     /// `kill -9`, then the same command again.
     pub fn kill_and_restart(&mut self) -> Result<()> {
-        self.process.kill()?;
+        self.kill()?;
+        self.spawned = Instant::now();
         self.process = Process::spawn_logged(&mut self.command, &self.log)?;
         self.wait_until_ready()
     }
@@ -178,6 +241,7 @@ impl Server {
             }
             std::thread::sleep(POLL_INTERVAL);
         }
+        self.time_to_ready = self.spawned.elapsed();
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use millrace_bench::Preset;
-use millrace_client::{Client, NewTopic};
+use millrace_client::NewTopic;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -86,7 +86,7 @@ impl Check {
                 figure: "mean latency to a consumer, ms",
                 markers: ("Avg latency: ", " ms"),
             },
-            Preset::Light => paced(500, ""),
+            Preset::Light | Preset::Replicated => paced(500, ""),
             Preset::Steady => paced(5_000, ""),
             Preset::Scatter => paced(
                 5_000,
@@ -116,7 +116,7 @@ pub fn usual_time(field: &Field) -> Duration {
 
 /// A tool that fails or finds no time before `end` leaves a reading with no value.
 pub fn run(field: &Field, outcome: &Outcome, end: Instant) -> Result<Option<Confirmation>> {
-    let Some(kafka) = field.kafka.as_ref().filter(|_| field.confirm) else {
+    let Some(kafka) = field.kafka.filter(|_| field.confirm) else {
         return Ok(None);
     };
     let check = Check::of(outcome.workload.name);
@@ -155,13 +155,14 @@ fn run_tool(
     outcome: &Outcome,
 ) -> Result<(Option<f64>, String)> {
     let (endpoint, workload) = (broker.endpoint(), &outcome.workload);
-    let mut client = Client::connect(&endpoint.brokers, endpoint.timeout)?;
+    let mut client = broker.client()?;
     let topic = client.create_topic(&NewTopic {
         name: format!("{TOPIC}-{}", workload.name),
         partitions: Some(workload.partitions as i32),
+        replicas: workload.replicas,
         ..NewTopic::default()
     })?;
-    host::settle(broker.server.pid())?;
+    broker.settle()?;
     let payloads = payload_file(workload.record_bytes)?;
     let mut java = kafka.java(check.jvm, &format!("org.apache.kafka.tools.{}", check.tool));
     java.env("LC_ALL", "C");

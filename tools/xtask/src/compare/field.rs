@@ -5,14 +5,17 @@
 
 use std::fmt;
 use std::fs;
+use std::iter::Sum;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use millrace_bench::Endpoint;
+use millrace_client::Client;
 use serde::Serialize;
 
+use super::choice::Suite;
 use super::{Args, host};
 use crate::kafka::Kafka;
 use crate::millrace::Millrace;
@@ -75,13 +78,39 @@ impl fmt::Display for Placement {
 pub struct Broker {
     pub kind: Kind,
     pub placements: Vec<Placement>,
-    pub server: Server,
+    /// One node, or a cluster's.
+    pub servers: Vec<Server>,
 }
 
 impl Broker {
+    /// Calls `of` with each node's process id.
+    pub fn each<T>(&self, of: impl Fn(u32) -> Result<T>) -> Result<Vec<T>> {
+        self.servers.iter().map(|server| of(server.pid())).collect()
+    }
+
+    pub fn total<T: Sum>(&self, of: impl Fn(u32) -> Result<T>) -> Result<T> {
+        Ok(self.each(of)?.into_iter().sum())
+    }
+
+    pub fn settle(&self) -> Result<()> {
+        self.each(host::settle).map(drop)
+    }
+
+    pub fn check_running(&mut self) -> Result<()> {
+        self.servers.iter_mut().try_for_each(Server::check_running)
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::connect(&self.endpoint().brokers, BROKER_TIMEOUT)?)
+    }
+
     pub fn endpoint(&self) -> Endpoint {
         Endpoint {
-            brokers: vec![self.server.address().to_string()],
+            brokers: self
+                .servers
+                .iter()
+                .map(|each| each.address().to_string())
+                .collect(),
             timeout: BROKER_TIMEOUT,
             interrupt: Arc::default(),
         }
@@ -113,39 +142,102 @@ impl Cpus {
     }
 }
 
-pub struct Field {
-    pub brokers: Vec<Broker>,
-    pub cpus: Cpus,
-    pub confirm: bool,
+/// What brokers are started from.
+pub struct Starter {
+    millrace: Option<Millrace>,
     /// `None` if Millrace runs alone, which needs no Java.
     pub kafka: Option<Kafka>,
 }
 
-impl Field {
-    pub fn start(args: &Args, millrace: Option<&Millrace>) -> Result<Self> {
+impl Starter {
+    pub fn new(args: &Args) -> Result<Self> {
+        let millrace = match &args.millrace {
+            _ if !args.brokers.contains(&Kind::Millrace) => None,
+            Some(binary) => Some(Millrace::at(binary)?),
+            None => Some(Millrace::build(!args.debug)?),
+        };
+        let has_kafka = args.brokers.iter().any(|&kind| kind != Kind::Millrace);
+        let kafka = has_kafka.then(Kafka::install).transpose()?;
+        Ok(Self { millrace, kafka })
+    }
+
+    /// A new broker of `node_count` nodes, unpinned unless it is given a CPU. `name` is for its logs.
+    pub fn start(
+        &self,
+        kind: Kind,
+        name: &str,
+        node_count: usize,
+        cpu: Option<usize>,
+    ) -> Result<Broker> {
+        let (placement, suffix) = match (cpu, kind) {
+            (Some(_), _) => (Placement::Pinned, "-pinned"),
+            (None, Kind::Millrace) => (Placement::Unpinned, "-unpinned"),
+            (None, _) => (Placement::Unpinned, ""),
+        };
+        let options = Options {
+            cpus: cpu.map(|cpu| cpu.to_string()),
+            ..Options::named(&format!("{name}-{kind}{suffix}").to_lowercase())
+        };
+        let servers = if kind == Kind::Millrace {
+            let millrace = self.millrace.as_ref().expect("it is among the brokers");
+            match node_count {
+                1 => vec![millrace.start(&options, None)?],
+                _ => millrace.start_cluster(&options, node_count)?,
+            }
+        } else {
+            let kafka = self.kafka.as_ref().expect("it is among the brokers");
+            let options = kafka_options(options, kind);
+            match node_count {
+                1 => vec![kafka.start(&options, KAFKA_JVM)?],
+                _ => kafka.start_cluster(&options, KAFKA_JVM, node_count)?,
+            }
+        };
+        Ok(Broker {
+            kind,
+            placements: vec![placement],
+            servers,
+        })
+    }
+
+    /// From the name of its jar.
+    pub fn kafka_version(&self) -> Option<String> {
+        let jars = self.kafka.as_ref()?.class_path().trim_end_matches('*');
+        fs::read_dir(jars).ok()?.flatten().find_map(|entry| {
+            let name = entry.file_name().into_string().ok()?;
+            Some(
+                name.strip_prefix("kafka-clients-")?
+                    .strip_suffix(".jar")?
+                    .to_owned(),
+            )
+        })
+    }
+}
+
+pub struct Field<'a> {
+    pub brokers: Vec<Broker>,
+    pub cpus: Cpus,
+    pub confirm: bool,
+    pub kafka: Option<&'a Kafka>,
+}
+
+impl<'a> Field<'a> {
+    pub fn start(args: &Args, suite: Suite, starter: &'a Starter) -> Result<Self> {
         let cpus = Cpus::choose(args.broker_cpu)?;
+        let start = |kind, cpu| starter.start(kind, suite.file_stem(), suite.node_count(), cpu);
         let mut placements = Placement::value_variants().to_vec();
         placements.retain(|each| args.placements.contains(each));
         let mut brokers = Vec::new();
-        for (millrace, &placement) in millrace.into_iter().cycle().zip(&placements) {
-            let options = Options {
-                cpus: (placement == Placement::Pinned).then(|| cpus.broker.to_string()),
-                ..Options::named(&format!("compare-millrace-{placement}"))
-            };
-            brokers.push(Broker {
-                kind: Kind::Millrace,
-                placements: vec![placement],
-                server: millrace.start(&options, None)?,
-            });
+        if args.brokers.contains(&Kind::Millrace) {
+            for &placement in &placements {
+                let cpu = (placement == Placement::Pinned).then_some(cpus.broker);
+                brokers.push(start(Kind::Millrace, cpu)?);
+            }
         }
-        let mut kafka = None;
         for kind in [Kind::Kafka, Kind::KafkaFsync] {
             if args.brokers.contains(&kind) {
-                let kafka = kafka.insert(Kafka::install()?);
                 brokers.push(Broker {
-                    kind,
                     placements: placements.clone(),
-                    server: kafka.start(&kafka_options(kind), KAFKA_JVM)?,
+                    ..start(kind, None)?
                 });
             }
         }
@@ -153,7 +245,7 @@ impl Field {
             brokers,
             cpus,
             confirm: !args.no_confirm,
-            kafka,
+            kafka: starter.kafka.as_ref(),
         })
     }
 
@@ -185,7 +277,7 @@ impl Field {
         };
         let broker = &self.brokers[entrant.broker];
         if broker.kind != Kind::Millrace {
-            host::pin_process(broker.server.pid(), broker_cpus)?;
+            broker.each(|pid| host::pin_process(pid, broker_cpus))?;
         }
         host::pin_this_thread(load_cpus)?;
         Ok(broker)
@@ -195,30 +287,17 @@ impl Field {
     pub fn explain<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if let Err(error) = &outcome {
             for broker in &mut self.brokers {
-                let running = broker.server.check_running();
+                let running = broker.check_running();
                 running.with_context(|| format!("{error:#}"))?;
             }
         }
         outcome
     }
-
-    /// From the name of its jar.
-    pub fn kafka_version(&self) -> Option<String> {
-        let jars = self.kafka.as_ref()?.class_path().trim_end_matches('*');
-        fs::read_dir(jars).ok()?.flatten().find_map(|entry| {
-            let name = entry.file_name().into_string().ok()?;
-            Some(
-                name.strip_prefix("kafka-clients-")?
-                    .strip_suffix(".jar")?
-                    .to_owned(),
-            )
-        })
-    }
 }
 
-fn kafka_options(kind: Kind) -> Options {
+fn kafka_options(options: Options, kind: Kind) -> Options {
     let delay_ms = KAFKA_DELETE_DELAY.as_millis().to_string();
-    let options = Options::named(&format!("compare-{kind}").to_lowercase())
+    let options = options
         .set("log.segment.delete.delay.ms", &delay_ms)
         .set("log.initial.task.delay.ms", &delay_ms);
     match kind {

@@ -136,7 +136,11 @@ pub fn round_off(value: f64) -> String {
     };
     let mut text = format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize);
     let whole_digits = text.find('.').unwrap_or(text.len());
-    for at in (1..whole_digits).rev().skip(2).step_by(3) {
+    for at in (1 + usize::from(value < 0.0)..whole_digits)
+        .rev()
+        .skip(2)
+        .step_by(3)
+    {
         text.insert(at, ',');
     }
     text
@@ -157,5 +161,6 @@ mod tests {
     fn figures_keep_three_digits() {
         let texts = [0.0, 0.012_34, 1.5, 123.4, 1_234.0, 1_234_567.0].map(round_off);
         assert_eq!(texts, ["0", "0.0123", "1.50", "123", "1,234", "1,234,567"]);
+        assert_eq!(round_off(-123.4), "-123");
     }
 }

@@ -113,6 +113,10 @@ pub fn peak_memory_bytes(pid: u32) -> Result<u64> {
     Ok(number_in(&format!("/proc/{pid}/status"), "VmHWM")? << 10)
 }
 
+pub fn resident_bytes(pid: u32) -> Result<u64> {
+    Ok(number_in(&format!("/proc/{pid}/status"), "VmRSS")? << 10)
+}
+
 /// Waits for a broker's background work, then flushes the page cache: neither is the next turn's.
 pub fn settle(pid: u32) -> Result<()> {
     let started = Instant::now();

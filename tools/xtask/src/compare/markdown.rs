@@ -1,9 +1,13 @@
 //! The results as a page: the ratios and their targets first, then each workload's figures.
 
+use clap::ValueEnum;
+
 use super::Results;
 use super::confirm::Confirmation;
+use super::field::Kind;
 use super::figures::{Outcome, Range, Standing, round_off};
 use super::limits::Limit;
+use super::sheet::{Row, Sheet, Target};
 use super::targets::{Against, Bound, Verdict};
 
 pub fn render(results: &Results) -> String {
@@ -47,7 +51,47 @@ pub fn render(results: &Results) -> String {
         parts.push(table(&header, verdicts));
     }
     parts.extend(results.workloads.iter().flat_map(section));
+    parts.extend(results.sheets.iter().flat_map(sheet_section));
     parts.join("\n\n") + "\n"
+}
+
+fn sheet_section(sheet: &Sheet) -> [String; 3] {
+    let mut kinds = Kind::value_variants().to_vec();
+    kinds.retain(|&kind| {
+        sheet
+            .rows
+            .iter()
+            .any(|row| row.values(kind).next().is_some())
+    });
+    let names = Vec::from_iter(kinds.iter().map(Kind::to_string));
+    let header = ["Figure"]
+        .into_iter()
+        .chain(names.iter().map(String::as_str));
+    let header = Vec::from_iter(header.chain(["Millrace's over Kafka's", "Target", "Result"]));
+    let rows = sheet.rows.iter().map(|row| sheet_row(row, &kinds));
+    [
+        format!("## {}", sheet.name),
+        table(&header, rows.collect()),
+        sheet.note.clone(),
+    ]
+}
+
+fn sheet_row(row: &Row, kinds: &[Kind]) -> Vec<String> {
+    let figures = kinds.iter().map(|&kind| Range::of(row.values(kind)));
+    let figures = figures
+        .chain([row.over_kafkas])
+        .map(|range| range.map_or("-".to_owned(), ranged));
+    let target = match row.target {
+        Some(Target::AtMost(bound)) => format!("≤ {bound}"),
+        Some(Target::OfKafkas(bound)) => format!("≤ {bound} × Kafka's"),
+        None => "none".to_owned(),
+    };
+    let cells = [row.title.to_owned()].into_iter().chain(figures);
+    cells.chain([target, result(row.met).to_owned()]).collect()
+}
+
+fn result(met: Option<bool>) -> &'static str {
+    met.map_or("", |met| if met { "met" } else { "**missed**" })
 }
 
 fn verdict_row(outcome: &Outcome, verdict: &Verdict) -> Vec<String> {
@@ -63,9 +107,6 @@ fn verdict_row(outcome: &Outcome, verdict: &Verdict) -> Vec<String> {
         Some(Bound::AtLeast(bound)) => format!("≥ {bound}"),
         None => "none".to_owned(),
     };
-    let result = verdict
-        .met
-        .map_or("", |met| if met { "met" } else { "**missed**" });
     let name = outcome.workload.name.to_string();
     vec![
         name,
@@ -73,7 +114,7 @@ fn verdict_row(outcome: &Outcome, verdict: &Verdict) -> Vec<String> {
         over.into(),
         ranged(verdict.ratio),
         target,
-        result.into(),
+        result(verdict.met).into(),
     ]
 }
 

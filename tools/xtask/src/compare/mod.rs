@@ -3,14 +3,18 @@
 //! The generator runs in this process, so a debug xtask builds a release one and becomes it. The
 //! results are written again after each workload, so that a run which is cut short keeps its part.
 
+mod choice;
 mod confirm;
+mod failover;
 mod field;
 mod figures;
+mod footprint;
 mod host;
 mod limits;
 mod markdown;
 mod plan;
 mod rounds;
+mod sheet;
 mod targets;
 mod turn;
 mod warm_up;
@@ -21,25 +25,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use millrace_bench::{Overrides, Preset};
 use serde::Serialize;
 
-use self::field::{Field, Kind, Placement};
+use self::choice::{Choice, Suite};
+use self::field::{Field, Kind, Placement, Starter};
 use self::figures::Outcome;
+use self::footprint::Footprint;
 use self::plan::Plan;
-use crate::millrace::Millrace;
+use self::sheet::Sheet;
 use crate::{process, workspace};
 
-const FULL_RUN: [Preset; 4] = [Preset::Ping, Preset::Steady, Preset::Scatter, Preset::Bulk];
 const BUILD_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// What footprint is left of the time limit.
+const FOOTPRINT_TIME: Duration = Duration::from_secs(3 * 60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The workloads to run
-    #[arg(value_enum, default_values_t = FULL_RUN)]
-    workloads: Vec<Preset>,
+    /// The workloads to run: of single nodes, or any of replicated, failover and footprint
+    #[arg(value_enum, default_values_t = Suite::Single.full_run().to_vec())]
+    workloads: Vec<Choice>,
     /// The brokers to run
     #[arg(long, value_enum, value_delimiter = ',')]
     #[arg(default_values_t = Kind::value_variants().to_vec())]
@@ -71,7 +78,7 @@ pub struct Args {
     /// Use debug builds, to try the machinery: the figures mean nothing
     #[arg(long)]
     debug: bool,
-    /// Where to write compare.json and compare.md
+    /// Where to write compare.json and compare.md, or cluster.json and cluster.md
     /// [default: benches/results for a full run, or else target/xtask/results]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -88,47 +95,88 @@ struct Results {
     debug_build: bool,
     seconds: u64,
     workloads: Vec<Outcome>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sheets: Vec<Sheet>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let plans = args
-        .workloads
-        .iter()
-        .map(|&preset| Plan::new(preset, &args));
+    let suite = Suite::of(&args.workloads)?;
+    let plans = args.workloads.iter().filter_map(|choice| match *choice {
+        Choice::Load(preset) => Some(Plan::new(preset, &args)),
+        _ => None,
+    });
     let plans = plans.collect::<Result<Vec<_>>>()?;
+    let has = |choice| args.workloads.contains(&choice);
+    let failover = has(Choice::Failover)
+        .then(|| Plan::new(Preset::Replicated, &args))
+        .transpose()?;
+    let footprint = has(Choice::Footprint)
+        .then(|| Footprint::new(&args))
+        .transpose()?;
+    ensure!(
+        failover.is_none() || args.placements.contains(&Placement::Unpinned),
+        "failover runs unpinned, which --placements leaves out"
+    );
     if cfg!(debug_assertions) && !args.debug {
         return become_release_build();
     }
-    let millrace = match &args.millrace {
-        _ if !args.brokers.contains(&Kind::Millrace) => None,
-        Some(binary) => Some(Millrace::at(binary)?),
-        None => Some(Millrace::build(!args.debug)?),
-    };
-    let output = output_dir(&args)?;
+    let starter = Starter::new(&args)?;
+    let output = output_dir(&args, suite)?.join(suite.file_stem());
     let started = Instant::now();
     let end = started
         .checked_add(args.time_limit)
         .context("--time-limit is too long")?;
     let machine = host::Machine::describe()?;
-    let mut field = Field::start(&args, millrace.as_ref())?;
+    let all_cpus = host::allowed_cpus()?;
     let mut results = Results {
         command: command_line(),
         date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         machine,
-        kafka_version: field.kafka_version(),
+        kafka_version: starter.kafka_version(),
         debug_build: args.debug,
         seconds: 0,
         workloads: Vec::new(),
+        sheets: Vec::new(),
     };
     let save = |results: &mut Results| {
         results.seconds = started.elapsed().as_secs();
         write(&output, results)
     };
-    let warmed = warm_up::run(&field, &plans, args.warm_up);
-    let measured = warmed.and_then(|()| measure(&field, &plans, end, &mut results, save));
-    field.explain(measured)?;
+    // A sheet keeps the figures that it had when a run failed.
+    let keep = |results: &mut Results, sheet: Sheet| {
+        results.sheets.push(sheet);
+        save(results)
+    };
+    let standard = args.overrides == Overrides::default();
+    if !plans.is_empty() || failover.is_some() {
+        let mut field = Field::start(&args, suite, &starter)?;
+        let warming = if plans.is_empty() {
+            failover.as_slice()
+        } else {
+            &plans
+        };
+        let warmed = warm_up::run(&field, warming, args.warm_up);
+        let measured = warmed.and_then(|()| measure(&field, &plans, end, &mut results, save));
+        field.explain(measured)?;
+        // After the others, as a JVM that restarts is cold again.
+        if let Some(plan) = &failover {
+            let reserved = FOOTPRINT_TIME * u32::from(footprint.is_some());
+            let deadline = end.checked_sub(reserved).unwrap_or(started);
+            let mut sheet = Sheet::new("failover", standard);
+            let measured = failover::run(&mut field, plan, args.rounds, deadline, &mut sheet);
+            keep(&mut results, sheet)?;
+            measured?;
+        }
+    }
+    if let Some(footprint) = footprint {
+        host::pin_this_thread(&all_cpus)?;
+        let mut sheet = Sheet::new("footprint", standard);
+        let measured = footprint.run(&starter, &mut sheet);
+        keep(&mut results, sheet)?;
+        measured?;
+    }
     println!("{}", markdown::render(&results));
-    eprintln!("Wrote compare.json and compare.md in {}", output.display());
+    eprintln!("Wrote {0}.json and {0}.md", output.display());
     Ok(())
 }
 
@@ -178,10 +226,11 @@ fn command_line() -> String {
 }
 
 /// Only a full run replaces the published results unasked.
-fn output_dir(args: &Args) -> Result<PathBuf> {
-    let full = FULL_RUN
+fn output_dir(args: &Args, suite: Suite) -> Result<PathBuf> {
+    let full = suite
+        .full_run()
         .iter()
-        .all(|preset| args.workloads.contains(preset))
+        .all(|choice| args.workloads.contains(choice))
         && Kind::value_variants()
             .iter()
             .all(|kind| args.brokers.contains(kind))
@@ -199,13 +248,13 @@ fn output_dir(args: &Args) -> Result<PathBuf> {
     Ok(dir)
 }
 
-fn write(dir: &Path, results: &Results) -> Result<()> {
+fn write(stem: &Path, results: &Results) -> Result<()> {
     fs::write(
-        dir.join("compare.json"),
+        stem.with_extension("json"),
         serde_json::to_string_pretty(results)? + "\n",
     )?;
     Ok(fs::write(
-        dir.join("compare.md"),
+        stem.with_extension("md"),
         markdown::render(results),
     )?)
 }

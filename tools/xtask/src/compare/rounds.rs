@@ -10,7 +10,6 @@ use serde::Serialize;
 
 use super::field::{Entrant, Field};
 use super::figures::round_off;
-use super::host;
 use super::limits::{self, Limit};
 use super::plan::Plan;
 use super::turn::{Sample, Stage};
@@ -39,7 +38,7 @@ pub struct Rounds {
 }
 
 struct Runner<'a> {
-    field: &'a Field,
+    field: &'a Field<'a>,
     plan: &'a Plan,
     /// By broker.
     stages: Vec<Stage<'a>>,
@@ -83,7 +82,7 @@ pub fn run(field: &Field, plan: &Plan, deadline: Instant) -> Result<Rounds> {
 }
 
 impl<'a> Runner<'a> {
-    fn prepare(field: &'a Field, plan: &'a Plan) -> Result<Self> {
+    fn prepare(field: &'a Field<'a>, plan: &'a Plan) -> Result<Self> {
         let entrants = field.entrants();
         let mut stages: Vec<_> = field
             .brokers
@@ -99,9 +98,9 @@ impl<'a> Runner<'a> {
             let entrant = entrants.iter().rfind(|each| each.broker == number);
             let broker = field.seat(*entrant.expect("every broker has a placement"))?;
             stage.rehearse(plan.workload.pace, FIRST_TURN)?;
-            host::settle(broker.server.pid())?;
+            broker.settle()?;
             rates[number] = scout(stage, plan, || true)?;
-            host::settle(broker.server.pid())?;
+            broker.settle()?;
         }
         Ok(Self {
             field,

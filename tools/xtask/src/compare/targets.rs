@@ -41,6 +41,8 @@ const TARGETS: &[(Preset, Against, Bound)] = &[
     (Preset::Bulk, Against::BytesProduced, Bound::AtMost(1.15)),
     (Preset::Flood, Against::Kafka, Bound::AtLeast(2.0)),
     (Preset::Flood, Against::KafkaFsync, Bound::AtLeast(3.0)),
+    (Preset::Replicated, Against::Kafka, Bound::AtMost(0.5)),
+    (Preset::Replicated, Against::KafkaFsync, Bound::AtMost(0.1)),
 ];
 
 #[derive(Debug, Serialize)]

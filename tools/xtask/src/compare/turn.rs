@@ -12,7 +12,7 @@ use super::plan::Plan;
 
 /// More steal than this can decide a p99 by itself.
 pub const MAX_STEAL_PERCENT: f64 = 2.0;
-const MAX_REPEATS: u32 = 3;
+pub const MAX_REPEATS: u32 = 3;
 /// Free space that a turn needs beyond twice its own bytes.
 const SPARE_BYTES: u64 = 4 << 30;
 
@@ -80,7 +80,7 @@ impl<'a> Stage<'a> {
     }
 
     fn sample(&mut self, pace: Pace) -> Result<Sample> {
-        let (pid, length) = (self.broker.server.pid(), self.plan.workload.length);
+        let (broker, length) = (self.broker, self.plan.workload.length);
         host::ensure_free_space(match length {
             Length::Bytes(bytes) => SPARE_BYTES + 2 * bytes,
             Length::Time(_) => SPARE_BYTES,
@@ -88,22 +88,22 @@ impl<'a> Stage<'a> {
         let is_new = self.session.is_none();
         let session = self.session()?;
         if is_new {
-            host::settle(pid)?;
+            broker.settle()?;
         }
-        host::reset_peak_memory(pid)?;
-        let written_before = host::written_bytes(pid)?;
-        let (ticks_before, cpu_before) = (Ticks::now()?, host::cpu_seconds(pid)?);
+        broker.each(host::reset_peak_memory)?;
+        let written_before = broker.total(host::written_bytes)?;
+        let (ticks_before, cpu_before) = (Ticks::now()?, broker.total(host::cpu_seconds)?);
         let unchecked = session.load(pace, length)?;
-        let (ticks_after, cpu_after) = (Ticks::now()?, host::cpu_seconds(pid)?);
+        let (ticks_after, cpu_after) = (Ticks::now()?, broker.total(host::cpu_seconds)?);
         let turn = checked(unchecked.check()?)?;
-        host::settle(pid)?;
+        broker.settle()?;
         let sample = Sample {
             turn,
             steal_percent: ticks_after.steal_percent_since(ticks_before),
             repeats: 0,
             broker_cpu_seconds: cpu_after - cpu_before,
-            broker_written_bytes: host::written_bytes(pid)? - written_before,
-            broker_peak_memory_bytes: host::peak_memory_bytes(pid)?,
+            broker_written_bytes: broker.total(host::written_bytes)? - written_before,
+            broker_peak_memory_bytes: broker.total(host::peak_memory_bytes)?,
         };
         if self.plan.fills_the_disk() {
             self.clear()?;
@@ -125,7 +125,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn checked(turn: Turn) -> Result<Turn> {
+pub fn checked(turn: Turn) -> Result<Turn> {
     ensure!(
         !turn.faults.any(),
         "the record check failed: {}",
@@ -139,5 +139,5 @@ pub fn await_deletion(broker: &Broker) -> Result<()> {
     if broker.kind != Kind::Millrace {
         std::thread::sleep(KAFKA_DELETE_DELAY);
     }
-    host::settle(broker.server.pid())
+    broker.settle()
 }

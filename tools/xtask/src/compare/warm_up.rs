@@ -6,7 +6,6 @@ use anyhow::Result;
 use millrace_bench::{Length, Pace, Sweep};
 
 use super::field::{Field, Kind};
-use super::host;
 use super::plan::Plan;
 use super::turn::Stage;
 
@@ -32,7 +31,7 @@ pub fn run(field: &Field, plans: &[Plan], jvm_time: Duration) -> Result<()> {
             rehearse_for(&mut stage, plan, share)?;
             stage.clear()?;
         }
-        host::settle(broker.server.pid())?;
+        broker.settle()?;
     }
     Ok(())
 }
