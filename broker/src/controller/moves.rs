@@ -15,13 +15,13 @@ impl Command for Reassign {
     type Reply = ();
 
     fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<()> {
-        let (image, name, index) = (&machine.image, &self.topic, self.index);
+        let (image, index) = (&machine.image, self.index);
+        // The reply names the topic once. A message that did would repeat it for each partition.
         let unknown = |message| Refusal::new(UnknownTopicOrPartition, message);
-        let topic = image.topic(name);
-        let topic =
-            topic.ok_or_else(|| unknown(format!("Unable to find a topic named {name}.")))?;
+        let topic = image.topic(&self.topic);
+        let topic = topic.ok_or_else(|| unknown("Unable to find the topic."))?;
         let id = topic.partition_id(index);
-        let id = id.ok_or_else(|| unknown(format!("Unable to find partition {name}:{index}.")))?;
+        let id = id.ok_or_else(|| unknown("Unable to find the partition."))?;
         let partition = &topic.partitions[index as usize];
         let nodes = match (self.nodes, partition.reassignment()) {
             (Some(nodes), _) => nodes,

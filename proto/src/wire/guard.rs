@@ -3,6 +3,9 @@
 //! kafka-protocol allocates whatever an array's length claims. The walk allocates nothing, and
 //! passes only if every array's elements are really there and are not too many in all. It must
 //! see each byte as the decoder will, or a length could hide from it.
+//!
+//! A name is sent once for all the elements under it, but a handler may compare or copy it for each.
+//! So the walk also bounds the request as it would be if every element spelled out those names.
 
 use bytes::Buf;
 
@@ -14,6 +17,10 @@ use super::shapes::{Field, Kind};
 pub const MAX_REQUEST_ELEMENTS: usize = 200_000;
 /// A tagged field may cost the decoder a map's node, which is as large as this many elements.
 const ELEMENTS_PER_TAG: usize = 4;
+/// Kafka's limit, even for the compact strings whose length could say more.
+pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// Enough for the most elements under the longest legal name of a topic.
+pub const MAX_REPEATED_NAME_BYTES: usize = 64 << 20;
 
 pub(super) struct Guard<'a> {
     rest: &'a [u8],
@@ -21,6 +28,10 @@ pub(super) struct Guard<'a> {
     /// Whether lengths are varints and structures end in tagged fields.
     flexible: bool,
     elements: usize,
+    /// The strings so far in the structures that the walk is inside.
+    name_bytes: usize,
+    /// The sum of `name_bytes` over all elements.
+    repeated_name_bytes: usize,
 }
 
 impl<'a> Guard<'a> {
@@ -30,6 +41,8 @@ impl<'a> Guard<'a> {
             version,
             flexible,
             elements: 0,
+            name_bytes: 0,
+            repeated_name_bytes: 0,
         }
     }
 
@@ -82,19 +95,39 @@ impl<'a> Guard<'a> {
     fn value(&mut self, kind: &Kind) -> Result<(), WireError> {
         let bytes = match *kind {
             Kind::Fixed(bytes) => bytes,
-            Kind::Text => self.length(2)?,
+            Kind::Text => self.string_length()?,
             Kind::Blob => self.length(4)?,
             Kind::Struct(fields) => return self.structure(fields),
-            Kind::Array(element) => {
-                let length = self.length(4)?;
-                if length > self.remaining() {
-                    return Err(WireError::Length);
-                }
-                self.count(length)?;
-                return (0..length).try_for_each(|_| self.value(element));
-            }
+            Kind::Array(element) => return self.array(element),
         };
         self.take(bytes).map(drop)
+    }
+
+    fn string_length(&mut self) -> Result<usize, WireError> {
+        let length = self.length(2)?;
+        if length > MAX_STRING_BYTES {
+            return Err(WireError::LongString);
+        }
+        self.name_bytes += length;
+        Ok(length)
+    }
+
+    fn array(&mut self, element: &Kind) -> Result<(), WireError> {
+        let length = self.length(4)?;
+        if length > self.remaining() {
+            return Err(WireError::Length);
+        }
+        self.count(length)?;
+        let name_bytes = self.name_bytes;
+        self.repeated_name_bytes += length * name_bytes;
+        if self.repeated_name_bytes > MAX_REPEATED_NAME_BYTES {
+            return Err(WireError::RepeatedNames);
+        }
+        for _ in 0..length {
+            self.value(element)?;
+            self.name_bytes = name_bytes;
+        }
+        Ok(())
     }
 
     fn count(&mut self, elements: usize) -> Result<(), WireError> {

@@ -9,7 +9,7 @@ mod shapes;
 mod tests;
 
 pub use fetch::{FetchReply, FetchedPartition, TopicKey};
-pub use guard::MAX_REQUEST_ELEMENTS;
+pub use guard::{MAX_REPEATED_NAME_BYTES, MAX_REQUEST_ELEMENTS, MAX_STRING_BYTES};
 pub use request::{Decoded, Header, decode};
 pub use response::Response;
 
@@ -22,6 +22,13 @@ pub enum WireError {
     Length,
     #[error("the request has more than {MAX_REQUEST_ELEMENTS} array elements")]
     TooManyElements,
+    #[error("the request has a string of more than {MAX_STRING_BYTES} bytes")]
+    LongString,
+    #[error(
+        "the request's names, counted once for each array element under them, are more than \
+         {MAX_REPEATED_NAME_BYTES} bytes"
+    )]
+    RepeatedNames,
     #[error("version {version} of API {key} is not supported")]
     Unsupported { key: i16, version: i16 },
     #[error("the request is malformed: {0}")]

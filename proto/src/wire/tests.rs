@@ -2,7 +2,7 @@ use bytes::{Buf, BufMut, Bytes};
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use uuid::Uuid;
 
 use super::shapes::{self, Field, Kind};
@@ -168,6 +168,47 @@ fn elements_are_capped_even_when_they_are_all_there() {
         topics(MAX_REQUEST_ELEMENTS + 1),
         Err(WireError::TooManyElements)
     );
+}
+
+/// Decodes a request for topics with names of this length, and this many partitions each.
+fn elect(topics: usize, name_bytes: usize, partitions: usize) -> Result<(), WireError> {
+    let topic = elect_leaders_request::TopicPartitions::default()
+        .with_topic(TopicName("x".repeat(name_bytes).into()))
+        .with_partitions(vec![0; partitions]);
+    let request = ElectLeadersRequest::default().with_topic_partitions(Some(vec![topic; topics]));
+    let mut frame = header::<ElectLeadersRequest>(2);
+    request.encode(&mut frame, 2).unwrap();
+    decode::<ElectLeadersRequest>(frame.into()).map(drop)
+}
+
+#[test]
+fn a_compact_string_is_no_longer_than_a_classic_one() {
+    assert_eq!(elect(1, 32_767, 1), Ok(()));
+    assert_eq!(elect(1, 32_768, 1), Err(WireError::LongString));
+}
+
+#[test]
+fn a_string_that_is_not_utf8_is_refused() {
+    let metadata = |client_id: u8, topic: u8| {
+        let frame = [
+            b"\0\x03\0\x01\0\0\0\x07\0\x01",
+            &[client_id][..],
+            b"\0\0\0\x01\0\x01",
+            &[topic],
+        ];
+        decode::<MetadataRequest>(frame.concat().into())
+    };
+    assert!(metadata(b'a', b'a').is_ok());
+    assert!(matches!(metadata(0xff, b'a'), Err(WireError::Decode(_))));
+    assert!(matches!(metadata(b'a', 0xff), Err(WireError::Decode(_))));
+}
+
+#[test]
+fn a_name_counts_once_for_each_element_under_it_and_for_no_other() {
+    assert_eq!(elect(1, 249, MAX_REQUEST_ELEMENTS - 1), Ok(()));
+    assert_eq!(elect(MAX_REQUEST_ELEMENTS / 20, 249, 19), Ok(()));
+    assert_eq!(elect(2, 16 << 10, 2048), Ok(()));
+    assert_eq!(elect(2, 16 << 10, 2049), Err(WireError::RepeatedNames));
 }
 
 fn chunks(response: Response) -> Vec<Bytes> {

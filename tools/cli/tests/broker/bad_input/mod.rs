@@ -4,6 +4,7 @@
 mod batches;
 mod frames;
 mod lengths;
+mod names;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
