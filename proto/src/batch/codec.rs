@@ -1,11 +1,15 @@
 //! The compression of a batch's records.
 //!
-//! Every codec decompresses into a buffer of fixed length and keeps no window of its own, so no
-//! length in the input decides what is allocated. When the buffer is too short the work starts
-//! again in one four times as long, up to [`MAX_INFLATED_BATCH_BYTES`].
+//! Every codec decompresses into a buffer of fixed length, so no length in the input decides what
+//! is allocated. When the buffer is too short the work starts again in one four times as long, up
+//! to [`MAX_INFLATED_BATCH_BYTES`].
+//!
+//! A gzip or zstd block of a few bytes can make the decoder build its tables and give no output, so
+//! those blocks are counted too. A snappy or LZ4 block has no tables.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
+use zlib_rs::{Inflate, InflateFlush, Status};
 use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 
 use super::header::flag;
@@ -13,11 +17,16 @@ use super::{Batch, BatchError, lz4};
 
 /// 32 times the default `max.message.bytes`, and tens of milliseconds of a shard's time.
 pub const MAX_INFLATED_BATCH_BYTES: usize = 32 << 20;
+/// What a block counts for, in bytes of output.
+const BLOCK_COST_BYTES: usize = 1024;
+/// Clients' blocks hold tens of kilobytes each.
+pub const MAX_BATCH_BLOCKS: usize = MAX_INFLATED_BATCH_BYTES / BLOCK_COST_BYTES;
 const FIRST_BUFFER_BYTES: usize = MAX_INFLATED_BATCH_BYTES >> 8;
 /// Holds the largest batch that clients make by default.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
 /// Consumers refuse a zstd window above 128 MiB, so such a batch would stop them.
 const MAX_ZSTD_WINDOW_LOG: u8 = 27;
+const ZSTD_SINGLE_SEGMENT: u8 = 1 << 5;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
 const XERIAL_HEADER_BYTES: usize = 16;
@@ -69,7 +78,22 @@ impl Codec {
 /// Why one attempt to decompress failed.
 pub(super) enum Failure {
     BufferTooShort,
+    TooManyBlocks,
     Invalid,
+}
+
+/// The blocks that one attempt has come to.
+#[derive(Default)]
+struct Blocks(usize);
+
+impl Blocks {
+    fn count(&mut self) -> Result<(), Failure> {
+        self.0 += 1;
+        match self.0 > MAX_BATCH_BLOCKS {
+            true => Err(Failure::TooManyBlocks),
+            false => Ok(()),
+        }
+    }
 }
 
 /// Decompresses one batch after another in the same memory.
@@ -77,6 +101,8 @@ pub(super) enum Failure {
 pub(super) struct Inflater {
     buffer: Vec<u8>,
     zstd: Option<DCtx<'static>>,
+    /// Of the last batch, in all attempts.
+    block_count: usize,
 }
 
 impl Inflater {
@@ -93,21 +119,30 @@ impl Inflater {
 
     /// Returns the length of the [`output`](Self::output).
     pub fn inflate(&mut self, codec: Codec, input: &[u8]) -> Result<usize, BatchError> {
+        self.block_count = 0;
         if self.buffer.is_empty() {
             self.grow()?;
         }
         loop {
             let out = &mut self.buffer[..];
+            let blocks = &mut Blocks::default();
             let attempt = match codec {
                 Codec::None => unreachable!("plain records are read in place"),
-                Codec::Gzip => gzip(input, out),
+                Codec::Gzip => gzip(input, out, blocks),
                 Codec::Snappy => snappy(input, out),
                 Codec::Lz4 => lz4::inflate(input, out),
-                Codec::Zstd => zstd(self.zstd.get_or_insert_with(DCtx::create), input, out),
+                Codec::Zstd => zstd(
+                    self.zstd.get_or_insert_with(DCtx::create),
+                    input,
+                    out,
+                    blocks,
+                ),
             };
+            self.block_count += blocks.0;
             match attempt {
                 Ok(length) => return Ok(length),
                 Err(Failure::Invalid) => return Err(BatchError::Compression(codec)),
+                Err(Failure::TooManyBlocks) => return Err(BatchError::TooManyBlocks),
                 Err(Failure::BufferTooShort) => self.grow()?,
             }
         }
@@ -134,6 +169,11 @@ impl Inflater {
         self.buffer.len()
     }
 
+    /// What the last call's blocks count for, in bytes of output.
+    pub fn block_cost_bytes(&self) -> usize {
+        self.block_count * BLOCK_COST_BYTES
+    }
+
     /// Gives back the memory that an unusually large batch took.
     pub fn shrink(&mut self) {
         if self.buffer.len() > KEPT_BUFFER_BYTES {
@@ -142,20 +182,35 @@ impl Inflater {
     }
 }
 
-fn gzip(input: &[u8], out: &mut [u8]) -> Result<usize, Failure> {
-    let mut decoder = flate2::bufread::MultiGzDecoder::new(input);
+/// flate2 cannot stop between blocks, so this goes to zlib-rs. A member's header and its trailer
+/// each count as a block.
+fn gzip(mut input: &[u8], out: &mut [u8], blocks: &mut Blocks) -> Result<usize, Failure> {
+    /// The largest window, and 16 to ask for gzip's framing.
+    const WINDOW_BITS: u8 = 15 + 16;
     let mut length = 0;
-    while length < out.len() {
-        match decoder.read(&mut out[length..]) {
-            Ok(0) => return Ok(length),
-            Ok(more) => length += more,
-            Err(_) => return Err(Failure::Invalid),
+    loop {
+        let mut member = Inflate::new(true, WINDOW_BITS);
+        loop {
+            blocks.count()?;
+            let rest = &input[member.total_in() as usize..];
+            let room = &mut out[length + member.total_out() as usize..];
+            let (is_spent, is_full) = (rest.is_empty(), room.is_empty());
+            match member.decompress(rest, room, InflateFlush::Block) {
+                Ok(Status::StreamEnd) => break,
+                Ok(Status::BufError) if is_spent => return Err(Failure::Invalid),
+                Ok(Status::BufError) if is_full => {
+                    return Err(Failure::BufferTooShort);
+                }
+                // A block may lie wholly in bits that were read before, which looks like no progress.
+                Ok(Status::Ok | Status::BufError) => {}
+                Err(_) => return Err(Failure::Invalid),
+            }
         }
-    }
-    match decoder.read(&mut [0]) {
-        Ok(0) => Ok(length),
-        Ok(_) => Err(Failure::BufferTooShort),
-        Err(_) => Err(Failure::Invalid),
+        length += member.total_out() as usize;
+        input = &input[member.total_in() as usize..];
+        if input.is_empty() {
+            return Ok(length);
+        }
     }
 }
 
@@ -184,7 +239,12 @@ fn snappy_block(block: &[u8], out: &mut [u8]) -> Result<usize, Failure> {
     })
 }
 
-fn zstd(context: &mut DCtx<'_>, mut input: &[u8], out: &mut [u8]) -> Result<usize, Failure> {
+fn zstd(
+    context: &mut DCtx<'_>,
+    mut input: &[u8],
+    out: &mut [u8],
+    blocks: &mut Blocks,
+) -> Result<usize, Failure> {
     const TOO_SHORT: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
     let mut length = 0;
     while !input.is_empty() {
@@ -193,6 +253,7 @@ fn zstd(context: &mut DCtx<'_>, mut input: &[u8], out: &mut [u8]) -> Result<usiz
         if zstd_window_log(frame).is_some_and(|log| log > MAX_ZSTD_WINDOW_LOG) {
             return Err(Failure::Invalid);
         }
+        count_zstd_blocks(frame, blocks)?;
         length += match context.decompress(&mut out[length..], frame) {
             Ok(more) => more,
             Err(TOO_SHORT) => return Err(Failure::BufferTooShort),
@@ -205,8 +266,33 @@ fn zstd(context: &mut DCtx<'_>, mut input: &[u8], out: &mut [u8]) -> Result<usiz
 
 /// `None` if the frame's window is simply its content (RFC 8878, 3.1.1.1).
 fn zstd_window_log(frame: &[u8]) -> Option<u8> {
-    const SINGLE_SEGMENT: u8 = 1 << 5;
     let body = frame.strip_prefix(&zstd_safe::MAGICNUMBER.to_le_bytes())?;
     let &[descriptor, window] = body.first_chunk()?;
-    (descriptor & SINGLE_SEGMENT == 0).then_some(10 + (window >> 3))
+    (descriptor & ZSTD_SINGLE_SEGMENT == 0).then_some(10 + (window >> 3))
+}
+
+/// Walks a frame's block headers (RFC 8878, 3.1.1.2). A skippable frame counts as one block.
+fn count_zstd_blocks(frame: &[u8], blocks: &mut Blocks) -> Result<(), Failure> {
+    const RUN_OF_ONE_BYTE: usize = 1;
+    let Some([descriptor, body @ ..]) = frame.strip_prefix(&zstd_safe::MAGICNUMBER.to_le_bytes())
+    else {
+        return blocks.count();
+    };
+    let single = usize::from(descriptor & ZSTD_SINGLE_SEGMENT != 0);
+    let window_bytes = 1 - single;
+    let dictionary_bytes = [0, 1, 2, 4][usize::from(descriptor & 3)];
+    let content_size_bytes = [single, 2, 4, 8][usize::from(descriptor >> 6)];
+    let mut at = window_bytes + dictionary_bytes + content_size_bytes;
+    loop {
+        blocks.count()?;
+        let Some(&[low, middle, high]) = body.get(at..at + 3) else {
+            return Err(Failure::Invalid);
+        };
+        let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
+        let (is_last, kind, size) = (header & 1 == 1, (header >> 1) & 3, header >> 3);
+        if is_last {
+            return Ok(());
+        }
+        at += 3 + if kind == RUN_OF_ONE_BYTE { 1 } else { size };
+    }
 }

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{Codec, MAX_INFLATED_BATCH_BYTES, MAX_INFLATED_REQUEST_BYTES};
+use super::{Codec, MAX_BATCH_BLOCKS, MAX_INFLATED_BATCH_BYTES, MAX_INFLATED_REQUEST_BYTES};
 use crate::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,8 @@ pub enum BatchError {
     Compression(Codec),
     #[error("the batch decompresses to more than {MAX_INFLATED_BATCH_BYTES} bytes")]
     InflatedBatch,
+    #[error("the batch is compressed in more than {MAX_BATCH_BLOCKS} blocks")]
+    TooManyBlocks,
     #[error("the request decompresses to more than {MAX_INFLATED_REQUEST_BYTES} bytes")]
     InflatedRequest,
     #[error("record {0} is malformed or missing")]
@@ -58,9 +60,10 @@ impl BatchError {
     pub fn code(self) -> ResponseError {
         match self {
             Self::Length(_) | Self::Crc | Self::Magic(..0 | 3..) => ResponseError::CorruptMessage,
-            Self::TooLarge { .. } | Self::InflatedBatch | Self::InflatedRequest => {
-                ResponseError::MessageTooLarge
-            }
+            Self::TooLarge { .. }
+            | Self::InflatedBatch
+            | Self::TooManyBlocks
+            | Self::InflatedRequest => ResponseError::MessageTooLarge,
             Self::TimestampType | Self::TimestampRange(..) => ResponseError::InvalidTimestamp,
             Self::ZstdTooEarly => ResponseError::UnsupportedCompressionType,
             _ => ResponseError::InvalidRecord,

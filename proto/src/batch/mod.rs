@@ -11,7 +11,7 @@ mod tests;
 mod validate;
 
 pub use builder::BatchBuilder;
-pub use codec::{Codec, MAX_INFLATED_BATCH_BYTES};
+pub use codec::{Codec, MAX_BATCH_BLOCKS, MAX_INFLATED_BATCH_BYTES};
 pub use error::BatchError;
 pub use header::{Batch, CHECKED_FROM, HEADER_BYTES, Placed, STAMP_BYTES};
 pub use records::{Record, split};

@@ -277,6 +277,69 @@ fn many_small_bombs_use_up_their_request() {
     validator.validate(bomb, &rules()).unwrap();
 }
 
+/// The sample with this many empty members, frames or blocks before its records.
+fn padded(count: usize) -> [Batch; 4] {
+    let [gzip, zstd] = [Codec::Gzip, Codec::Zstd].map(|codec| {
+        let mut empty = Vec::new();
+        codec.compress(&[], &mut empty).unwrap();
+        with_body(
+            codec,
+            &[&empty.repeat(count), sample(codec).body()].concat(),
+        )
+    });
+    let inside = |codec, header_bytes, blocks: Vec<u8>| {
+        let sample = sample(codec);
+        let (header, rest) = sample.body().split_at(header_bytes);
+        with_body(codec, &[header, &blocks, rest].concat())
+    };
+    // Four blocks with the fixed code, of ten bits each.
+    let fixed = b"\x02\x08\x20\x80\x00".repeat(count.div_ceil(4));
+    [
+        gzip,
+        zstd,
+        inside(Codec::Gzip, 10, fixed),
+        inside(Codec::Zstd, 7, vec![0; 3 * count]),
+    ]
+}
+
+#[test]
+fn empty_blocks_are_limited_for_a_batch_and_for_a_request() {
+    for batch in padded(MAX_BATCH_BLOCKS) {
+        assert_eq!(check(&batch, &rules()), Err(BatchError::TooManyBlocks));
+    }
+    for batch in padded(MAX_BATCH_BLOCKS / 4) {
+        assert_eq!(records(&batch), records(&sample(Codec::None)));
+        let mut validator = Validator::default();
+        let mut validate = || validator.validate(batch.bytes().clone(), &rules());
+        let refusal = (0..17).find_map(|_| validate().err());
+        assert_eq!(refusal, Some(BatchError::InflatedRequest));
+    }
+}
+
+#[test]
+fn gzip_that_is_cut_short_or_has_a_wrong_trailer_is_refused() {
+    let good = sample(Codec::Gzip);
+    let body = good.body();
+    let cut = (0..body.len()).map(|end| body[..end].to_vec());
+    let flipped = (body.len() - 8..body.len()).map(|at| {
+        let mut body = body.to_vec();
+        body[at] ^= 1;
+        body
+    });
+    for bad in cut.chain(flipped).chain([[body, b"more"].concat()]) {
+        let result = check(&with_body(Codec::Gzip, &bad), &rules());
+        assert_eq!(result, Err(BatchError::Compression(Codec::Gzip)), "{bad:?}");
+    }
+}
+
+#[test]
+fn gzip_may_fill_the_buffer_exactly() {
+    for length in (128 << 10) - 20..(128 << 10) + 2 {
+        let batch = zeros(Codec::Gzip, length);
+        assert_eq!(check(&batch, &rules()), Ok(batch));
+    }
+}
+
 #[test]
 fn a_mutated_batch_is_refused_or_can_be_read() {
     let mut random = fastrand::Rng::with_seed(1);

@@ -71,16 +71,11 @@ impl Validator {
         if self.inflated_bytes >= MAX_INFLATED_REQUEST_BYTES {
             return Err(BatchError::InflatedRequest);
         }
-        match self.inflater.inflate(codec, batch.body()) {
-            Ok(length) => {
-                self.inflated_bytes += length.max(MIN_INFLATE_COST_BYTES);
-                Ok(self.inflater.output(length))
-            }
-            Err(error) => {
-                self.inflated_bytes += self.inflater.buffer_bytes();
-                Err(error)
-            }
-        }
+        let length = self.inflater.inflate(codec, batch.body());
+        let written = length.unwrap_or(self.inflater.buffer_bytes());
+        let cost = written.max(self.inflater.block_cost_bytes());
+        self.inflated_bytes += cost.max(MIN_INFLATE_COST_BYTES);
+        Ok(self.inflater.output(length?))
     }
 }
 
