@@ -13,7 +13,10 @@ use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
 
 use super::classic::{Group, Step};
-use super::limits::{MAX_GROUPS, MAX_MEMBERSHIP_BYTES, MAX_STRING_BYTES, Settings};
+use super::limits::{
+    MAX_GROUPS, MAX_LONG_IDS_BYTES, MAX_MEMBERSHIP_BYTES, MAX_SHORT_NAME_BYTES, MAX_STRING_BYTES,
+    Settings,
+};
 use super::messages::{
     Answer, Command, Description, Identity, Join, Now, Outcome, Summary, SyncGroup, Text, Ticket,
     Topics,
@@ -31,6 +34,7 @@ pub struct Coordinator {
     /// One for each group. It may be early, as a heartbeat does not move it, but is never late.
     deadlines: BTreeSet<(Instant, Text)>,
     membership_bytes: usize,
+    long_ids_bytes: usize,
 }
 
 /// A group, and what it has put into the coordinator's deadlines and byte count.
@@ -59,6 +63,7 @@ impl Coordinator {
             groups: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             membership_bytes: 0,
+            long_ids_bytes: 0,
         };
         for group in groups {
             let id = group.id().clone();
@@ -209,11 +214,13 @@ impl Coordinator {
         let group = Group::new(id.clone(), now.instant);
         if self.groups.len() >= MAX_GROUPS
             || self.membership_bytes + group.bytes() > MAX_MEMBERSHIP_BYTES
+            || long_id_bytes(id) > MAX_LONG_IDS_BYTES.saturating_sub(self.long_ids_bytes)
         {
             tracing::warn!(
                 group = ?id,
                 groups = self.groups.len(),
                 bytes = self.membership_bytes,
+                long_ids_bytes = self.long_ids_bytes,
                 "refused a new group: its coordinator is full"
             );
             return Err(ResponseError::PolicyViolation);
@@ -246,6 +253,7 @@ impl Coordinator {
         let (id, deadline, bytes) = (group.id().clone(), group.deadline(), group.bytes());
         self.deadlines.insert((deadline, id.clone()));
         self.membership_bytes += bytes;
+        self.long_ids_bytes += long_id_bytes(&id);
         let tracked = Tracked {
             group,
             deadline,
@@ -256,8 +264,16 @@ impl Coordinator {
 
     fn untrack(&mut self, id: &str) -> Option<Group> {
         let (id, tracked) = self.groups.remove_entry(id)?;
+        self.long_ids_bytes -= long_id_bytes(&id);
         self.deadlines.remove(&(tracked.deadline, id));
         self.membership_bytes -= tracked.bytes;
         Some(tracked.group)
+    }
+}
+
+fn long_id_bytes(id: &str) -> usize {
+    match id.len() {
+        ..=MAX_SHORT_NAME_BYTES => 0,
+        bytes => bytes,
     }
 }

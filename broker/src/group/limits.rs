@@ -25,6 +25,13 @@ pub const MAX_MEMBER_ID_PREFIX_BYTES: usize = 255;
 /// Groups per coordinator. With the default of 50 coordinators that is half a million.
 pub const MAX_GROUPS: usize = 10_000;
 
+/// An empty group keeps its id and its protocol type, for good if it has offsets. A protocol type is
+/// no longer than this, so [`MAX_GROUPS`] with such ids leave most of [`MAX_MEMBERSHIP_BYTES`] free.
+pub const MAX_SHORT_NAME_BYTES: usize = 255;
+
+/// The longer ids of a coordinator's groups, together.
+pub const MAX_LONG_IDS_BYTES: usize = 1 << 20;
+
 /// Members per group. Each join looks at every member, so a rebalance costs the square of this.
 pub const MAX_MEMBERS: usize = 5_000;
 

@@ -8,7 +8,7 @@ use super::member::{Member, protocols_bytes};
 use super::{Group, State, Step};
 use crate::group::limits::{
     MAX_MEMBER_ID_PREFIX_BYTES, MAX_MEMBER_METADATA_BYTES, MAX_PENDING_IDS, MAX_PROTOCOLS,
-    MAX_STRING_BYTES, Settings,
+    MAX_SHORT_NAME_BYTES, MAX_STRING_BYTES, Settings,
 };
 use crate::group::messages::{Answer, Join, Joined, Text, Ticket};
 use crate::group::record::FIXED_BYTES;
@@ -21,10 +21,11 @@ impl Join {
             return Err(ResponseError::InvalidSessionTimeout);
         }
         let names = self.protocols.iter().map(|protocol| &protocol.name);
-        let mut names = names
-            .chain([&self.protocol_type, &self.client_id])
-            .chain(&self.who.instance_id);
-        if self.protocols.len() > MAX_PROTOCOLS || names.any(|n| n.len() > MAX_STRING_BYTES) {
+        let mut names = names.chain([&self.client_id]).chain(&self.who.instance_id);
+        if self.protocols.len() > MAX_PROTOCOLS
+            || self.protocol_type.len() > MAX_SHORT_NAME_BYTES
+            || names.any(|n| n.len() > MAX_STRING_BYTES)
+        {
             return Err(ResponseError::InvalidRequest);
         }
         if protocols_bytes(&self.protocols) > MAX_MEMBER_METADATA_BYTES {

@@ -52,6 +52,36 @@ fn a_full_coordinator_refuses_new_groups_and_serves_the_old() {
 }
 
 #[test]
+fn empty_groups_with_long_names_leave_room_for_members_and_other_groups() {
+    let mut w = World::new();
+    let mut admitted = 0;
+    for group in 0..=MAX_MEMBERSHIP_BYTES / MAX_STRING_BYTES {
+        w.group = format!("{group:0MAX_STRING_BYTES$}").into();
+        let commit = w.simple_commit(vec![at("t", 0, 1)]);
+        admitted += usize::from(w.results(commit) == [Ok(())]);
+    }
+    assert_eq!(admitted, 32);
+    w.restart();
+    assert_eq!(w.refusal(dynamic()), PolicyViolation);
+    let long = std::mem::replace(&mut w.group, "g".repeat(MAX_SHORT_NAME_BYTES).into());
+    let protocol_type = "x".repeat(MAX_SHORT_NAME_BYTES + 1).into();
+    assert_eq!(
+        w.refusal(Join {
+            protocol_type,
+            ..dynamic()
+        }),
+        InvalidRequest
+    );
+    w.join(heavy());
+    assert_eq!(w.member_count(), 1);
+
+    w.delete_topic("t");
+    w.wait_s(UNUSED_GROUP_LIFETIME.as_secs());
+    w.group = long;
+    w.ask_for_id();
+}
+
+#[test]
 fn subscriptions_are_limited_for_a_member_a_group_and_a_coordinator() {
     let mut w = World::new();
     let mut too_heavy = heavy();
