@@ -1,4 +1,4 @@
-//! What the admin APIs share: deadlines, duplicate entries and authorized operations.
+//! What the admin APIs share: deadlines, a request's size, duplicate entries and authorized operations.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use crate::controller::{self, Command, Refusal};
 
 /// For a request that gives no timeout. It is the Java client's default for a request.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Kafka's limit. The controller decides a request without a pause, so this bounds how long.
+pub(super) const MAX_PARTITIONS_PER_REQUEST: i64 = 10_000;
 
 // There are no ACLs, so every client may do all that applies. A bit is an ACL operation's number.
 /// Read, write, create, delete, alter, describe, describe configs and alter configs.
@@ -23,6 +25,19 @@ pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 pub(super) fn deadline<E: Env>(broker: &Broker<E>, timeout_ms: i32) -> Instant {
     let given = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0);
     broker.env.now() + given.map_or(DEFAULT_TIMEOUT, Duration::from_millis)
+}
+
+/// Takes each topic's new partitions. A topic counts as one at least, which bounds the reply too.
+pub(super) fn check_new_partitions(counts: impl Iterator<Item = i64>) -> Result<(), Refusal> {
+    if counts.map(|count| count.max(1)).sum::<i64>() > MAX_PARTITIONS_PER_REQUEST {
+        return Err(Refusal::new(
+            ResponseError::PolicyViolation,
+            format!(
+                "Excessively large number of partitions per request: the limit is {MAX_PARTITIONS_PER_REQUEST}."
+            ),
+        ));
+    }
+    Ok(())
 }
 
 /// Each command's outcome, or REQUEST_TIMED_OUT for all of them.

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse, TopicName};
 use millrace_shard::env::Env;
@@ -11,6 +12,7 @@ use millrace_shard::env::Env;
 use super::{Call, admin};
 use crate::Broker;
 use crate::controller::{GrowTopic, Refusal};
+use crate::metadata::Image;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -30,7 +32,11 @@ pub(crate) async fn handle<E: Env>(
         validate_only: request.validate_only,
     });
     let deadline = admin::deadline(&broker, request.timeout_ms);
-    let outcomes = admin::submit(&broker, commands.collect(), deadline).await;
+    let size = check_size(&broker.image(), &topics);
+    let outcomes = match size {
+        Ok(()) => admin::submit(&broker, commands.collect(), deadline).await,
+        Err(refusal) => vec![Err(refusal); topics.len()],
+    };
     admin::until_serving(
         &broker,
         outcomes.iter().flatten().copied().collect(),
@@ -47,6 +53,14 @@ pub(crate) async fn handle<E: Env>(
         .zip(outcomes)
         .map(|(topic, outcome)| result(topic.name, outcome.err()));
     CreatePartitionsResponse::default().with_results(duplicates.chain(others).collect())
+}
+
+/// The controller may know a topic that this image lacks, so all its partitions count as new.
+fn check_size(image: &Image, topics: &[CreatePartitionsTopic]) -> Result<(), Refusal> {
+    admin::check_new_partitions(topics.iter().map(|topic| {
+        let held = image.topic(&topic.name).map_or(0, |t| t.partitions.len());
+        i64::from(topic.count) - held as i64
+    }))
 }
 
 fn result(name: TopicName, refusal: Option<Refusal>) -> CreatePartitionsTopicResult {

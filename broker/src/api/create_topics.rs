@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::ResponseError::{InvalidRequest, PolicyViolation};
+use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
@@ -18,8 +18,8 @@ use crate::Broker;
 use crate::config::{Config, SETTINGS};
 use crate::controller::{CreateTopic, CreatedTopic, Refusal, TopicLayout};
 
-/// Kafka's limit. A topic counts as one at least, so this also bounds the reply's size.
-const MAX_PARTITIONS_PER_REQUEST: i64 = 10_000;
+/// How many of a request's topics are told the nearest name to an unknown setting.
+const MAX_SUGGESTIONS: usize = 16;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -34,9 +34,10 @@ pub(crate) async fn handle<E: Env>(
     let (mut names, mut commands) = (Vec::new(), Vec::new());
     for topic in topics {
         let name = topic.name.clone();
+        let suggest = commands.len() < MAX_SUGGESTIONS;
         match size
             .clone()
-            .and_then(|()| command(topic, request.validate_only))
+            .and_then(|()| command(topic, suggest, request.validate_only))
         {
             Ok(command) => {
                 names.push(name);
@@ -64,21 +65,17 @@ fn check_size(config: &Config, topics: &[CreatableTopic]) -> Result<(), Refusal>
     let partitions = |topic: &CreatableTopic| match (topic.assignments.len(), topic.num_partitions)
     {
         (0, -1) => i64::from(config.num_partitions),
-        (0, count) => i64::from(count.max(1)),
+        (0, count) => i64::from(count),
         (assigned, _) => assigned as i64,
     };
-    if topics.iter().map(partitions).sum::<i64>() > MAX_PARTITIONS_PER_REQUEST {
-        return Err(Refusal::new(
-            PolicyViolation,
-            format!(
-                "Excessively large number of partitions per request: the limit is {MAX_PARTITIONS_PER_REQUEST}."
-            ),
-        ));
-    }
-    Ok(())
+    admin::check_new_partitions(topics.iter().map(partitions))
 }
 
-fn command(topic: CreatableTopic, validate_only: bool) -> Result<CreateTopic, Refusal> {
+fn command(
+    topic: CreatableTopic,
+    suggest: bool,
+    validate_only: bool,
+) -> Result<CreateTopic, Refusal> {
     let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
     let replication_factor = Some(topic.replication_factor).filter(|count| *count != -1);
     let both = |field| {
@@ -110,6 +107,7 @@ fn command(topic: CreatableTopic, validate_only: bool) -> Result<CreateTopic, Re
         name: topic.name.0,
         layout,
         configs: configs.collect(),
+        suggest,
         validate_only,
     })
 }

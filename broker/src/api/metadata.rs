@@ -17,7 +17,7 @@ use millrace_proto::{PartitionId, TopicId};
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::admin::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
+use super::admin::{self, CLUSTER_OPERATIONS, MAX_PARTITIONS_PER_REQUEST, TOPIC_OPERATIONS};
 use crate::Broker;
 use crate::controller::{self, check_topic_name};
 use crate::metadata::{Image, Partition, Topic};
@@ -153,7 +153,13 @@ async fn create_missing<E: Env>(
     let image = broker.image();
     let is_missing =
         |name: &&TopicName| image.topic(name).is_none() && check_topic_name(name).is_ok();
-    let names: Vec<_> = names.iter().filter(is_missing).collect();
+    // The rest are answered as unknown, so the client asks for them again.
+    let most = (MAX_PARTITIONS_PER_REQUEST / i64::from(broker.config.num_partitions)).max(1);
+    let names: Vec<_> = names
+        .iter()
+        .filter(is_missing)
+        .take(most as usize)
+        .collect();
     let commands = names
         .iter()
         .map(|name| controller::default_topic(broker, name.0.clone()))

@@ -4,6 +4,7 @@
 //! rest of the broker reads typed fields. Nothing here reads a file, a variable or the machine.
 
 mod address;
+mod descriptors;
 mod given;
 mod memory;
 mod setting;
@@ -22,6 +23,7 @@ use millrace_proto::NodeId;
 use millrace_storage::Limits;
 
 pub use address::Address;
+pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
@@ -180,7 +182,7 @@ impl Config {
                 ));
             }
         }
-        self.check_topic([]).map(drop)
+        self.check_topic([], false).map(drop)
     }
 }
 

@@ -162,7 +162,7 @@ fn a_topic_takes_its_own_value_then_the_brokers() {
     let config =
         Config::from_pairs(&[("message.max.bytes", "100"), ("min.insync.replicas", "2")]).unwrap();
     let overrides = config
-        .check_topic([("max.message.bytes", Some(" 0200"))])
+        .check_topic([("max.message.bytes", Some(" 0200"))], false)
         .unwrap();
     let topic = config.for_topic(&overrides);
     assert_eq!(

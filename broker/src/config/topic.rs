@@ -103,17 +103,21 @@ impl Config {
     }
 
     /// Checks the settings that a client gives a topic. An error is a message for that client.
+    /// With `suggest`, it gives the nearest name to an unknown one, which is slow to find.
     pub fn check_topic<'a>(
         &self,
         pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
+        suggest: bool,
     ) -> Result<Overrides, String> {
         let mut overrides = Overrides::new();
         for (name, value) in pairs {
             let Some(setting) = Setting::of_topic(name) else {
-                let nearest = nearest(name, SETTINGS.iter().filter_map(|row| row.topic_name));
-                return Err(format!(
-                    "Unknown topic config name: {name:.249}. The nearest is {nearest}."
-                ));
+                let mut message = format!("Unknown topic config name: {name:.249}.");
+                if suggest {
+                    let nearest = nearest(name, SETTINGS.iter().filter_map(|row| row.topic_name));
+                    message += &format!(" The nearest is {nearest}.");
+                }
+                return Err(message);
             };
             let value = value
                 .ok_or_else(|| format!("Null value not supported for topic configs: {name}"))?;

@@ -8,13 +8,11 @@ use std::time::Duration;
 
 use millrace_proto::{Instant, ShardId};
 use millrace_shard::env::{Env, Lane, Listener};
-use rustix::process::{Resource, getrlimit};
 
 use super::task;
 use crate::Broker;
+use crate::config::Descriptors;
 
-/// Clients must not take the descriptors that a shard needs for its files.
-const STORAGE_DESCRIPTORS_PER_SHARD: usize = 512;
 /// Out of descriptors, accepting fails at once until one is closed.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// A refused client tries again at once, and would fill the log.
@@ -23,7 +21,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Serves the clients that reach this shard. It never ends.
 pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
     let env = &broker.env;
-    let limit = connection_limit(&broker);
+    let descriptors = Descriptors::of_process(broker.mesh.count());
+    let limit = descriptors.connections.min(broker.config.max_connections);
     let open_count = broker
         .mesh
         .call(ShardId(0), |first| ready(first.clients.open_count.clone()))
@@ -61,17 +60,6 @@ pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
         }
         env.yield_if_needed().await;
     }
-}
-
-fn connection_limit<E: Env>(broker: &Broker<E>) -> usize {
-    let descriptors = getrlimit(Resource::Nofile)
-        .current
-        .map_or(usize::MAX, |limit| limit as usize);
-    let spare = descriptors.saturating_sub(STORAGE_DESCRIPTORS_PER_SHARD * broker.mesh.count());
-    // Even a very low limit must let some clients in.
-    spare
-        .max(descriptors / 4)
-        .min(broker.config.max_connections)
 }
 
 /// One connection's place in the node's count.

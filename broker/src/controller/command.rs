@@ -13,6 +13,8 @@ pub struct CreateTopic {
     pub layout: TopicLayout,
     /// As the client gave them. The controller checks them.
     pub configs: Vec<(StrBytes, Option<StrBytes>)>,
+    /// Whether the refusal of an unknown setting names the nearest.
+    pub suggest: bool,
     pub validate_only: bool,
 }
 

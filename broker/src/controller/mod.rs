@@ -110,6 +110,7 @@ pub(crate) fn default_topic<E: Env>(broker: &Broker<E>, name: StrBytes) -> Creat
             replication_factor,
         },
         configs,
+        suggest: false,
         validate_only: false,
     }
 }

@@ -14,7 +14,7 @@ use super::machine::{Command, Decision, Machine};
 use super::names::{check_topic_name, random_id};
 use super::placement::{self, Placer};
 use crate::metadata::records::{added, id_bytes};
-use crate::metadata::{Partition, Topic};
+use crate::metadata::{OFFSETS_TOPIC, Partition, Topic};
 
 /// Kafka's name for its metadata log.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -30,17 +30,20 @@ impl Command for CreateTopic {
             .map(|(name, value)| (name.as_str(), value.as_deref()));
         let overrides = machine
             .config
-            .check_topic(configs)
+            .check_topic(configs, self.suggest)
             .map_err(|message| Refusal::new(InvalidConfig, message))?;
         let placements = match self.layout {
             TopicLayout::Counts {
                 partitions,
                 replication_factor,
             } => machine.place_by_counts(
+                &self.name,
                 partitions.unwrap_or(machine.config.num_partitions),
                 replication_factor.unwrap_or_else(|| machine.default_factor()),
             ),
-            TopicLayout::Assigned(assignments) => machine.place_as_assigned(assignments),
+            TopicLayout::Assigned(assignments) => {
+                machine.place_as_assigned(&self.name, assignments)
+            }
         }?;
         let mut created = CreatedTopic {
             id: None,
@@ -87,7 +90,7 @@ impl Command for GrowTopic {
             return Err(Refusal::new(InvalidPartitions, message));
         }
         let (count, factor) = ((new - old) as usize, topic.partitions[0].replicas.len());
-        machine.check_room(count)?;
+        machine.check_room(&self.name, count)?;
         let placements = match self.assignments {
             None => Placer::new(&machine.image, &machine.live).choose(count, factor),
             Some(given) if given.len() != count => Err(Refusal::new(
@@ -173,12 +176,15 @@ impl Machine {
         }
     }
 
-    fn check_room(&self, added: usize) -> Result<(), Refusal> {
+    fn check_room(&self, name: &str, added: usize) -> Result<(), Refusal> {
         let (held, limit) = (
             self.image.partition_count(),
             self.config.memory.max_partitions(),
         );
-        if held + added > limit {
+        // No group works without this topic, so the others cannot crowd it out.
+        let is_reserved =
+            name == OFFSETS_TOPIC && added <= self.config.offsets_topic_num_partitions as usize;
+        if held + added > limit && !is_reserved {
             return Err(Refusal::new(
                 PolicyViolation,
                 format!(
@@ -189,7 +195,12 @@ impl Machine {
         Ok(())
     }
 
-    fn place_by_counts(&self, partitions: i32, factor: i16) -> Result<Vec<Partition>, Refusal> {
+    fn place_by_counts(
+        &self,
+        name: &str,
+        partitions: i32,
+        factor: i16,
+    ) -> Result<Vec<Partition>, Refusal> {
         if factor < 1 {
             let message =
                 "Replication factor must be larger than 0, or -1 to use the default value.";
@@ -199,12 +210,13 @@ impl Machine {
             let message = "Number of partitions was set to an invalid non-positive value.";
             return Err(Refusal::new(InvalidPartitions, message));
         }
-        self.check_room(partitions as usize)?;
+        self.check_room(name, partitions as usize)?;
         Placer::new(&self.image, &self.live).choose(partitions as usize, factor as usize)
     }
 
     fn place_as_assigned(
         &self,
+        name: &str,
         mut assignments: Vec<(i32, Vec<NodeId>)>,
     ) -> Result<Vec<Partition>, Refusal> {
         assignments.sort_by_key(|(index, _)| *index);
@@ -216,7 +228,7 @@ impl Machine {
             let message = "partitions should be a consecutive 0-based integer sequence";
             return Err(Refusal::new(InvalidReplicaAssignment, message));
         };
-        self.check_room(assignments.len())?;
+        self.check_room(name, assignments.len())?;
         let check = |(_, nodes): &(_, Vec<_>)| placement::check(&self.image, nodes, first.len());
         assignments.iter().map(check).collect()
     }

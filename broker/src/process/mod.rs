@@ -29,7 +29,7 @@ use millrace_shard::env::{Env, Lane};
 
 pub use machine::machine;
 
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Descriptors};
 use crate::node::{self, Addresses, NodeError, Seat};
 use crate::{Broker, http};
 use ports::Reservation;
@@ -56,6 +56,10 @@ pub enum StartError {
         "the data directory {0:?} is locked by another process; stop that one, or give another --data-dir"
     )]
     Locked(PathBuf),
+    #[error(
+        "the limit of {limit} open files is too low; raise it to {needed} or more with `ulimit -n`, or give fewer --shards"
+    )]
+    OpenFiles { limit: usize, needed: usize },
     #[error(transparent)]
     Launch(#[from] LaunchError),
 }
@@ -89,6 +93,7 @@ impl Node {
         let started = Instant::now();
         real::abort_on_panic();
         machine::raise_open_file_limit();
+        fit_open_files(&mut config)?;
         let kafka = ports::reserve("listen", &config.listen)?;
         let http = ports::reserve("http", &config.http)?;
         let peer = config
@@ -181,6 +186,16 @@ impl Status {
             "ready"
         );
     }
+}
+
+fn fit_open_files(config: &mut Config) -> Result<(), StartError> {
+    let descriptors = Descriptors::of_process(config.shards);
+    let (limit, needed) = (descriptors.limit, Descriptors::needed(config.shards));
+    if limit < needed {
+        return Err(StartError::OpenFiles { limit, needed });
+    }
+    config.storage.open_files = config.storage.open_files.min(descriptors.segment_files);
+    Ok(())
 }
 
 async fn run_shard(

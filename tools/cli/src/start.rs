@@ -15,8 +15,8 @@ use signal_hook::iterator::Signals;
 
 /// Far more than every setting with a comment, so a larger file is some other file.
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
-/// Variables that mean something to this program, but are no setting.
-const OTHER_VARIABLES: [&str; 2] = ["MILLRACE_CONFIG", "MILLRACE_BROKERS"];
+/// It means something to this program, but is no setting.
+const CONFIG_VARIABLE: &str = "MILLRACE_CONFIG";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(
         long,
         value_name = "FILE",
-        env = "MILLRACE_CONFIG",
+        env = CONFIG_VARIABLE,
         hide_env_values = true
     )]
     config: Option<PathBuf>,
@@ -114,7 +114,7 @@ fn gather(args: &Args) -> Result<(Given, Vec<ConfigError>)> {
     }
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy();
-        if name.starts_with("MILLRACE_") && !OTHER_VARIABLES.contains(&&*name) {
+        if name.starts_with("MILLRACE_") && name != CONFIG_VARIABLE {
             let value = value
                 .to_str()
                 .with_context(|| format!("the variable {name:?} is not UTF-8"))?;

@@ -74,6 +74,7 @@ fn create(name: &'static str, partitions: i32, factor: i16) -> CreateTopic {
         name: name.into(),
         layout,
         configs: Vec::new(),
+        suggest: false,
         validate_only: false,
     }
 }

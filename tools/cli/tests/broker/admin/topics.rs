@@ -301,8 +301,61 @@ fn memory_limits_the_partitions_and_deletion_makes_room() {
         PolicyViolation,
         "--memory",
     );
+    // The most that one request may add.
+    let grown = &broker
+        .call(3, &grow(vec![growth("a", 12_048, None)]))
+        .results[0];
+    assert_refused(
+        grown.error_code,
+        &grown.error_message,
+        PolicyViolation,
+        "--memory",
+    );
+
+    let larger = create(vec![topic("__consumer_offsets", 51, 1)]);
+    assert_eq!(
+        broker.call(7, &larger).topics[0].error_code,
+        PolicyViolation.code()
+    );
+    broker.call(12, &asking_for(&["__consumer_offsets"]));
+    assert_eq!(describe(&broker, "__consumer_offsets").partitions.len(), 50);
+
     broker.call(6, &delete(&[(None, id)]));
     broker.create_topic("b", 1, &[]);
+}
+
+#[test]
+fn a_request_auto_creates_no_more_partitions_than_it_could_create() {
+    // No topic can be placed, so the error tells whether the controller was asked.
+    let broker = Broker::with(&[
+        ("num.partitions", "5000"),
+        ("default.replication.factor", "2"),
+    ]);
+    let reply = broker.call(12, &asking_for(&["a", "b", "c"]));
+    let codes: Vec<_> = reply.topics.iter().map(|topic| topic.error_code).collect();
+    let wanted = [
+        InvalidReplicationFactor,
+        InvalidReplicationFactor,
+        UnknownTopicOrPartition,
+    ];
+    assert_eq!(codes, wanted.map(|error| error.code()));
+}
+
+#[test]
+fn only_a_requests_first_topics_are_told_the_nearest_setting() {
+    let misspelt = |n: i32| configured("retention.m", Some("1")).with_name(name(&n.to_string()));
+    let reply = Broker::start().call(7, &create((0..100).map(misspelt).collect()));
+    assert_eq!(reply.topics.len(), 100);
+    for (at, topic) in reply.topics.iter().enumerate() {
+        let message = &topic.error_message;
+        assert_refused(
+            topic.error_code,
+            message,
+            InvalidConfig,
+            "name: retention.m.",
+        );
+        assert_eq!(message.as_ref().unwrap().contains("nearest"), at < 16);
+    }
 }
 
 #[test]
@@ -359,7 +412,12 @@ fn bad_growth_is_refused_with_its_cause() {
         (
             vec![growth("a", i32::MAX, None)],
             PolicyViolation,
-            "--memory",
+            "per request",
+        ),
+        (
+            vec![growth("a", 5002, None), growth("b", 5001, None)],
+            PolicyViolation,
+            "per request",
         ),
         (
             vec![growth("__consumer_offsets", 51, None)],
