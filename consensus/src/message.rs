@@ -79,7 +79,7 @@ pub(crate) fn to_peer(message: Message) -> Option<peer::Raft> {
         term: entry.term,
         payload: match from_raft(entry).payload {
             Payload::Data(batch) => Some(entry::Payload::Batch(batch.into_bytes())),
-            Payload::Noop => None,
+            Payload::Noop => Some(entry::Payload::Noop(true)),
             Payload::Membership(members) => Some(entry::Payload::Membership(members)),
             Payload::Command(command) => Some(entry::Payload::Command(command)),
         },
@@ -106,14 +106,14 @@ pub(crate) fn from_peer(message: peer::Raft) -> Option<Message> {
     let (_, msg_type) = KINDS.into_iter().find(|pair| pair.0 == message.kind())?;
     let entry = |(entry, index): (peer::Entry, u64)| {
         let copy = |bytes: Bytes| Bytes::copy_from_slice(&bytes);
-        let payload = match entry.payload {
-            Some(entry::Payload::Batch(batch)) => Payload::Data(Batch::new(copy(batch))?),
-            None => Payload::Noop,
-            Some(entry::Payload::Membership(members)) => {
+        let payload = match entry.payload? {
+            entry::Payload::Batch(batch) => Payload::Data(Batch::new(copy(batch))?),
+            entry::Payload::Noop(_) => Payload::Noop,
+            entry::Payload::Membership(members) => {
                 Members::decode(&members)?;
                 Payload::Membership(copy(members))
             }
-            Some(entry::Payload::Command(command)) => Payload::Command(copy(command)),
+            entry::Payload::Command(command) => Payload::Command(copy(command)),
         };
         Some(to_raft(Entry {
             index: LogIndex(index),

@@ -9,6 +9,8 @@ pub enum Standing {
     /// It is not heard, or does not hear us.
     #[default]
     Silent,
+    /// Like `Unfit`, and its disk has no room for clients' writes.
+    Full,
     /// It replicates but should not lead: it is starting or stopping, or its disk is in trouble.
     Unfit,
     Fit,

@@ -16,7 +16,7 @@ pub struct Entry {
 pub enum Payload {
     /// Records. Their offsets follow from the entries before, and their leader epoch is the term.
     Data(Batch),
-    /// What a new leader commits to open its term.
+    /// What a new leader commits to open its term, and any leader to end a change of members.
     Noop,
     /// A change to the group's members, encoded by consensus.
     Membership(Bytes),

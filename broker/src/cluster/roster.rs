@@ -34,8 +34,8 @@ pub(crate) struct Roster {
     entries: RefCell<BTreeMap<NodeId, Entry>>,
     /// Whether the node serves clients, and is not stopping.
     pub is_serving: Cell<bool>,
-    /// When the shards last all answered, and whether any disk was in trouble.
-    pub(super) checked: Cell<(Instant, bool)>,
+    /// When the shards last all answered, and the standing that trouble with a disk leaves.
+    pub(super) checked: Cell<(Instant, Option<Standing>)>,
     /// This node's replica of the metadata group, if that is damaged and can be spared.
     pub(super) damaged_metadata: Cell<Option<ReplicaId>>,
     expelled: RefCell<Option<Refused>>,
@@ -69,6 +69,7 @@ impl Entry {
             standing: match self.beat(now).filter(|beat| beat.hears_you) {
                 None => Standing::Silent,
                 Some(beat) if beat.fit => Standing::Fit,
+                Some(beat) if beat.full => Standing::Full,
                 Some(_) => Standing::Unfit,
             },
         }
@@ -149,8 +150,12 @@ impl Roster {
         entries.iter().filter_map(end).collect()
     }
 
-    fn is_fit(&self) -> bool {
-        self.is_serving.get() && !self.checked.get().1
+    fn standing(&self) -> Standing {
+        match self.checked.get().1 {
+            Some(troubled) => troubled,
+            None if self.is_serving.get() => Standing::Fit,
+            None => Standing::Unfit,
+        }
     }
 }
 
@@ -161,7 +166,8 @@ pub(super) fn beat_for<E: Env>(home: &Broker<E>, node: NodeId) -> Option<Beat> {
     let committed = home.replicas.committed(PartitionId::METADATA);
     (now.since(roster.checked.get().0) < STUCK).then(|| Beat {
         hears_you: (roster.entries.borrow().get(&node)).is_some_and(|e| e.beat(now).is_some()),
-        fit: roster.is_fit(),
+        fit: roster.standing() == Standing::Fit,
+        full: roster.standing() == Standing::Full,
         your_incarnation: image.node(node).map_or(0, |node| node.incarnation),
         your_metadata_replica: replica.unwrap_or_default().0,
         metadata_offset: committed.map_or(0, |committed| committed.end.0),
@@ -226,11 +232,7 @@ fn review<E: Env>(home: &Rc<Broker<E>>, image: &Image) -> PeerTable {
         address: None,
         boot: own.boot,
         is_heard: false,
-        standing: if roster.is_fit() {
-            Standing::Fit
-        } else {
-            Standing::Unfit
-        },
+        standing: roster.standing(),
     };
     peers.insert(own.node.id, itself);
     peers

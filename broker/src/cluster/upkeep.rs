@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::{join_all, join3};
 use millrace_proto::{NodeId, PartitionId, ReplicaId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::Health;
+use millrace_shard::replicas::{Health, Room, Standing};
 use millrace_storage::disk::Disk;
 
 use crate::Broker;
@@ -25,6 +25,8 @@ const SPACE_ROUND: Duration = Duration::from_millis(500);
 /// Clients' writes are refused below this, which leaves room to flush what has been acknowledged,
 /// to commit offsets and to delete a topic.
 const RESERVED_BYTES: u64 = 64 << 20;
+/// Followers go on down to this, so that a cluster whose disks fill together can still delete.
+const LAST_BYTES: u64 = 32 << 20;
 
 pub(crate) async fn keep_up<E: Env>(home: &Rc<Broker<E>>) -> Infallible {
     let round = if home.cluster.has_peers() {
@@ -33,17 +35,17 @@ pub(crate) async fn keep_up<E: Env>(home: &Rc<Broker<E>>) -> Infallible {
         LONE_ROUND
     };
     let pause = |time| home.env.sleep_until(home.env.now() + time);
-    let (is_nearly_full, found) = (Cell::new(false), RefCell::new(Health::default()));
+    let (room, found) = (Cell::new(Room::Ample), RefCell::new(Health::default()));
     // They run apart, so that a stalled disk or a controller with no leader stops no beat.
     let space = async {
         loop {
-            check_space(home, &is_nearly_full).await;
+            check_space(home, &room).await;
             pause(SPACE_ROUND).await;
         }
     };
     let shards = async {
         loop {
-            let health = check_shards(home, is_nearly_full.get()).await;
+            let health = check_shards(home, room.get()).await;
             found.replace(health);
             pause(round).await;
         }
@@ -75,13 +77,17 @@ pub(crate) async fn keep_up<E: Env>(home: &Rc<Broker<E>>) -> Infallible {
     join3::<_, _, _>(space, shards, chores).await.0
 }
 
-async fn check_space<E: Env>(home: &Broker<E>, is_nearly_full: &Cell<bool>) {
+async fn check_space<E: Env>(home: &Broker<E>, room: &Cell<Room>) {
     // A disk that cannot say is found out by the writes.
     let Ok(free_bytes) = home.env.disk().free_bytes(&home.config.data_dir).await else {
         return;
     };
-    let is_now = free_bytes < RESERVED_BYTES;
-    match (is_nearly_full.replace(is_now), is_now) {
+    let now = match free_bytes {
+        ..LAST_BYTES => Room::Exhausted,
+        LAST_BYTES..RESERVED_BYTES => Room::Reserve,
+        _ => Room::Ample,
+    };
+    match (room.replace(now) != Room::Ample, now != Room::Ample) {
         (false, true) => tracing::error!(
             free_bytes,
             "the disk is full, so writes are refused; free {} MiB on it, or delete topics or records",
@@ -92,16 +98,21 @@ async fn check_space<E: Env>(home: &Broker<E>, is_nearly_full: &Cell<bool>) {
     }
 }
 
-async fn check_shards<E: Env>(home: &Broker<E>, is_nearly_full: bool) -> Health {
-    let check = move |broker: &Rc<Broker<E>>| ready(broker.replicas.check_health(is_nearly_full));
+async fn check_shards<E: Env>(home: &Broker<E>, room: Room) -> Health {
+    let check = move |broker: &Rc<Broker<E>>| ready(broker.replicas.check_health(room));
     let mut all = Health::default();
     for health in join_all(home.shards().map(|shard| home.mesh.call(shard, check))).await {
-        all.is_troubled |= health.is_troubled;
+        all.is_full |= health.is_full;
+        all.is_stalled |= health.is_stalled;
         all.damaged.extend(health.damaged);
         all.arrived.extend(health.arrived);
     }
     let roster = &home.cluster.roster;
-    if roster.checked.replace((home.env.now(), all.is_troubled)).1 != all.is_troubled {
+    let trouble = match all.is_full {
+        true => Some(Standing::Full),
+        false => all.is_stalled.then_some(Standing::Unfit),
+    };
+    if roster.checked.replace((home.env.now(), trouble)).1 != trouble {
         roster.stir();
     }
     // Other nodes ask for that one, as this node's controller needs it.

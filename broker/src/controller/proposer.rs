@@ -28,6 +28,8 @@ use crate::metadata::records;
 /// A command that has not been settled in this long is given up.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RESEND: Duration = Duration::from_millis(250);
+/// The leader sees each commit first and would win every race, so it leaves this long to others.
+const COURTESY: Duration = Duration::from_millis(10);
 /// Past this, a batch takes no more requests.
 const BATCH_BYTES: usize = 256 << 10;
 /// Requests that wait their turn.
@@ -41,6 +43,8 @@ pub(crate) struct Controller {
     queued: Notify,
     /// The nonce of the batch in flight, until the log shows it.
     awaited: Cell<Option<u64>>,
+    /// Whether another node has sent a batch since this one's last.
+    is_contested: Cell<bool>,
 }
 
 /// One request's commands, whatever their type.
@@ -134,6 +138,9 @@ pub(crate) async fn propose_forever<E: Env>(home: &Broker<E>) -> Infallible {
             job.give_up("The metadata group has no leader that this node can reach. The change may yet take effect.");
             continue;
         }
+        if controller.is_contested.take() {
+            home.env.sleep_until(home.env.now() + COURTESY).await;
+        }
         let image = home.image();
         let offset = image.offset;
         let current = kept.take().filter(|machine| machine.image.offset == offset);
@@ -189,7 +196,7 @@ async fn offer<E: Env>(home: &Broker<E>, offset: Offset, batch: Batch) {
             batch: batch.bytes().clone(),
         };
         match sent_to {
-            Some((node, _)) if node == home.config.node_id => append_proposal(home, proposal),
+            Some((node, _)) if node == home.config.node_id => append(home, proposal),
             Some((node, _)) => _ = home.replicas.links().send(node, Kind::Proposal(proposal)),
             None => {}
         }
@@ -202,8 +209,14 @@ async fn offer<E: Env>(home: &Broker<E>, offset: Offset, batch: Batch) {
     }
 }
 
-/// Appends a node's batch, if this node leads and the log ends where the batch expects.
+/// Takes another node's batch.
 pub(crate) fn append_proposal<E: Env>(home: &Broker<E>, proposal: Proposal) {
+    home.controller.is_contested.set(true);
+    append(home, proposal);
+}
+
+/// Appends the batch, if this node leads and the log ends where the batch expects.
+fn append<E: Env>(home: &Broker<E>, proposal: Proposal) {
     let batch = Batch::new(proposal.batch).filter(Batch::crc_matches);
     // No node could read past a record that it does not know.
     let Some(batch) = batch.filter(|batch| records::decode(batch).is_some()) else {

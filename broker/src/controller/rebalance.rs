@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::metadata::records::placed;
 use crate::metadata::{Image, Load, Node, NodeState, OFFSETS_TOPIC, Partition, Topic};
 
-/// Partitions on the move at once, not counting rebuilds.
+/// Partitions on the move at once, not counting rebuilds and moves that wait for a node.
 const MAX_MOVES: usize = 64;
 
 impl Command for Rebalance {
@@ -31,7 +31,10 @@ impl Command for Rebalance {
 
 /// The next step, of the most urgent kind that has one.
 pub(crate) fn rebalancing(image: &Image, live: &BTreeSet<NodeId>, config: &Config) -> Vec<Change> {
-    let moves = image.moving().filter(|(_, p)| !p.is_rebuilding()).count();
+    let moves = image
+        .moving()
+        .filter(|(_, p)| is_under_way(p, live))
+        .count();
     let planner = Planner {
         image,
         live,
@@ -43,6 +46,17 @@ pub(crate) fn rebalancing(image: &Image, live: &BTreeSet<NodeId>, config: &Confi
     let filling = in_state(NodeState::Filling).map(|node| planner.fill(node));
     let mut steps = draining.chain(offsets).chain(filling);
     steps.find(|step| !step.is_empty()).unwrap_or_default()
+}
+
+fn is_under_way(partition: &Partition, live: &BTreeSet<NodeId>) -> bool {
+    let Some(moving) = &partition.moving else {
+        return false;
+    };
+    let mut newcomers = partition.nodes().filter(|node| !moving.from.contains(node));
+    let live_count = moving.from.iter().filter(|n| live.contains(n)).count();
+    !partition.is_rebuilding()
+        && live_count > moving.from.len() / 2
+        && newcomers.all(|node| live.contains(&node))
 }
 
 struct Planner<'a> {
@@ -72,7 +86,8 @@ impl Planner<'_> {
             nodes.remove(place);
             let heir = placer.pick(&nodes, place == 0);
             nodes.insert(place, heir.filter(|heir| self.live.contains(heir))?);
-            Some(placed(id, &partition.moved_to(&nodes)))
+            let moved = partition.moved_to(&nodes);
+            (moved.is_rebuilding() || is_under_way(&moved, self.live)).then(|| placed(id, &moved))
         };
         image
             .partitions()
@@ -120,7 +135,7 @@ impl Planner<'_> {
         for topic in image.topics() {
             self.fill_from(topic, node.id, &mut loads, &mut changes);
         }
-        if changes.is_empty() && image.moving().all(|(_, p)| p.is_rebuilding()) {
+        if changes.is_empty() && !image.moving().any(|(_, p)| is_under_way(p, self.live)) {
             let filled = Node {
                 state: NodeState::Active,
                 ..node.clone()

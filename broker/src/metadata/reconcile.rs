@@ -47,7 +47,8 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
             if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
                 broker.replicas.ensure(ReplicaSpec {
                     segment_bytes: topic.config.segment_bytes,
-                    min_in_sync: topic.config.min_insync_replicas,
+                    // As in Kafka, it never asks for more replicas than there are.
+                    min_in_sync: (topic.config.min_insync_replicas).min(partition.replicas.len()),
                     ..spec
                 });
                 broker.env.yield_if_needed().await;

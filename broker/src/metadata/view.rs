@@ -141,7 +141,7 @@ impl View {
         self.is_fresh.set(is_fresh);
         let old = self.image.replace(image.clone());
         self.leaders.borrow_mut().retain(|&topic, leaders| {
-            let may_come = now.since(leaders.heard_at) < UNKNOWN_TOPIC_LIFE;
+            let may_come = !is_fresh || now.since(leaders.heard_at) < UNKNOWN_TOPIC_LIFE;
             topic == PartitionId::METADATA.topic
                 || image.topic_by_id(topic).is_some()
                 || (may_come && old.topic_by_id(topic).is_none())

@@ -8,6 +8,7 @@ use millrace_proto::peer::{self, RaftKind};
 use millrace_proto::{NodeId, ReplicaId};
 use raft::StateRole;
 
+use super::lead::Reply;
 use super::{Group, LEASE_TICKS};
 use crate::message::from_peer;
 use crate::{Peers, Standing};
@@ -50,7 +51,12 @@ impl Group {
             _ => {}
         }
         let is_reply = matches!(kind, RaftKind::AppendReply | RaftKind::HeartbeatReply);
-        let (term, is_accepted, is_watched) = (message.term, !message.reject, message.watched);
+        let term = message.term;
+        let reply = Reply {
+            is_accepted: !message.reject,
+            is_watched: message.watched,
+            is_damaged: message.damaged,
+        };
         let may_sleep = message.sleep && is_current && message.commit == last_index;
         let Some(message) = from_peer(message) else {
             return Ok(());
@@ -60,15 +66,27 @@ impl Group {
         self.follow_role();
 
         if is_reply && self.leading().is_some_and(|leading| leading.0 == term) {
-            self.hear_follower(from, is_accepted, is_watched, peers);
+            self.hear_follower(from, reply, peers);
         } else if may_sleep && self.leader().is_some_and(|(l, t)| (l, t.0) == (from, term)) {
             // The reply, which nobody waits for.
             self.node.raft.msgs.pop();
             self.fall_asleep();
         } else {
+            self.rouse_leader(from);
             self.wake();
         }
         Ok(())
+    }
+
+    /// A follower that a third replica wakes would take its leader's sleep for death.
+    fn rouse_leader(&mut self, waker: ReplicaId) {
+        let leader = self.leader().map(|(leader, _)| leader);
+        let is_due = |&leader: &ReplicaId| self.is_asleep && self.lead.is_none() && leader != waker;
+        if let Some(leader) = leader.filter(is_due) {
+            let mut reply = self.message(RaftKind::HeartbeatReply, leader);
+            (reply.reject, reply.damaged) = (true, self.is_damaged);
+            self.outbox.push(reply);
+        }
     }
 
     pub fn tick(&mut self, peers: &Peers) {

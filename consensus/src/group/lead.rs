@@ -36,6 +36,9 @@ pub(super) struct Lead {
     pub has_unsent: bool,
     hand_over: Option<HandOver>,
     pause_ticks: u32,
+    /// The entry whose write records that the last change of members has committed, or `None` if
+    /// that is yet to be proposed. Without it, a restart would need the votes of those who left.
+    seal: Option<u64>,
 }
 
 struct Follower {
@@ -48,6 +51,15 @@ struct Follower {
     told: Option<u64>,
     /// Whether the owner is reading entries for it.
     is_reading: bool,
+    is_damaged: bool,
+}
+
+/// What a follower's reply says besides Raft's part.
+#[derive(Clone, Copy)]
+pub(super) struct Reply {
+    pub is_accepted: bool,
+    pub is_watched: bool,
+    pub is_damaged: bool,
 }
 
 struct HandOver {
@@ -109,7 +121,15 @@ impl Group {
 
     /// The wanted placement's epoch, if this leader's members have reached it.
     pub fn reached(&self) -> Option<u32> {
-        (self.plan()? == Plan::Done).then_some(self.members.epoch)
+        let is_sealed = self.lead.as_ref()?.seal? <= self.node.raft.raft_log.applied;
+        (is_sealed && self.plan()? == Plan::Done).then_some(self.members.epoch)
+    }
+
+    /// Whether full disks leave too few voters to take clients' writes.
+    pub fn lacks_room(&self, peers: &Peers) -> bool {
+        let standings = self.members.voters.iter().map(|&voter| peers.of(voter));
+        standings.clone().any(|standing| standing == Standing::Full)
+            && standings.filter(|&s| s > Standing::Full).count() < self.members.majority()
     }
 
     /// Whether it leads, and would rather that another did which is able to.
@@ -146,6 +166,7 @@ impl Group {
             has_unsent: false,
             hand_over: None,
             pause_ticks: 0,
+            seal: Some(0),
         });
         self.follow_members();
     }
@@ -163,6 +184,7 @@ impl Group {
                     sync_ticks: 0,
                     told: None,
                     is_reading: false,
+                    is_damaged: false,
                 });
             }
         }
@@ -200,22 +222,19 @@ impl Group {
         if let Some(lead) = &mut self.lead {
             // A new member has not been sent anything yet.
             lead.has_unsent = true;
+            lead.seal = None;
         }
     }
 
-    pub(super) fn hear_follower(
-        &mut self,
-        id: ReplicaId,
-        is_accepted: bool,
-        is_watched: bool,
-        peers: &Peers,
-    ) {
+    pub(super) fn hear_follower(&mut self, id: ReplicaId, reply: Reply, peers: &Peers) {
+        let is_accepted = reply.is_accepted;
         let matched = self.matched(id);
         let lead = self.lead.as_mut().expect("it leads");
         let Some(follower) = lead.followers.iter_mut().find(|f| f.id == id) else {
             return;
         };
-        follower.told = is_watched.then(|| follower.told.unwrap_or(0));
+        follower.is_damaged = reply.is_damaged;
+        follower.told = reply.is_watched.then(|| follower.told.unwrap_or(0));
         let was_in_sync = follower.is_in_sync;
         if is_accepted && matched >= lead.mark && peers.of(id) != Standing::Silent {
             follower.lag_ticks = 0;
@@ -281,11 +300,18 @@ impl Group {
     }
 
     pub(super) fn change_members(&mut self) {
-        if let Some(Plan::Change(members)) = self.plan().filter(|_| !self.is_handing_over()) {
-            let payload = Payload::Membership(encode(&members));
-            let index = self.propose(payload).expect("it leads");
-            self.node.raft.pending_conf_index = index.0;
-            self.wake();
+        match self.plan().filter(|_| !self.is_handing_over()) {
+            Some(Plan::Change(members)) => {
+                let payload = Payload::Membership(encode(&members));
+                let index = self.propose(payload).expect("it leads");
+                self.node.raft.pending_conf_index = index.0;
+                self.wake();
+            }
+            Some(Plan::Done) if self.lead.as_ref().is_some_and(|lead| lead.seal.is_none()) => {
+                let index = self.propose(Payload::Noop).expect("it leads");
+                self.lead.as_mut().expect("it leads").seal = Some(index.0);
+            }
+            _ => {}
         }
     }
 
@@ -300,7 +326,7 @@ impl Group {
         let order = order.unwrap_or(&self.members.voters).iter();
         let followers = order.filter_map(|&id| self.lead.as_ref()?.follower(id));
         followers.filter(|follower| {
-            let is_ready = follower.is_in_sync && follower.lag_ticks == 0;
+            let is_ready = follower.is_in_sync && follower.lag_ticks == 0 && !follower.is_damaged;
             is_ready
                 && self.members.voters.contains(&follower.id)
                 && peers.of(follower.id) == Standing::Fit

@@ -105,7 +105,8 @@ impl Group {
     }
 
     fn send_after(&mut self, write: Option<Ticket>, messages: Vec<eraftpb::Message>) {
-        for message in messages.into_iter().filter_map(to_peer) {
+        for mut message in messages.into_iter().filter_map(to_peer) {
+            message.damaged = self.is_damaged;
             if message.kind() == RaftKind::Reset {
                 // If it is lost, the follower refuses the next entries and gets another.
                 (self.node).report_snapshot(message.to, SnapshotStatus::Finish);

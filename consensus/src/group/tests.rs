@@ -298,3 +298,57 @@ fn a_restart_takes_every_change_of_members_but_the_last_as_committed() {
     assert_eq!(restarted.members().learners, [id(4)]);
     assert_eq!(restarted.propose(record()), Err(NotLeader));
 }
+
+#[test]
+fn a_move_has_not_arrived_until_a_later_write_records_its_commit() {
+    let mut world = World::new(2);
+    world.at(2).stalled = Some(None);
+    world.want(2, &[1]);
+    world.tick(1);
+    world.at(1).stalled = Some(None);
+    world.resume_disk(2);
+    assert_eq!(world.at(1).group.members().voters, [id(1)]);
+    assert_eq!(world.at(1).group.reached(), None);
+    world.resume_disk(1);
+    assert_eq!(world.at(1).group.reached(), Some(2));
+}
+
+#[test]
+fn a_replica_that_misses_a_sleeping_leader_cannot_depose_it() {
+    let mut world = World::new(3);
+    world.tick(6);
+    let mut plea = world.at(3).group.message(RaftKind::PreVote, id(2));
+    (plea.term, plea.log_term, plea.index) = (2, 1, 1);
+    let peers = world.peers.clone();
+    world
+        .at(2)
+        .group
+        .handle_message(plea, true, &peers)
+        .unwrap();
+    world.tick(2);
+    assert!((1..=3).all(|node| world.at(node).group.is_asleep()));
+    assert_eq!(world.at(2).group.leader(), Some((id(1), Term(1))));
+}
+
+#[test]
+fn a_damaged_replica_is_not_given_its_group_back() {
+    let mut world = World::new(3);
+    world.peers.balance_leaders = true;
+    world.want(1, &[1, 2, 3]);
+    world.at(1).group.mark_damaged();
+    world.tick(200);
+    assert_eq!(world.at(2).group.leading(), Some(Term(2)));
+}
+
+#[test]
+fn a_group_lacks_room_once_full_disks_leave_it_no_majority() {
+    let mut world = World::new(3);
+    let mut lacks_room = |node, standing| {
+        world.set_standing(node, standing);
+        world.members[0].group.lacks_room(&world.peers)
+    };
+    assert!(!lacks_room(2, Standing::Full));
+    assert!(lacks_room(3, Standing::Full));
+    assert!(lacks_room(3, Standing::Silent));
+    assert!(!lacks_room(3, Standing::Unfit));
+}

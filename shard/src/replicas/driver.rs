@@ -80,6 +80,9 @@ impl<E: Env> Replicas<E> {
             table.unwritten_bytes += self.carry_out(id, slot, step, outbox);
         }
         if slot.trimmed < slot.replica.state.log_start && self.trim_store(id, slot) {
+            if self.store.is_writing(id) {
+                table.half_trimmed.insert(id);
+            }
             outbox.changes.push((id, 0));
         }
         if let Some(leadership) = slot.replica.poll_announcement() {

@@ -31,7 +31,7 @@ use millrace_storage::Store;
 use smallvec::SmallVec;
 
 use self::catch_up::CatchUp;
-pub use self::health::Health;
+pub use self::health::{Health, Room};
 pub use self::lifecycle::{ReplicaSpec, Settings};
 pub use self::query::{Found, Position};
 use self::replica::{Answers, Replica, Request};
@@ -63,7 +63,7 @@ pub enum PartitionError {
     TooFewInSync,
     #[error("the batch is committed, but on fewer replicas than min.insync.replicas")]
     TooFewCopies,
-    #[error("the broker's disk is full")]
+    #[error("the leader's disk is full, or too many of its followers' are")]
     DiskFull,
     #[error("the partition's files cannot be read; the broker's log says which")]
     Storage,
@@ -167,6 +167,8 @@ struct Table {
     /// The replicas whose placement is yet to be reached.
     moving: BTreeSet<PartitionId>,
     offline: BTreeSet<PartitionId>,
+    /// The replicas whose last trim had to spare a segment write.
+    half_trimmed: BTreeSet<PartitionId>,
     news: Vec<(PartitionId, Leadership)>,
     /// What followers have taken from their leaders and not written yet.
     unwritten_bytes: usize,
@@ -217,8 +219,8 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
         append: Append,
     ) -> impl Future<Output = Result<Appended, PartitionError>> + Unpin + use<E> {
-        let is_refused = matches!(append.terms, Terms::Client { .. }) && self.is_disk_full();
-        self.request(id, Request::Append(append), is_refused)
+        let needs_room = matches!(append.terms, Terms::Client { .. });
+        self.request(id, Request::Append(append), needs_room)
     }
 
     /// Moves the log start up to `offset`, or with none to the high watermark, and gives the new one.
@@ -235,12 +237,15 @@ impl<E: Env> Replicas<E> {
         &self,
         id: PartitionId,
         request: Request,
-        is_disk_full: bool,
+        needs_room: bool,
     ) -> impl Future<Output = Result<Appended, PartitionError>> + Unpin + use<E> {
         let (waiter, answer) = oneshot::channel();
         let mut answers = Vec::new();
+        let is_full = |replica: &Replica<Waiter>| {
+            self.is_disk_full() || replica.group.lacks_room(&self.shared.peers.borrow())
+        };
         match self.table.borrow_mut().change(id) {
-            Ok(replica) if is_disk_full && replica.group.leading().is_some() => {
+            Ok(replica) if needs_room && replica.group.leading().is_some() && is_full(replica) => {
                 replica.refuse(request, waiter, PartitionError::DiskFull, &mut answers);
             }
             Ok(replica) => {

@@ -19,7 +19,7 @@ impl<E: Env> Replicas<E> {
         let mut table = self.table.borrow_mut();
         // The leader takes this for a lost message, and goes on from where the follower is.
         let is_swamped = table.unwritten_bytes > self.shared.settings.queue_bytes
-            || (self.is_disk_full() && id != PartitionId::METADATA);
+            || (self.is_disk_exhausted() && id != PartitionId::METADATA);
         if is_swamped && !message.entries.is_empty() {
             return;
         }

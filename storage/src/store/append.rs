@@ -37,7 +37,9 @@ impl<D: Disk> Store<D> {
     /// is durable with the next append, and earlier tokens are never reported.
     pub fn reset(&self, id: PartitionId, base: Base) {
         let log = self.with_log(id, |old| Log::after(id, old.replica, old.vote, base));
+        let segment_bytes = self.0.state.borrow().logs[&id].segment_bytes;
         self.replace(log.expect("the log exists"));
+        self.set_segment_bytes(id, segment_bytes);
         self.0.state.borrow_mut().stats.resets += 1;
     }
 

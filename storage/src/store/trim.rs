@@ -33,6 +33,11 @@ impl<D: Disk> Store<D> {
         state.stats.trims += 1;
         Some(index)
     }
+
+    /// Whether a segment write is in flight. A trim spares what that builds on, until it is repeated.
+    pub fn is_writing(&self, id: PartitionId) -> bool {
+        self.0.state.borrow().writing.contains(&id)
+    }
 }
 
 /// Where the log could start, if that is later than now.

@@ -212,3 +212,21 @@ fn writes_wait_out_a_full_disk_while_reads_go_on() {
         assert_eq!(Run::open(&disk).unwrap().check(), (1, stuck));
     }
 }
+
+#[test]
+fn a_reset_keeps_the_size_of_segments() {
+    let segments_after_reset = |segment_bytes| {
+        let disk = FakeDisk::new(0).with_dir(ROOT);
+        let mut run = Run::open(&disk).unwrap();
+        run.store.set_segment_bytes(partition(0), segment_bytes);
+        let base = Base {
+            applied: applied(10),
+            term: Term(2),
+            offset: Offset(10),
+        };
+        run.store.reset(partition(0), base);
+        assert!((11..=40).all(|index| run.append(index)));
+        segment_count(&disk)
+    };
+    assert!(segments_after_reset(8 << 10) > segments_after_reset(u64::MAX));
+}

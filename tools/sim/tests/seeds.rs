@@ -1,6 +1,7 @@
 //! The seeds that every test run covers. `cargo xtask sim --seed SEED --trace` replays one.
 
-use millrace_sim::{run, run_many};
+use millrace_history::Property;
+use millrace_sim::{PlantedBug, run, run_many};
 
 const SEEDS: u64 = 200;
 
@@ -64,4 +65,30 @@ fn the_same_seed_gives_the_same_trace() {
         assert!(!traces.contains(&first.trace), "seed {seed}");
         traces.push(first.trace);
     }
+}
+
+/// The checker itself must object within the first seeds: a panic or a stall does not count.
+#[track_caller]
+fn assert_caught(bug: PlantedBug, property: Property) {
+    let found = |seed| {
+        let report = run(seed, Some(bug));
+        let failure = report.failure?;
+        failure.starts_with(&format!("{property:?}:")).then_some(())
+    };
+    assert!((0..SEEDS).find_map(found).is_some(), "{bug:?} went unseen");
+}
+
+#[test]
+fn acknowledging_before_the_sync_is_caught() {
+    assert_caught(PlantedBug::AcknowledgeBeforeSync, Property::NothingLost);
+}
+
+#[test]
+fn a_lack_of_deduplication_is_caught() {
+    assert_caught(PlantedBug::NoDeduplication, Property::NoDuplicates);
+}
+
+#[test]
+fn serving_before_the_terms_first_commit_is_caught() {
+    assert_caught(PlantedBug::ServeBeforeFirstCommit, Property::MarksAdvance);
 }

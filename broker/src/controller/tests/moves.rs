@@ -216,3 +216,19 @@ fn a_snapshot_alone_gives_the_whole_image() {
     cluster.run(TakeSnapshot).unwrap();
     assert_eq!((&cluster.replayed(), cluster.image()), (&before, &before));
 }
+
+#[test]
+fn moves_that_wait_for_a_dead_node_hold_up_no_others() {
+    let mut cluster = Cluster::new(0);
+    cluster.run(create("t", 600, 1)).unwrap();
+    cluster.run(Decommission(NodeId(1))).unwrap();
+    cluster.run(Rebalance).unwrap();
+    assert_eq!(cluster.image().moving().count(), 64);
+
+    cluster.machine.live.remove(&NodeId(1));
+    cluster.run(Rebalance).unwrap();
+    assert_eq!(cluster.image().moving().count(), 64);
+    cluster.run(Decommission(NodeId(2))).unwrap();
+    cluster.run(Rebalance).unwrap();
+    assert_eq!(cluster.image().moving().count(), 128);
+}

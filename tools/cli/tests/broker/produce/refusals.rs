@@ -113,8 +113,7 @@ fn the_rules_of_the_topic_and_the_request_are_applied() {
     let cases = [
         (size, 9, -1, &small, Ok(0)),
         (size, 9, -1, &large, Err(MessageTooLarge)),
-        (in_sync, 9, 1, &small, Ok(0)),
-        (in_sync, 9, -1, &small, Err(NotEnoughReplicas)),
+        (in_sync, 9, -1, &small, Ok(0)),
         (compact, 9, -1, &zstd, Ok(0)),
         (compact, 9, -1, &small, Err(InvalidRecord)),
         (recent, 9, -1, &small, Err(InvalidTimestamp)),
