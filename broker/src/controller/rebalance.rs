@@ -1,7 +1,8 @@
 //! The moves that the cluster makes by itself, a few at a time.
 //!
 //! It empties nodes that are being decommissioned, gives new nodes their share, and brings the
-//! offsets topic up to its replication factor. Otherwise replicas stay where they were put.
+//! offsets topic up to its replication factor. Each of the first two ends by evening out the
+//! preferred leaders. Otherwise replicas stay where they were put.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -71,7 +72,9 @@ impl Planner<'_> {
         if image.load(node) == Load::default() {
             let quorum = image.quorum().expect("a node is in the metadata group");
             let others: Vec<_> = quorum.nodes().filter(|&other| other != node).collect();
+            let evened = self.even_leaders();
             return match quorum.replica_on(node) {
+                _ if !evened.is_empty() => evened,
                 _ if others.len() < quorum.replicas.len() => {
                     vec![placed(PartitionId::METADATA, &quorum.moved_to(&others))]
                 }
@@ -135,7 +138,11 @@ impl Planner<'_> {
         for topic in image.topics() {
             self.fill_from(topic, node.id, &mut loads, &mut changes);
         }
-        if changes.is_empty() && !image.moving().any(|(_, p)| is_under_way(p, self.live)) {
+        if !changes.is_empty() || image.moving().any(|(_, p)| is_under_way(p, self.live)) {
+            return changes;
+        }
+        changes = self.even_leaders();
+        if changes.is_empty() {
             let filled = Node {
                 state: NodeState::Active,
                 ..node.clone()
@@ -143,6 +150,28 @@ impl Planner<'_> {
             changes.push(Change::Node((&filled).into()));
         }
         changes
+    }
+
+    /// Reorders replicas until no preferred leader has two partitions more than a fellow replica.
+    /// That copies nothing, so it needs no room.
+    fn even_leaders(&self) -> Vec<Change> {
+        let image = self.image;
+        let led = |node: &Node| (node.id, image.load(node.id).preferred);
+        let mut led: BTreeMap<_, _> = image.nodes().map(led).collect();
+        let reorder = |(id, partition): (PartitionId, &Partition)| {
+            let mut nodes: Vec<_> = partition.nodes().collect();
+            let place = (0..nodes.len()).min_by_key(|&at| led[&nodes[at]])?;
+            let is_free = partition.moving.is_none() && nodes.iter().all(|n| self.live.contains(n));
+            if !is_free || led[&nodes[0]] <= led[&nodes[place]] + 1 {
+                return None;
+            }
+            *led.get_mut(&nodes[0])? -= 1;
+            *led.get_mut(&nodes[place])? += 1;
+            nodes.swap(0, place);
+            Some(placed(id, &partition.moved_to(&nodes)))
+        };
+        let reorders = image.partitions().filter_map(reorder);
+        reorders.take(MAX_MOVES).collect()
     }
 
     /// Takes replicas from nodes that have more than `new`, both of this topic and in all.

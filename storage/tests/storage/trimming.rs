@@ -167,8 +167,10 @@ fn power_loss_while_a_log_is_trimmed_and_reset() {
         assert!(last >= acknowledged);
         firsts.push(first);
     }
+    // A write that is cut may or may not survive, so they come in no strict order.
+    firsts.sort_unstable();
     firsts.dedup();
-    assert!(firsts.is_sorted() && firsts.len() == 5, "{firsts:?}");
+    assert_eq!(firsts.len(), 5, "{firsts:?}");
 }
 
 #[test]

@@ -220,7 +220,9 @@ fn a_snapshot_alone_gives_the_whole_image() {
 #[test]
 fn moves_that_wait_for_a_dead_node_hold_up_no_others() {
     let mut cluster = Cluster::new(0);
+    cluster.machine.live = [1, 2, 3].map(NodeId).into();
     cluster.run(create("t", 600, 1)).unwrap();
+    cluster.settle();
     cluster.run(Decommission(NodeId(1))).unwrap();
     cluster.run(Rebalance).unwrap();
     assert_eq!(cluster.image().moving().count(), 64);

@@ -14,7 +14,8 @@ use crate::harness::records::Topic;
 fn filled() -> (Cluster, Topic, Vec<Bytes>) {
     let cluster = Cluster::start();
     let topic = cluster.topic_on("t", &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &[]);
-    let values = numbered(10, 20_000);
+    // Each is large enough to go straight to a segment.
+    let values = numbered(10, 200_000);
     for index in 0..3 {
         cluster.write(&topic, index, &values);
         cluster.until_held((&topic, index), 0, &values);

@@ -262,8 +262,10 @@ pub fn assert_refuses(command: Command, words: &[&str]) {
     let mut process = Process::spawn(command);
     assert_eq!(process.wait().code(), Some(1));
     let log = process.log();
-    assert_eq!(log.lines().count(), 1);
+    // A refusal by other nodes comes after the data directory has been opened.
+    let lines = Vec::from_iter(log.lines().filter(|l| !l.contains("replayed the journal")));
+    assert_eq!(lines.len(), 1);
     for word in words {
-        assert!(log.contains(word), "the line lacks {word:?}");
+        assert!(lines[0].contains(word), "the line lacks {word:?}");
     }
 }
