@@ -5,6 +5,7 @@ use millrace_proto::peer::RaftKind;
 use millrace_proto::stored::replica as pb;
 use millrace_proto::{Entry, LogIndex, NodeId, Payload, ReplicaId, Term};
 use prost::Message;
+use raft::StateRole;
 use raft::eraftpb::{ConfChangeSingle, ConfChangeType, ConfChangeV2};
 
 use super::Group;
@@ -217,6 +218,12 @@ impl Group {
                 ..Default::default()
             };
             (self.node.apply_conf_change(&change)).expect("one replica changes, and a voter stays");
+        }
+        // It was elected with its own removal in its log, and Raft would let it carry on.
+        if !new.voters.contains(&self.replica()) && self.node.raft.state != StateRole::Follower {
+            let term = self.node.raft.term;
+            self.node.raft.become_follower(term, raft::INVALID_ID);
+            self.follow_role();
         }
         self.follow_members();
         if let Some(lead) = &mut self.lead {

@@ -352,3 +352,22 @@ fn a_group_lacks_room_once_full_disks_leave_it_no_majority() {
     assert!(lacks_room(3, Standing::Silent));
     assert!(!lacks_room(3, Standing::Unfit));
 }
+
+#[test]
+fn a_leader_that_commits_its_own_removal_steps_down() {
+    let mut world = World::new(3);
+    (2..=3).for_each(|node| world.at(node).stalled = Some(None));
+    world.want(2, &[1, 3]);
+    world.tick(1);
+    world.set_standing(3, Standing::Unfit);
+    world.set_standing(1, Standing::Silent);
+    (2..=3).for_each(|node| world.resume_disk(node));
+    world.tick(LEASE_TICKS);
+    assert_eq!(world.at(2).group.members().voters, [1, 3].map(id));
+    assert_eq!(world.at(2).group.node.raft.vote, id(2).0);
+    assert_eq!(world.at(2).group.propose(record()), Err(NotLeader));
+
+    world.set_standing(1, Standing::Fit);
+    world.tick(60);
+    assert!(matches!(world.leaders()[..], [1 | 3]));
+}

@@ -140,7 +140,7 @@ impl<E: Env> Replicas<E> {
                 },
             );
             if self.env.has_bug(PlantedBug::AcknowledgeBeforeSync) {
-                replica.group.persisted(Ticket(token));
+                replica.acknowledge_early(&mut outbox.answers);
             }
             if is_leading.is_none() && bytes > 0 {
                 slot.unwritten.push_back((token, bytes));

@@ -145,6 +145,16 @@ impl<W> Leader<W> {
         }
     }
 
+    pub fn acknowledge_early(&mut self, state: &State, answers: &mut Answers<W>) {
+        for at in 0..self.proposals.len() {
+            let proposal = &mut self.proposals[at];
+            let (offset, timestamp) = (proposal.offset, proposal.timestamp);
+            for waiter in std::mem::take(&mut proposal.waiters) {
+                self.answer(state, offset, timestamp, waiter, answers);
+            }
+        }
+    }
+
     fn answer(
         &mut self,
         state: &State,

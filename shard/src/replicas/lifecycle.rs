@@ -14,7 +14,7 @@ use super::catch_up::CatchUp;
 use super::replica::Replica;
 use super::state::State;
 use super::{Replicas, Shared, Slot};
-use crate::env::{Env, Lane};
+use crate::env::{Env, Lane, PlantedBug};
 use crate::links::Links;
 use crate::sync::Notify;
 
@@ -147,8 +147,10 @@ impl<E: Env> Replicas<E> {
             unapplied,
             seed: self.env.random(),
         });
+        let mut replica = Replica::new(Group::new(restored.expect("its log exists")), state);
+        replica.serves_early = self.env.has_bug(PlantedBug::ServeBeforeFirstCommit);
         let slot = Slot {
-            replica: Replica::new(Group::new(restored.expect("its log exists")), state),
+            replica,
             marked: false,
             is_awake: false,
             trimmed: Offset(0),

@@ -9,7 +9,7 @@ use millrace_storage::{StorageError, TermStart};
 use super::replica::Replica;
 use super::state::State;
 use super::{PartitionError, ReadLimit, Replicas};
-use crate::env::{Env, PlantedBug};
+use crate::env::Env;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -61,10 +61,7 @@ impl<E: Env> Replicas<E> {
     ) -> Result<Position, PartitionError> {
         let mut table = self.table.borrow_mut();
         let replica = &table.slot(id)?.replica;
-        let early = (replica.group.leading())
-            .filter(|_| self.env.has_bug(PlantedBug::ServeBeforeFirstCommit));
-        let epoch = early.map_or_else(|| replica.epoch(), |term| Ok(term.into()))?;
-        position(epoch, current_epoch, &replica.state)
+        position(replica.epoch()?, current_epoch, &replica.state)
     }
 
     /// Like [`Self::position`], but a follower that knows its leader answers too, with what it has.

@@ -23,6 +23,8 @@ pub(super) struct Replica<W> {
     pub group: Group,
     pub state: State,
     pub min_in_sync: usize,
+    /// A bug that the simulator plants.
+    pub serves_early: bool,
     role: Role<W>,
     queued: Vec<(Request, W)>,
     refused: Refused,
@@ -51,6 +53,7 @@ impl<W> Replica<W> {
             group,
             state,
             min_in_sync: 1,
+            serves_early: false,
             role: Role::Following,
             queued: Vec::new(),
             refused: Refused::default(),
@@ -63,6 +66,7 @@ impl<W> Replica<W> {
         let term = self.group.leading().ok_or(PartitionError::NotLeader)?;
         match &self.role {
             Role::Serving(leader) if leader.term == term => Ok(term.into()),
+            _ if self.serves_early => Ok(term.into()),
             _ => Err(PartitionError::NotReady),
         }
     }
@@ -128,6 +132,13 @@ impl<W> Replica<W> {
             (self.refused).note(Sequence::of(&append.batch), &self.state.producers);
         }
         answers.push((who, Err(error)));
+    }
+
+    /// A bug that the simulator plants.
+    pub fn acknowledge_early(&mut self, answers: &mut Answers<W>) {
+        if let Role::Serving(leader) = &mut self.role {
+            leader.acknowledge_early(&self.state, answers);
+        }
     }
 
     /// Catches up with what the group's inputs have done to it.
