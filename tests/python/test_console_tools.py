@@ -1,31 +1,9 @@
-"""Kafka's own command-line tools, run from the jars that $KAFKA_CLASSPATH names."""
-
-import os
-from collections.abc import Sequence
+"""Kafka's own command-line tools."""
 
 import pytest
 
-from broker import ADDRESS, CODECS, numbered, run
-
-JAVA = ["java", *os.environ["JVM_OPTIONS"].split(), "-cp", os.environ["KAFKA_CLASSPATH"]]
-
-
-def tool(name: str, options: str, lines: Sequence[str] = ()) -> list[str]:
-    command = [*JAVA, f"org.apache.kafka.tools.{name}", "--bootstrap-server", ADDRESS]
-    return run([*command, *options.split()], lines)
-
-
-def topics(options: str) -> list[str]:
-    return tool("TopicCommand", options)
-
-
-def produce(topic: str, lines: Sequence[str], options: str = "") -> None:
-    tool("ConsoleProducer", f"--topic {topic} {options}", lines)
-
-
-def consume(topic: str, count: int, options: str = "") -> list[str]:
-    options = f"--topic {topic} --from-beginning --max-messages {count} {options}"
-    return tool("consumer.ConsoleConsumer", options)
+from broker import CODECS, numbered
+from kafka_tools import consume, produce, tool, topics
 
 
 def groups(options: str) -> list[list[str]]:

@@ -1,8 +1,10 @@
 //! `cargo xtask compat`: real Kafka clients against a real broker process.
 //!
 //! Each suite gets a new, empty broker, which must outlive the suite and then stop cleanly. The
-//! same suites pass on Apache Kafka, so what they expect is what Kafka does.
+//! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exception is
+//! `cluster`, which starts Millrace nodes of its own.
 
+mod cluster;
 mod log_file;
 mod runner;
 mod stored;
@@ -11,7 +13,7 @@ pub mod suites;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::kafka::{Kafka, LIGHT_JVM};
@@ -98,13 +100,15 @@ pub fn run(args: Args) -> Result<()> {
         (Against::Millrace, Some(binary)) => Broker::Millrace(Millrace::at(binary)?),
         (Against::Millrace, None) => Broker::Millrace(Millrace::build(false)?),
     };
-    let suites = match args.suites.as_slice() {
-        [] => Suite::value_variants(),
-        chosen => chosen,
-    };
+    let mut suites = args.suites.clone();
+    if suites.is_empty() {
+        let applies =
+            |suite: &&_| **suite != Suite::Cluster || matches!(broker, Broker::Millrace(_));
+        suites.extend(Suite::value_variants().iter().filter(applies));
+    }
 
     let mut total = Tally::default();
-    for &suite in suites {
+    for suite in suites {
         let started = Instant::now();
         let mut tally = Tally::default();
         if let Err(error) = run_suite(suite, &broker, &args, &mut tally) {
@@ -125,11 +129,20 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> Result<()> {
-    let runner = suite.prepare()?;
+    let runner = match (suite, suite.prepare()?) {
+        (Suite::Cluster, Some(runner)) => {
+            let Broker::Millrace(millrace) = broker else {
+                bail!("it runs only against Millrace");
+            };
+            *tally = cluster::run(runner, millrace)?;
+            return Ok(());
+        }
+        (_, runner) => runner,
+    };
     let mut server = broker.start(suite)?;
     match runner {
         Some(runner) => {
-            *tally = runner.run(&suite.to_string(), server.address())?;
+            *tally = runner.run(&suite.to_string(), &server.address().to_string())?;
             tally.check("stored batches", stored::check(server.address()));
         }
         None => tally.check("the main job", log_file::check(&mut server, &args.log_file)),

@@ -4,7 +4,6 @@
 //! failure even if no line says so.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
 
@@ -50,10 +49,10 @@ impl Marks {
 
 impl Runner {
     /// The output goes to a log, and is shown if anything failed.
-    pub fn run(mut self, name: &str, broker: SocketAddr) -> Result<Tally> {
+    pub fn run(mut self, name: &str, brokers: &str) -> Result<Tally> {
         let log = workspace::scratch_dir("logs")?.join(format!("compat-{name}.log"));
         fs::write(&log, "")?;
-        self.command.env("BROKERS", broker.to_string());
+        self.command.env("BROKERS", brokers);
         let status = Process::spawn_logged(&mut self.command, &log)?.wait(SUITE_TIMEOUT);
 
         let output = String::from_utf8_lossy(&fs::read(&log)?).into_owned();

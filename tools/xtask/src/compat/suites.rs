@@ -24,6 +24,8 @@ pub enum Suite {
     FranzGo,
     Sarama,
     Kafkajs,
+    /// Kafka's tools and Java client against three nodes, across kill -9
+    Cluster,
 }
 
 impl fmt::Display for Suite {
@@ -39,12 +41,13 @@ impl Suite {
         let runner = match self {
             Self::LogFile => return Ok(None),
             Self::Java => junit(),
-            Self::ConsoleTools => console_tools(),
+            Self::ConsoleTools => kafka_tools("test_console_tools.py"),
             Self::Kcat => pytest("test_kcat.py"),
             Self::ConfluentKafka => pytest("test_confluent_kafka.py"),
             Self::FranzGo => go_test("franz"),
             Self::Sarama => go_test("sarama"),
             Self::Kafkajs => node_test(),
+            Self::Cluster => kafka_tools("test_cluster.py"),
         };
         runner.map(Some)
     }
@@ -117,8 +120,8 @@ fn pytest(file: &str) -> Result<Runner> {
     runner(pytest, "PASSED", "FAILED")
 }
 
-fn console_tools() -> Result<Runner> {
-    let mut runner = pytest("test_console_tools.py")?;
+fn kafka_tools(file: &str) -> Result<Runner> {
+    let mut runner = pytest(file)?;
     let command = &mut runner.command;
     command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
     command.env("JVM_OPTIONS", LIGHT_JVM.join(" "));

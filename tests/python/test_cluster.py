@@ -1,0 +1,154 @@
+"""Kafka's tools and its Java client against three nodes, which this suite starts and kills.
+
+Each node takes its address in $BROKERS and the two ports after it. $NODE_BINARY is the program,
+$NODE_DATA an empty directory, and $NODE_LOGS the place for its log.
+"""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from broker import ADDRESS, PATIENCE_S, numbered, until
+from kafka_tools import command, consume, produce, tool, topics
+
+BINARY = os.environ["NODE_BINARY"]
+IDS = [1, 2, 3]
+KAFKA, PEER, HTTP = range(3)
+
+Nodes = dict[int, subprocess.Popen[bytes]]
+
+
+def address(node: int, port: int) -> str:
+    host, _, first = ADDRESS.split(",")[node - 1].rpartition(":")
+    return f"{host}:{int(first) + port}"
+
+
+def start(node: int) -> subprocess.Popen[bytes]:
+    options = [
+        *("--data-dir", f"{os.environ['NODE_DATA']}/{node}", "--shards", "2"),
+        *("--listen", address(node, KAFKA), "--http", address(node, HTTP)),
+        *("--peer", address(node, PEER), "--seeds", ",".join(address(n, PEER) for n in IDS)),
+        *("--set", "group.initial.rebalance.delay.ms=0"),
+        # So that only an election moves a leader back.
+        *("--set", "auto.leader.rebalance.enable=false"),
+    ]
+    with Path(os.environ["NODE_LOGS"], f"compat-cluster-node-{node}.log").open("a") as log:
+        return subprocess.Popen([BINARY, "start", *options], stderr=log)
+
+
+def sees_rest(node: int) -> bool:
+    ask = [BINARY, "cluster", "status", "--format", "json", "--admin", address(node, HTTP)]
+    done = subprocess.run(ask, capture_output=True, check=False)
+    if done.returncode != 0:
+        return False
+    view = json.loads(done.stdout)
+    unrest = view["leaderless"] + view["under_replicated"] + view["moving"]
+    return [each["id"] for each in view["nodes"] if each["live"]] == IDS and unrest == 0
+
+
+def settle() -> None:
+    until("the cluster is at rest", lambda: all(map(sees_rest, IDS)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nodes() -> Iterator[Nodes]:
+    for log in Path(os.environ["NODE_LOGS"]).glob("compat-cluster-node-*.log"):
+        log.unlink()
+    started = {node: start(node) for node in IDS}
+    try:
+        settle()
+        yield started
+        for process in started.values():
+            process.terminate()
+        assert [process.wait(PATIENCE_S) for process in started.values()] == [0, 0, 0]
+    finally:
+        for process in started.values():
+            process.kill()
+
+
+def describe(topic: str) -> dict[str, str]:
+    """The fields of its only partition, such as Leader and Replicas."""
+    _, line = topics(f"--describe --topic {topic}")
+    fields = (field.partition(":") for field in line.split("\t"))
+    return {name: value.strip() for name, _, value in fields}
+
+
+def plan(directory: Path, topic: str, **fields: object) -> Path:
+    file = directory / "plan.json"
+    partition = {"topic": topic, "partition": 0, **fields}
+    file.write_text(json.dumps({"version": 1, "partitions": [partition]}))
+    return file
+
+
+def test_the_metadata_quorum_is_described() -> None:
+    lines = (line.partition(":") for line in tool("MetadataQuorumCommand", "describe --status"))
+    status = {name: value.strip() for name, _, value in lines}
+    assert int(status["LeaderId"]) in IDS
+    assert sorted(voter["id"] for voter in json.loads(status["CurrentVoters"])) == IDS
+
+    _, *rows = tool("MetadataQuorumCommand", "describe --replication")
+    assert sorted(row.split()[-1] for row in rows) == ["Follower", "Follower", "Leader"]
+
+
+def test_a_placement_is_verified_but_the_tool_cannot_start_a_move(tmp_path: Path) -> None:
+    name = "reassign.ReassignPartitionsCommand"
+    topics("--create --topic placed --replica-assignment 3:2")
+    file = f"--reassignment-json-file {plan(tmp_path, 'placed', replicas=[3, 2])}"
+    verdict = tool(name, f"{file} --verify --preserve-throttles")
+    assert "Reassignment of partition placed-0 is completed." in verdict
+    assert tool(name, "--list") == ["No partition reassignments found."]
+
+    # It asks for the replicas' directories first, to print a plan for going back.
+    file = f"--reassignment-json-file {plan(tmp_path, 'placed', replicas=[1, 2])}"
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        tool(name, f"{file} --execute")
+    assert "DESCRIBE_LOG_DIRS" in refusal.value.stdout
+    assert describe("placed")["Replicas"] == "3,2"
+
+
+def test_records_are_deleted(tmp_path: Path) -> None:
+    produce("trimmed", numbered(0, 10))
+    file = plan(tmp_path, "trimmed", offset=6)
+    lines = tool("DeleteRecordsCommand", f"--offset-json-file {file}")
+    assert "partition: trimmed-0\tlow_watermark: 6" in lines
+    assert consume("trimmed", 4) == numbered(6, 10)
+
+
+def test_a_stream_outlives_its_leader_which_is_then_elected_again(
+    nodes: Nodes, tmp_path: Path
+) -> None:
+    count, output = 10_000, tmp_path / "consumed"
+    topics("--create --topic stream --replica-assignment 1:2:3")
+    assert describe("stream")["Leader"] == "1"
+    reading = f"--topic stream --group readers --from-beginning --max-messages {count}"
+    writing = "--topic stream --command-property enable.idempotence=true --timeout 5"
+    with output.open("w") as consumed:
+        consumer = subprocess.Popen(command("consumer.ConsoleConsumer", reading), stdout=consumed)
+    producer = subprocess.Popen(command("ConsoleProducer", writing), stdin=subprocess.PIPE)
+
+    def send(start: int, stop: int) -> None:
+        assert producer.stdin
+        producer.stdin.writelines(f"{line}\n".encode() for line in numbered(start, stop))
+        producer.stdin.flush()
+
+    send(0, 1)
+    until("a record arrives", lambda: output.stat().st_size > 0)
+    # That is far more than a pipe holds, so the producer is at work when the node dies.
+    send(1, count // 2)
+    nodes[1].kill()
+    nodes[1].wait()
+    send(count // 2, count)
+    producer.communicate(timeout=PATIENCE_S)
+    assert [producer.returncode, consumer.wait(PATIENCE_S)] == [0, 0]
+    assert output.read_text().splitlines() == numbered(0, count)
+
+    nodes[1] = start(1)
+    settle()
+    assert describe("stream")["Leader"] != "1"
+    tool("LeaderElectionCommand", "--election-type preferred --topic stream --partition 0")
+    assert describe("stream")["Leader"] == "1"
+    assert tool("GetOffsetShell", "--topic stream") == [f"stream:0:{count}"]
