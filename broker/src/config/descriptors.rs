@@ -4,15 +4,16 @@ use rustix::process::{Resource, getrlimit};
 
 /// What a shard gets unless that leaves clients less than a quarter.
 const SHARD_DESCRIPTORS: usize = 512;
-/// Half of this holds a shard's journal, rings and listeners.
-const MIN_SHARD_DESCRIPTORS: usize = 64;
+/// A shard's journal, rings and listeners, and the files and directories of its I/O in flight.
+const WORKING_DESCRIPTORS: usize = 128;
+const MIN_SEGMENT_FILES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Descriptors {
     pub limit: usize,
     /// For the whole node.
     pub connections: usize,
-    /// For each shard: half of its part.
+    /// How many each shard may keep open between uses.
     pub segment_files: usize,
 }
 
@@ -29,13 +30,13 @@ impl Descriptors {
         Self {
             limit,
             connections,
-            segment_files: (limit - connections) / shards / 2,
+            segment_files: ((limit - connections) / shards).saturating_sub(WORKING_DESCRIPTORS),
         }
     }
 
     /// A limit that is enough for this many shards.
     pub fn needed(shards: usize) -> usize {
-        (MIN_SHARD_DESCRIPTORS * shards * 4).div_ceil(3)
+        ((WORKING_DESCRIPTORS + MIN_SEGMENT_FILES) * shards * 4).div_ceil(3)
     }
 }
 
@@ -46,10 +47,10 @@ mod tests {
     #[test]
     fn shards_and_clients_together_stay_within_the_limit() {
         for (limit, shards, connections, segment_files) in [
-            (65_536, 8, 61_440, 256),
-            (1024, 1, 512, 256),
-            (1024, 8, 256, 48),
-            (Descriptors::needed(3), 3, 64, 32),
+            (65_536, 8, 61_440, 384),
+            (1024, 1, 512, 384),
+            (1024, 4, 256, 64),
+            (Descriptors::needed(3), 3, 144, 16),
         ] {
             let wanted = Descriptors {
                 limit,
