@@ -143,7 +143,10 @@ impl Node {
         std::mem::forget(self.lock);
         for _ in 0..self.shard_count {
             match (self.outcomes.recv()).expect("a shard that panics aborts the process") {
-                Err(end @ NodeError::Decommissioned) => return Ok(tracing::info!("{end}")),
+                Err(end @ NodeError::Decommissioned) => {
+                    tracing::info!("{end}");
+                    return Ok(());
+                }
                 outcome => outcome?,
             }
         }
