@@ -12,6 +12,12 @@ impl Instant {
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }
+
+    /// The next multiple of `period`. Chores that wait for it share one wake-up of an idle shard.
+    pub fn next_round(self, period: Duration) -> Self {
+        let into_round = self.0.as_nanos() % period.as_nanos();
+        self + (period - Duration::from_nanos(into_round as u64))
+    }
 }
 
 impl Add<Duration> for Instant {
@@ -28,4 +34,17 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// Kafka's mark for a record with no time. It is earlier than every real one.
     pub const NONE: Self = Self(-1);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_round_is_later_and_on_the_grid() {
+        let at = |ms| Instant(Duration::from_millis(ms));
+        for (now_ms, next_ms) in [(0, 100), (1, 100), (99, 100), (100, 200), (1_234, 1_300)] {
+            assert_eq!(at(now_ms).next_round(at(100).0), at(next_ms));
+        }
+    }
 }

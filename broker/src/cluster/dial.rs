@@ -63,7 +63,7 @@ async fn send_beats<E: Env>(home: &Broker<E>, node: NodeId, stream: &E::Stream) 
                 return;
             }
         }
-        timeout(env, env.now() + BEAT, changed).await;
+        timeout(env, env.now().next_round(BEAT), changed).await;
         if home.metadata.is_live(node) {
             deadline = env.now() + UNANSWERED;
         }

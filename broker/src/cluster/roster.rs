@@ -201,7 +201,7 @@ pub(crate) async fn keep_roster<E: Env>(home: &Rc<Broker<E>>) -> Refused {
             roster.changed.notify();
         }
         match home.cluster.has_peers() {
-            true => _ = timeout(env, env.now() + BEAT, roster.stirred.notified()).await,
+            true => _ = timeout(env, env.now().next_round(BEAT), roster.stirred.notified()).await,
             false => roster.stirred.notified().await,
         }
     }

@@ -34,7 +34,7 @@ pub(crate) async fn keep_up<E: Env>(home: &Rc<Broker<E>>) -> Infallible {
     } else {
         LONE_ROUND
     };
-    let pause = |time| home.env.sleep_until(home.env.now() + time);
+    let pause = |period| home.env.sleep_until(home.env.now().next_round(period));
     let (room, found) = (Cell::new(Room::Ample), RefCell::new(Health::default()));
     // They run apart, so that a stalled disk or a controller with no leader stops no beat.
     let space = async {

@@ -24,6 +24,10 @@ const LONGEST_WAIT: Duration = Duration::from_millis(250);
 /// few times on its way to being idle. The last two outlast `LONGEST_WAIT`.
 const BACKSTOP_DELAYS_MS: [u64; 5] = [2, 12, 64, 500, 4000];
 
+/// After this long with no task, the next is most likely a beat or a chore with nothing to follow.
+/// So no shorter delay is set: each would cost a wake-up, and those are all of an idle node's CPU.
+const RESTING: Duration = Duration::from_millis(20);
+
 /// Less than the first delay, so that no backstop timer fires on a busy shard.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -61,10 +65,13 @@ impl Backstop {
         if now < self.renew_at.get() {
             return;
         }
-        self.renew_at.set(now + RENEWAL_INTERVAL);
-        for (slot, delay_ms) in self.timers.borrow_mut().iter_mut().zip(BACKSTOP_DELAYS_MS) {
-            let timer = slot.insert(Timer::new(Duration::from_millis(delay_ms)));
-            let _ = timer.poll_unpin(&mut Context::from_waker(Waker::noop()));
+        let is_resting = now.since(self.renew_at.replace(now + RENEWAL_INTERVAL)) > RESTING;
+        let delays = BACKSTOP_DELAYS_MS.map(Duration::from_millis);
+        for (slot, delay) in self.timers.borrow_mut().iter_mut().zip(delays) {
+            *slot = (!is_resting || delay > RESTING).then(|| Timer::new(delay));
+            if let Some(timer) = slot {
+                let _ = timer.poll_unpin(&mut Context::from_waker(Waker::noop()));
+            }
         }
     }
 }
