@@ -1,6 +1,7 @@
 //! What a run can be asked for. Each run has either single nodes or clusters.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -71,6 +72,21 @@ impl Suite {
         match self {
             Self::Single => "compare",
             Self::Cluster => "cluster",
+        }
+    }
+
+    /// Three JVMs share the CPUs, and their load is light. After 70 s, their p99 was still falling.
+    pub fn warm_up(self) -> Duration {
+        match self {
+            Self::Single => Duration::from_secs(70),
+            Self::Cluster => Duration::from_mins(5),
+        }
+    }
+
+    pub fn time_limit(self) -> Duration {
+        match self {
+            Self::Single => Duration::from_mins(15),
+            Self::Cluster => Duration::from_mins(28),
         }
     }
 

@@ -59,16 +59,16 @@ pub struct Args {
     #[arg(long, value_name = "CPU")]
     broker_cpu: Option<usize>,
     /// How long each JVM runs the workloads before any is measured; Millrace gets a tenth of it
-    #[arg(long, value_name = "TIME", default_value = "70s")]
-    #[arg(value_parser = humantime::parse_duration)]
-    warm_up: Duration,
+    /// [default: 70s, or 5m for clusters]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    warm_up: Option<Duration>,
     /// Rounds of each workload [default: 3 to 5, by workload]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// Leave out repeats and rounds as needed to end within about this time, not counting the build
-    #[arg(long, value_name = "TIME", default_value = "15m")]
-    #[arg(value_parser = humantime::parse_duration)]
-    time_limit: Duration,
+    /// [default: 15m, or 28m for clusters]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    time_limit: Option<Duration>,
     /// Leave out the runs with Kafka's own clients
     #[arg(long)]
     no_confirm: bool,
@@ -124,7 +124,7 @@ pub fn run(args: Args) -> Result<()> {
     let output = output_dir(&args, suite)?.join(suite.file_stem());
     let started = Instant::now();
     let end = started
-        .checked_add(args.time_limit)
+        .checked_add(args.time_limit.unwrap_or(suite.time_limit()))
         .context("--time-limit is too long")?;
     let machine = host::Machine::describe()?;
     let all_cpus = host::allowed_cpus()?;
@@ -155,7 +155,7 @@ pub fn run(args: Args) -> Result<()> {
         } else {
             &plans
         };
-        let warmed = warm_up::run(&field, warming, args.warm_up);
+        let warmed = warm_up::run(&field, warming, args.warm_up.unwrap_or(suite.warm_up()));
         let measured = warmed.and_then(|()| measure(&field, &plans, end, &mut results, save));
         field.explain(measured)?;
         // After the others, as a JVM that restarts is cold again.
