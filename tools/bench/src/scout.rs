@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use millrace_client::{Connection, topic_name};
+use millrace_client::{Connection, broker_address, topic_name};
 use mio::{Registry, Token, Waker};
 
 /// The least time between two questions, and so between two tries of a batch.
@@ -93,10 +93,7 @@ fn ask(
     let leaders = partitions.filter_map(|partition| {
         let mut brokers = reply.brokers.iter();
         let broker = brokers.find(|broker| broker.node_id == partition.leader_id)?;
-        let address = match broker.host.contains(':') {
-            true => format!("[{}]:{}", broker.host, broker.port),
-            false => format!("{}:{}", broker.host, broker.port),
-        };
+        let address = broker_address(broker);
         Some((usize::try_from(partition.partition_index).ok()?, address))
     });
     Ok(leaders.collect())

@@ -17,7 +17,7 @@ pub use client::Client;
 pub use connection::{Connection, Sent, decode_response, encode_request};
 pub use error::{Error, Result};
 pub use fetch::{Edge, Fetched};
-pub use metadata::{Partition, Topic};
+pub use metadata::{Partition, Topic, broker_address};
 pub use produce::Producer;
 
 use kafka_protocol::messages::TopicName;

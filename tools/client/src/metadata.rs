@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
 use millrace_proto::{NodeId, TopicId};
 
@@ -119,11 +119,7 @@ impl Client {
         Error::check(reply.error_code, None, || "metadata".to_owned())?;
         self.brokers.clear();
         for broker in reply.brokers {
-            let address = match broker.host.contains(':') {
-                true => format!("[{}]:{}", broker.host, broker.port),
-                false => format!("{}:{}", broker.host, broker.port),
-            };
-            self.learn_broker(broker.node_id.0, address);
+            self.learn_broker(broker.node_id.0, broker_address(&broker));
         }
         Ok(reply.topics)
     }
@@ -144,6 +140,14 @@ impl From<MetadataResponseTopic> for Topic {
             internal: reply.is_internal,
             partitions: partitions.collect(),
         }
+    }
+}
+
+/// Where to connect to it, with an IPv6 host in brackets.
+pub fn broker_address(broker: &MetadataResponseBroker) -> String {
+    match broker.host.contains(':') {
+        true => format!("[{}]:{}", broker.host, broker.port),
+        false => format!("{}:{}", broker.host, broker.port),
     }
 }
 

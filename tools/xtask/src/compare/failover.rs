@@ -14,7 +14,7 @@ use super::field::{Broker, Field, Placement};
 use super::host::Ticks;
 use super::plan::Plan;
 use super::sheet::{Figure, Sheet, Target};
-use super::turn::{MAX_REPEATS, MAX_STEAL_PERCENT, await_deletion, checked};
+use super::turn::{MAX_STEAL_PERCENT, await_deletion, checked, least_robbed};
 
 const ROUNDS: u16 = 3;
 const KILL: Figure = (
@@ -61,21 +61,15 @@ pub fn run(
             let kill = Fault::Kill(usize::from(round) % broker.servers.len());
             for (figure, fault) in [(KILL, kill), (ROLL, Fault::RollingRestart)] {
                 repeat_until += turn_share;
-                let mut sample = || {
+                let sample = || {
                     let sample = sample(broker, plan, fault);
                     sample.with_context(|| format!("failover on {}", entrant.kind))
                 };
-                let (mut kept, mut repeats) = (sample()?, 0);
-                while kept.1 > MAX_STEAL_PERCENT
-                    && repeats < MAX_REPEATS
-                    && Instant::now() < repeat_until
-                {
-                    repeats += 1;
-                    kept = std::cmp::min_by(kept, sample()?, |a, b| a.1.total_cmp(&b.1));
-                }
+                let ((turn, steal_percent), repeats) =
+                    least_robbed(sample, |&(_, steal)| steal, |_| false, repeat_until)?;
                 repeated += u32::from(repeats > 0);
-                robbed += u32::from(kept.1 > MAX_STEAL_PERCENT);
-                sheet.record(figure, entrant.kind, kept.0.longest_pause_us as f64 / 1e3);
+                robbed += u32::from(steal_percent > MAX_STEAL_PERCENT);
+                sheet.record(figure, entrant.kind, turn.longest_pause_us as f64 / 1e3);
             }
         }
         entrants.rotate_left(1);

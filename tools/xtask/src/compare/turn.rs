@@ -12,7 +12,7 @@ use super::plan::Plan;
 
 /// More steal than this can decide a p99 by itself.
 pub const MAX_STEAL_PERCENT: f64 = 2.0;
-pub const MAX_REPEATS: u32 = 3;
+const MAX_REPEATS: u32 = 3;
 /// Free space that a turn needs beyond twice its own bytes.
 const SPARE_BYTES: u64 = 4 << 30;
 
@@ -60,22 +60,16 @@ impl<'a> Stage<'a> {
         turn.with_context(|| self.name())
     }
 
-    /// Runs a turn, and again while the host steals and there is time. The least robbed one counts.
+    /// Runs a turn, and again while the host steals and there is time.
     pub fn measure(&mut self, pace: Pace, repeat_until: Instant) -> Result<Sample> {
-        let mut kept = self.sample(pace).with_context(|| self.name())?;
-        let mut repeats = 0;
-        // Steal can only make a sweep's rate fail, so one that held stands.
-        while kept.steal_percent > MAX_STEAL_PERCENT
-            && !(self.plan.workload.sweep && Sweep::holds(&kept.turn))
-            && repeats < MAX_REPEATS
-            && Instant::now() < repeat_until
-        {
-            repeats += 1;
-            let again = self.sample(pace).with_context(|| self.name())?;
-            if again.steal_percent < kept.steal_percent {
-                kept = again;
-            }
-        }
+        let is_sweep = self.plan.workload.sweep;
+        let (kept, repeats) = least_robbed(
+            || self.sample(pace).with_context(|| self.name()),
+            |sample| sample.steal_percent,
+            // Steal can only make a sweep's rate fail, so one that held stands.
+            |sample| is_sweep && Sweep::holds(&sample.turn),
+            repeat_until,
+        )?;
         Ok(Sample { repeats, ..kept })
     }
 
@@ -123,6 +117,29 @@ impl<'a> Stage<'a> {
     fn name(&self) -> String {
         format!("{} on {}", self.plan.workload.name, self.broker.kind)
     }
+}
+
+/// Takes a sample, and again while the host steals and there is time, unless the one that is kept
+/// `stands` anyway. Gives the least robbed one, and the number of repeats.
+pub fn least_robbed<T>(
+    mut sample: impl FnMut() -> Result<T>,
+    steal_percent: impl Fn(&T) -> f64,
+    stands: impl Fn(&T) -> bool,
+    repeat_until: Instant,
+) -> Result<(T, u32)> {
+    let (mut kept, mut repeats) = (sample()?, 0);
+    while steal_percent(&kept) > MAX_STEAL_PERCENT
+        && !stands(&kept)
+        && repeats < MAX_REPEATS
+        && Instant::now() < repeat_until
+    {
+        repeats += 1;
+        let again = sample()?;
+        if steal_percent(&again) < steal_percent(&kept) {
+            kept = again;
+        }
+    }
+    Ok((kept, repeats))
 }
 
 pub fn checked(turn: Turn) -> Result<Turn> {
