@@ -20,6 +20,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use millrace_proto::NodeId;
+use millrace_shard::replicas::Upkeep;
 use millrace_storage::Limits;
 
 pub use address::Address;
@@ -37,7 +38,7 @@ const MAX_SEEDS: usize = 32;
 const DEFAULT_PEER_PORT: u16 = 9093;
 
 /// The table has each field's meaning, under the name that it is read from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub data_dir: PathBuf,
     pub node_id: NodeId,
@@ -76,6 +77,11 @@ pub struct Config {
     pub offsets_topic_num_partitions: i32,
     pub offsets_topic_replication_factor: i16,
     pub offset_metadata_max_bytes: usize,
+    pub offsets_topic_segment_bytes: u64,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check: Duration,
+    /// For each shard.
+    pub upkeep: Upkeep,
 
     /// The broker settings that the operator gave, in canonical form.
     given: BTreeMap<String, String>,
@@ -139,6 +145,22 @@ impl Config {
             offsets_topic_num_partitions: typed(value("offsets.topic.num.partitions")),
             offsets_topic_replication_factor: typed(value("offsets.topic.replication.factor")),
             offset_metadata_max_bytes: typed(value("offset.metadata.max.bytes")),
+            offsets_topic_segment_bytes: typed(value("offsets.topic.segment.bytes")),
+            offsets_retention: Duration::from_mins(typed(value("offsets.retention.minutes"))),
+            offsets_retention_check: duration("offsets.retention.check.interval.ms"),
+            upkeep: Upkeep {
+                retention_check: duration("log.retention.check.interval.ms"),
+                cleaner_enabled: typed(value("log.cleaner.enable")),
+                cleaner_backoff: duration("log.cleaner.backoff.ms"),
+                cleaner_bytes_per_second: typed::<f64>(value(
+                    "log.cleaner.io.max.bytes.per.second",
+                )) / shards as f64,
+                cleaner_map_bytes: typed::<u64>(value("log.cleaner.dedupe.buffer.size"))
+                    .min(memory.total_bytes / 16) as usize
+                    / shards,
+                producer_expiry: duration("producer.id.expiration.ms"),
+                producer_check: duration("producer.id.expiration.check.interval.ms"),
+            },
             given: settings.clone(),
         };
         config.check().map_err(ConfigError::Conflict)?;

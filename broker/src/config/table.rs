@@ -47,8 +47,7 @@ pub const OPTIONS: &[NodeOption] = &[
         "The least that is logged: error, warn, info, debug or trace."),
 ];
 
-const KEEPS_ALL: &str = "retention and compaction are not built, so every record is kept";
-const ROLLS_BY_SIZE: &str = "segments roll by size alone";
+const AT_ONCE: &str = "a read holds its own copy, so a file goes as soon as no log needs it";
 const OWN_FORMAT: &str = "Millrace lays out its own segments and indexes";
 const ALWAYS_FLUSHED: &str = "every write is on disk before it is acknowledged";
 const AS_SENT: &str = "batches are stored with the codec that the producer chose";
@@ -98,6 +97,27 @@ pub const SETTINGS: &[Setting] = &[
         "Replicas of `__consumer_offsets`, or the number of nodes while that is less."),
     broker("offset.metadata.max.bytes", int(0), "4096",
         "The longest metadata in a committed offset."),
+    broker("offsets.topic.segment.bytes", int(1 << 20), "104857600",
+        "`segment.bytes` of `__consumer_offsets`, read when that topic is created."),
+    broker("offsets.retention.minutes", int(1), "10080",
+        "How long committed offsets are kept once their group no longer uses them."),
+    broker("offsets.retention.check.interval.ms", Long(1), "600000",
+        "The time between looks for such offsets."),
+    broker("producer.id.expiration.ms", int(1), "86400000",
+        "How long a partition remembers an idempotent producer after its last record's time."),
+    broker("producer.id.expiration.check.interval.ms", int(1), "600000",
+        "The time between looks for such producers."),
+    broker("log.retention.check.interval.ms", Long(1), "300000",
+        "The time between looks for segments to delete."),
+    broker("log.cleaner.enable", Boolean, "true",
+        "Compact the topics that ask for it."),
+    broker("log.cleaner.backoff.ms", Long(0), "15000",
+        "The cleaner's pause after it has found nothing to compact."),
+    broker("log.cleaner.dedupe.buffer.size", Long(1024), "134217728",
+        "Memory for the keys of the logs that are being compacted, up to a sixteenth of \
+         `--memory`. A log with more keys takes several passes."),
+    broker("log.cleaner.io.max.bytes.per.second", Long(1024), LONG_MAX,
+        "The most that a node's compaction reads and writes. It gives way to clients anyway."),
 
     topic("max.message.bytes", Some("message.max.bytes"), int(0), "1048588",
         "The largest record batch, as sent."),
@@ -110,26 +130,26 @@ pub const SETTINGS: &[Setting] = &[
         "Acknowledge an `acks=all` write only when this many replicas have it, and refuse it \
          while fewer are in sync. Every write needs a majority anyway."),
     topic("cleanup.policy", Some("log.cleanup.policy"), ListOf(&["compact", "delete"]), "delete",
-        "With `compact`, a record needs a key, and with that alone DeleteRecords is refused. It has \
-         no other effect: retention and compaction are not built, so every record is kept."),
+        "`delete` drops old segments. `compact` keeps each key's last record, so a record needs a \
+         key, and with that alone DeleteRecords is refused."),
     topic("retention.ms", Some("log.retention.ms"), Long(-1), "604800000",
-        "How long records are kept.").unused(KEEPS_ALL),
+        "How long records are kept, by their timestamps. -1 is for ever."),
     topic("retention.bytes", Some("log.retention.bytes"), Long(i64::MIN), "-1",
-        "How much of a partition is kept.").unused(KEEPS_ALL),
+        "How much of a partition is kept. -1 is all."),
     topic("delete.retention.ms", Some("log.cleaner.delete.retention.ms"), Long(0), "86400000",
-        "How long compaction keeps tombstones.").unused(KEEPS_ALL),
+        "How long compaction keeps tombstones."),
     topic("min.compaction.lag.ms", Some("log.cleaner.min.compaction.lag.ms"), Long(0), "0",
-        "How long a record is safe from compaction.").unused(KEEPS_ALL),
+        "How long a record is safe from compaction."),
     topic("max.compaction.lag.ms", Some("log.cleaner.max.compaction.lag.ms"), Long(1), LONG_MAX,
-        "How long a record may wait for compaction.").unused(KEEPS_ALL),
+        "How long a record may wait for compaction."),
     topic("min.cleanable.dirty.ratio", Some("log.cleaner.min.cleanable.ratio"), Ratio, "0.5",
-        "The uncompacted share of a log at which compaction starts.").unused(KEEPS_ALL),
+        "The uncompacted share of a log at which compaction starts."),
     topic("file.delete.delay.ms", Some("log.segment.delete.delay.ms"), Long(0), "60000",
-        "How long an expired segment stays on disk.").unused(KEEPS_ALL),
+        "How long an expired segment stays on disk.").unused(AT_ONCE),
     topic("segment.ms", Some("log.roll.ms"), Long(1), "604800000",
-        "The age at which a partition starts a new segment.").unused(ROLLS_BY_SIZE),
+        "The age at which a partition starts a new segment."),
     topic("segment.jitter.ms", Some("log.roll.jitter.ms"), Long(0), "0",
-        "The random part of that age.").unused(ROLLS_BY_SIZE),
+        "The random part of that age."),
     topic("segment.index.bytes", Some("log.index.size.max.bytes"), int(4), "10485760",
         "The size of a segment's index.").unused(OWN_FORMAT),
     topic("index.interval.bytes", Some("log.index.interval.bytes"), int(0), "4096",

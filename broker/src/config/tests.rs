@@ -169,7 +169,7 @@ fn a_topic_takes_its_own_value_then_the_brokers() {
         (
             topic.max_message_bytes,
             topic.min_insync_replicas,
-            topic.segment_bytes
+            topic.cleanup.segment_bytes
         ),
         (200, 2, 1 << 30)
     );

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use millrace_shard::replicas::{Cleanup, Compaction};
+
 use super::setting::{Setting, nearest};
 use super::table::SETTINGS;
 use super::{Config, typed};
@@ -16,10 +18,10 @@ pub enum TimestampType {
 }
 
 /// The topic settings that have an effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
-    pub segment_bytes: u64,
+    pub cleanup: Cleanup,
     pub timestamp_type: TimestampType,
     pub min_insync_replicas: usize,
     /// `cleanup.policy` has `compact`, which needs a key in every record.
@@ -87,16 +89,31 @@ impl Config {
             let setting = Setting::of_topic(name).expect("the setting is in the table");
             self.in_force(setting, overrides).value
         };
+        let policy = value("cleanup.policy");
+        let limit =
+            |name| Some(typed::<i64>(value(name))).filter(|&n| n >= 0 && policy.contains("delete"));
         TopicConfig {
             max_message_bytes: typed(value("max.message.bytes")),
-            segment_bytes: typed(value("segment.bytes")),
+            cleanup: Cleanup {
+                segment_bytes: typed(value("segment.bytes")),
+                segment_ms: typed(value("segment.ms")),
+                segment_jitter_ms: typed(value("segment.jitter.ms")),
+                retention_ms: limit("retention.ms"),
+                retention_bytes: limit("retention.bytes").map(i64::unsigned_abs),
+                compaction: policy.contains("compact").then(|| Compaction {
+                    min_lag_ms: typed(value("min.compaction.lag.ms")),
+                    max_lag_ms: typed(value("max.compaction.lag.ms")),
+                    min_dirty_ratio: typed(value("min.cleanable.dirty.ratio")),
+                    tombstone_ms: typed(value("delete.retention.ms")),
+                }),
+            },
             timestamp_type: match value("message.timestamp.type") {
                 "LogAppendTime" => TimestampType::LogAppendTime,
                 _ => TimestampType::CreateTime,
             },
             min_insync_replicas: typed(value("min.insync.replicas")),
-            keys_required: value("cleanup.policy").contains("compact"),
-            may_delete: value("cleanup.policy") != "compact",
+            keys_required: policy.contains("compact"),
+            may_delete: policy != "compact",
             timestamp_before_max_ms: typed(value("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: typed(value("message.timestamp.after.max.ms")),
         }

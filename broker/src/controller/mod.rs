@@ -96,12 +96,13 @@ pub(crate) fn default_topic<E: Env>(broker: &Broker<E>, name: StrBytes) -> Creat
                 .offsets_topic_replication_factor
                 .min(node_count),
         );
+        let segment_bytes = broker.config.offsets_topic_segment_bytes.to_string();
         let kafkas = [
             ("cleanup.policy", "compact"),
             ("compression.type", "producer"),
-            ("segment.bytes", "104857600"),
+            ("segment.bytes", &segment_bytes),
         ];
-        configs.extend(kafkas.map(|(name, value)| (name.into(), Some(value.into()))));
+        configs.extend(kafkas.map(|(name, value)| (name.into(), Some(value.to_owned().into()))));
     }
     CreateTopic {
         name,

@@ -22,7 +22,7 @@ pub const MAX_VOTERS: usize = 5;
 /// The topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     pub cluster_id: ClusterId,
     /// It has the records below this.
@@ -66,7 +66,7 @@ pub struct Load {
     pub leaving: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use millrace_proto::{PartitionId, ReplicaId, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::{ReplicaSpec, Wanted};
+use millrace_shard::replicas::{Cleanup, ReplicaSpec, Wanted};
 
 use super::{Image, MAX_VOTERS, Partition, Topic};
 use crate::{Broker, group};
@@ -46,7 +46,7 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
             let is_same = matches!(scope, Scope::Topics(_)) && old.partition(id) == Some(partition);
             if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
                 broker.replicas.ensure(ReplicaSpec {
-                    segment_bytes: topic.config.segment_bytes,
+                    cleanup: topic.config.cleanup,
                     // As in Kafka, it never asks for more replicas than there are.
                     min_in_sync: (topic.config.min_insync_replicas).min(partition.replicas.len()),
                     ..spec
@@ -105,7 +105,7 @@ fn bare_spec(id: PartitionId, replica: ReplicaId, founders: Vec<ReplicaId>) -> R
         founders,
         wanted: None,
         is_moving: false,
-        segment_bytes: METADATA_SEGMENT_BYTES,
+        cleanup: Cleanup::keep_all(METADATA_SEGMENT_BYTES),
         min_in_sync: 1,
     }
 }

@@ -215,6 +215,7 @@ fn settings(config: &Config) -> Settings {
         queue_bytes: config.memory.request_bytes / 2,
         catch_up_bytes_per_second: config.catch_up_bytes_per_second / config.shards as u64,
         balance_leaders: config.balance_leaders,
+        upkeep: config.upkeep,
     }
 }
 

@@ -24,7 +24,7 @@ const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct CatchUp {
     turns: Budget,
-    bytes_per_second: u64,
+    pub bytes_per_second: Cell<u64>,
     /// When the bytes that were read so far are paid for.
     paid_at: Cell<Instant>,
     /// What leaders have appended since the last read.
@@ -35,7 +35,7 @@ impl CatchUp {
     pub fn new(bytes_per_second: u64) -> Self {
         Self {
             turns: Budget::new(READS),
-            bytes_per_second,
+            bytes_per_second: Cell::new(bytes_per_second),
             paid_at: Cell::default(),
             live_bytes: Cell::new(0),
         }
@@ -50,7 +50,7 @@ impl CatchUp {
         let live_bytes = self.live_bytes.get();
         self.live_bytes
             .set(live_bytes.saturating_sub(bytes).min(4 * bytes));
-        let cost = bytes.saturating_sub(live_bytes) as f64 / self.bytes_per_second as f64;
+        let cost = bytes.saturating_sub(live_bytes) as f64 / self.bytes_per_second.get() as f64;
         let earliest = Instant(now.0.saturating_sub(BURST));
         let paid_at = self.paid_at.get().max(earliest) + Duration::from_secs_f64(cost);
         self.paid_at.set(paid_at);

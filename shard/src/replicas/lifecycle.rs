@@ -1,6 +1,6 @@
 //! Replicas coming and going: recovery, creation, removal and shutdown.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use millrace_storage::{Layout, Limits, Recovered, Stats, StorageError, Store};
 use super::catch_up::CatchUp;
 use super::replica::Replica;
 use super::state::State;
-use super::{Replicas, Shared, Slot};
+use super::{Cleanup, Replicas, Shared, Slot, Upkeep};
 use crate::env::{Env, Lane, PlantedBug};
 use crate::links::Links;
 use crate::sync::Notify;
@@ -30,10 +30,11 @@ pub struct Settings {
     pub queue_bytes: usize,
     pub catch_up_bytes_per_second: u64,
     pub balance_leaders: bool,
+    pub upkeep: Upkeep,
 }
 
 /// A replica as the cluster's metadata wants it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReplicaSpec {
     pub id: PartitionId,
     pub replica: ReplicaId,
@@ -42,7 +43,7 @@ pub struct ReplicaSpec {
     pub wanted: Option<Wanted>,
     /// Whether the metadata waits to hear that `wanted` has been reached.
     pub is_moving: bool,
-    pub segment_bytes: u64,
+    pub cleanup: Cleanup,
     pub min_in_sync: usize,
 }
 
@@ -69,6 +70,7 @@ impl<E: Env> Replicas<E> {
             store,
             table: Rc::default(),
             shared: Rc::new(Shared {
+                upkeep: Cell::new(settings.upkeep),
                 links: Links::new(settings.queue_bytes),
                 peers: RefCell::new(Peers {
                     balance_leaders: settings.balance_leaders,
@@ -188,7 +190,7 @@ impl<E: Env> Replicas<E> {
             self.store.create(id, spec.replica, state.store().state);
             self.start(id, state, Vec::new());
         }
-        self.store.set_segment_bytes(id, spec.segment_bytes);
+        self.store.set_segment_bytes(id, spec.cleanup.segment_bytes);
         let mut table = self.table.borrow_mut();
         let Ok(replica) = table.change(id) else {
             return;
@@ -201,6 +203,15 @@ impl<E: Env> Replicas<E> {
             true => table.moving.insert(id),
             false => table.moving.remove(&id),
         };
+    }
+
+    pub fn set_upkeep(&self, upkeep: Upkeep) {
+        self.shared.upkeep.set(upkeep);
+    }
+
+    /// The shard's part of `leader.replication.throttled.rate`.
+    pub fn set_catch_up_rate(&self, bytes_per_second: u64) {
+        self.shared.catch_up.bytes_per_second.set(bytes_per_second);
     }
 
     /// Removes the replica and its data.

@@ -9,13 +9,14 @@ mod health;
 mod leader;
 mod lifecycle;
 mod peers;
+mod policy;
 mod producers;
 mod query;
 mod replica;
 mod state;
 mod watch;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::task::Waker;
@@ -33,6 +34,8 @@ use smallvec::SmallVec;
 use self::catch_up::CatchUp;
 pub use self::health::{Health, Room};
 pub use self::lifecycle::{ReplicaSpec, Settings};
+pub use self::policy::{Cleanup, Compaction, Upkeep};
+pub use self::producers::ActiveProducer;
 pub use self::query::{Found, Position};
 use self::replica::{Answers, Replica, Request};
 use self::watch::Watchers;
@@ -143,6 +146,7 @@ impl<E: Env> Clone for Replicas<E> {
 
 struct Shared {
     settings: Settings,
+    upkeep: Cell<Upkeep>,
     links: Links,
     peers: RefCell<Peers>,
     watchers: Rc<Watchers>,

@@ -107,6 +107,15 @@ struct Producer {
     batches: SmallVec<[Sent; REMEMBERED_BATCHES]>,
 }
 
+/// A producer as of its last committed batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveProducer {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    pub last_timestamp: Timestamp,
+}
+
 /// The committed batches only.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Producers(BTreeMap<ProducerId, Producer>);
@@ -119,6 +128,17 @@ impl Producers {
             epoch: producer.epoch,
             first: sent.first,
             last: sent.last,
+        })
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = ActiveProducer> {
+        self.0.iter().filter_map(|(&id, producer)| {
+            producer.batches.last().map(|sent| ActiveProducer {
+                id,
+                epoch: producer.epoch,
+                last_sequence: sent.last,
+                last_timestamp: sent.timestamp,
+            })
         })
     }
 

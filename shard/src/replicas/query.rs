@@ -8,7 +8,7 @@ use millrace_storage::{StorageError, TermStart};
 
 use super::replica::Replica;
 use super::state::State;
-use super::{PartitionError, ReadLimit, Replicas};
+use super::{ActiveProducer, PartitionError, ReadLimit, Replicas};
 use crate::env::Env;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +101,17 @@ impl<E: Env> Replicas<E> {
         let mut table = self.table.borrow_mut();
         let state = &table.slot(id)?.replica.state;
         Ok(state.log_start..state.high_watermark)
+    }
+
+    /// The producers that the replica here remembers, whoever leads.
+    pub fn producers(&self, id: PartitionId) -> Result<Vec<ActiveProducer>, PartitionError> {
+        let mut table = self.table.borrow_mut();
+        Ok(table.slot(id)?.replica.state.producers.active().collect())
+    }
+
+    /// The size of the replica's segments, and of what is on its way to them.
+    pub fn size_bytes(&self, id: PartitionId) -> Option<u64> {
+        self.store.with_log(id, |log| log.size_bytes())
     }
 
     /// Where a read from `offset` must end.

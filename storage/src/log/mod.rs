@@ -127,6 +127,12 @@ impl Log {
         (index <= self.last_index).then_some(start.term)
     }
 
+    /// The size of its segments, and of the frames that no segment has yet.
+    pub fn size_bytes(&self) -> u64 {
+        let flushed_bytes: u64 = self.segments.iter().map(|s| s.durable_bytes).sum();
+        flushed_bytes + self.unflushed_bytes as u64
+    }
+
     pub(crate) fn flushed(&self) -> LogIndex {
         let newest = self.segments.last();
         newest.map_or(self.first_index - 1, |segment| segment.last_index)
