@@ -8,12 +8,16 @@ mod alter_partition_reassignments;
 mod api_versions;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
+mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
@@ -26,6 +30,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 pub(crate) mod partition;
@@ -74,6 +79,9 @@ table! {
     ApiVersionsRequest, 0..=4, serial(api_versions::handle);
     MetadataRequest, 0..=13, serial(metadata::handle);
     DescribeClusterRequest, 0..=2, serial(describe_cluster::handle);
+    DescribeTopicPartitionsRequest, 0..=0, serial(describe_topic_partitions::handle);
+    DescribeLogDirsRequest, 1..=4, serial(describe_log_dirs::handle);
+    DescribeProducersRequest, 0..=0, serial(describe_producers::handle);
     CreateTopicsRequest, 2..=7, serial(create_topics::handle);
     DeleteTopicsRequest, 1..=6, serial(delete_topics::handle);
     CreatePartitionsRequest, 0..=3, serial(create_partitions::handle);
@@ -93,6 +101,8 @@ table! {
     OffsetFetchRequest, 1..=9, serial(offset_fetch::handle);
     ListGroupsRequest, 0..=5, serial(list_groups::handle);
     DescribeGroupsRequest, 0..=6, serial(describe_groups::handle);
+    DeleteGroupsRequest, 0..=2, serial(delete_groups::handle);
+    OffsetDeleteRequest, 0..=0, serial(offset_delete::handle);
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! OffsetCommit: stores a group's offsets, and answers when they are on disk.
 //!
-//! The partitions that are accepted are stored together or not at all. Offsets do not expire, so
-//! the retention time of v2 to v4 has no effect. v6 adds the leader epoch, v7 static members, and
+//! The partitions that are accepted are stored together or not at all. v2 to v4 may give a
+//! retention time, which takes the place of the broker's. v6 adds the leader epoch, v7 static members, and
 //! v9 an error of its own for an unknown group.
 
 use std::rc::Rc;
@@ -18,6 +18,8 @@ use super::Call;
 use crate::group::convert::{each, error_code, identity, text};
 use crate::group::messages::{Command, Commit, PartitionOffset, Position};
 use crate::{Broker, group};
+
+const BROKERS_RETENTION: i64 = -1;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -63,6 +65,7 @@ fn command(version: i16, request: &OffsetCommitRequest) -> Commit {
         who: identity(&request.member_id, &request.group_instance_id),
         generation: request.generation_id_or_member_epoch,
         offsets: offsets.collect(),
+        retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != BROKERS_RETENTION),
         unknown_group: match version {
             ..9 => ResponseError::IllegalGeneration,
             _ => ResponseError::GroupIdNotFound,

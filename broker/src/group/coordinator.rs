@@ -5,9 +5,10 @@
 //! run ahead of it: a rebalance is not written until it has an outcome, and no member learns that
 //! outcome before it commits. A write that fails ends the coordinator, so nothing is undone.
 //!
-//! Every group that has offsets is a live group, if only an empty one.
+//! Every group that has offsets once the writes in flight commit is a live group, if an empty one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
@@ -24,14 +25,16 @@ use super::messages::{
 use super::outbox::{Outbox, Then};
 use super::record::Record;
 use super::stored::Stored;
+use super::sweep::Sweep;
 
 #[derive(Debug)]
 pub struct Coordinator {
     pub(super) settings: Settings,
     pub(super) stored: Stored,
     pub(super) outbox: Outbox,
+    pub(super) sweep: Sweep,
     groups: BTreeMap<Text, Tracked>,
-    /// One for each group. It may be early, as a heartbeat does not move it, but is never late.
+    /// At most one a group. It may be early, as a heartbeat does not move it, but is never late.
     deadlines: BTreeSet<(Instant, Text)>,
     membership_bytes: usize,
     long_ids_bytes: usize,
@@ -41,7 +44,7 @@ pub struct Coordinator {
 #[derive(Debug)]
 struct Tracked {
     group: Group,
-    deadline: Instant,
+    deadline: Option<Instant>,
     bytes: usize,
 }
 
@@ -60,6 +63,7 @@ impl Coordinator {
             settings,
             stored,
             outbox: Outbox::default(),
+            sweep: Sweep::new(now.instant + settings.retention_check_interval),
             groups: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             membership_bytes: 0,
@@ -83,8 +87,16 @@ impl Coordinator {
     ) {
         let accepted = match command {
             Command::Commit(commit) => self.commit(now, topics, ticket, group, commit),
+            Command::Delete => {
+                let outcome = self.delete_group(group);
+                return self.outbox.reply_when_durable(ticket, outcome);
+            }
             // Offsets may be kept under the empty name, but nobody can join it.
             _ if group.is_empty() => Err(ResponseError::InvalidGroupId),
+            Command::DeleteOffsets(wanted) => {
+                let outcome = self.delete_offsets(topics, group, wanted);
+                return self.outbox.reply_when_durable(ticket, outcome);
+            }
             Command::Join(join) => self.join(now, ticket, group, join),
             Command::Sync(sync) => self.sync(now, ticket, group, sync),
             Command::Leave(members) => {
@@ -155,31 +167,26 @@ impl Coordinator {
                 Then::Stabilise { group, generation } => {
                     self.change(now, &group, |group, step| group.stabilise(step, generation));
                 }
+                Then::Sweep => self.sweep.resume(now.instant),
             }
         }
     }
 
-    /// Serves the group whose deadline is first, if that has come.
-    pub fn handle_deadline(&mut self, now: Now) {
-        let Some((deadline, id)) = self.deadlines.first().cloned() else {
-            return;
-        };
-        if deadline > now.instant {
-            return;
+    /// Serves the group whose deadline is first, and the sweep, if their time has come.
+    pub fn handle_deadline(&mut self, now: Now, topics: &impl Topics) {
+        if let Some((deadline, id)) = self.deadlines.first().cloned()
+            && deadline <= now.instant
+        {
+            self.change(now, &id, Group::expire);
         }
-        let unused = self.change(now, &id, Group::expire) == Some(true)
-            && !self.stored.offsets().contains_key(&id)
-            && !self.outbox.uncommitted().any(|r| *r.group() == id);
-        if unused {
-            self.untrack(&id);
-            if self.stored.groups().contains_key(&id) {
-                self.outbox.write(vec![Record::Group(id, None)], None);
-            }
+        if self.sweep.deadline().is_some_and(|at| at <= now.instant) {
+            self.sweep(now, topics);
         }
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        let first = self.deadlines.first().map(|(deadline, _)| *deadline);
+        first.into_iter().chain(self.sweep.deadline()).min()
     }
 
     pub fn poll_reply(&mut self) -> Option<(Ticket, Outcome)> {
@@ -196,7 +203,17 @@ impl Coordinator {
     }
 
     pub fn describe(&self, group: &str) -> Option<Description> {
-        Some(self.groups.get(group)?.group.describe())
+        self.group(group).map(Group::describe)
+    }
+
+    pub(super) fn group(&self, id: &str) -> Option<&Group> {
+        Some(&self.groups.get(id)?.group)
+    }
+
+    /// In order of id.
+    pub(super) fn groups_from(&self, id: &str) -> impl Iterator<Item = &Group> + use<'_> {
+        let range = (Bound::Included(id), Bound::Unbounded);
+        (self.groups.range::<str, _>(range)).map(|(_, tracked)| &tracked.group)
     }
 
     /// For changes that bring no deadline forward and add no bytes.
@@ -251,7 +268,7 @@ impl Coordinator {
 
     fn track(&mut self, group: Group) {
         let (id, deadline, bytes) = (group.id().clone(), group.deadline(), group.bytes());
-        self.deadlines.insert((deadline, id.clone()));
+        self.deadlines.extend(deadline.map(|at| (at, id.clone())));
         self.membership_bytes += bytes;
         self.long_ids_bytes += long_id_bytes(&id);
         let tracked = Tracked {
@@ -262,10 +279,12 @@ impl Coordinator {
         self.groups.insert(id, tracked);
     }
 
-    fn untrack(&mut self, id: &str) -> Option<Group> {
+    pub(super) fn untrack(&mut self, id: &str) -> Option<Group> {
         let (id, tracked) = self.groups.remove_entry(id)?;
         self.long_ids_bytes -= long_id_bytes(&id);
-        self.deadlines.remove(&(tracked.deadline, id));
+        if let Some(deadline) = tracked.deadline {
+            self.deadlines.remove(&(deadline, id));
+        }
         self.membership_bytes -= tracked.bytes;
         Some(tracked.group)
     }

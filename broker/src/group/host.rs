@@ -85,7 +85,7 @@ pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &I
     }
     if old.topics().any(|t| new.topic_by_id(t.id).is_none()) {
         for host in broker.groups.hosts().into_iter().flatten() {
-            host.update(broker, |c, _| c.handle_deleted_topics(new));
+            host.update(broker, Coordinator::handle_deleted_topics);
         }
     }
 }
@@ -141,7 +141,7 @@ async fn take_over<E: Env>(broker: Rc<Broker<E>>, id: PartitionId, epoch: Leader
         appends: RefCell::default(),
         changed: Notify::new(),
     });
-    host.update(&broker, |c, _| c.handle_deleted_topics(&*broker.image()));
+    host.update(&broker, Coordinator::handle_deleted_topics);
     broker.groups.set(id, Slot::Serving(host.clone()));
     let error = host.serve(&broker).await;
     tracing::debug!(
@@ -273,7 +273,7 @@ impl Host {
             }
             // After any event, so that a stream of commits cannot put a deadline off.
             if deadline.is_some_and(|deadline| deadline <= broker.env.now()) {
-                self.update(broker, Coordinator::handle_deadline);
+                self.update(broker, |c, now| c.handle_deadline(now, &*broker.image()));
             }
             broker.env.yield_if_needed().await;
         }
@@ -312,5 +312,7 @@ fn settings(config: &Config) -> Settings {
         initial_rebalance_delay: config.group_initial_rebalance_delay,
         max_members: config.group_max_size,
         max_offset_metadata_bytes: config.offset_metadata_max_bytes,
+        offsets_retention: config.offsets_retention,
+        retention_check_interval: config.offsets_retention_check,
     }
 }

@@ -13,6 +13,8 @@ pub struct Settings {
     /// It counts only where it is below [`MAX_MEMBERS`].
     pub max_members: usize,
     pub max_offset_metadata_bytes: usize,
+    pub offsets_retention: Duration,
+    pub retention_check_interval: Duration,
 }
 
 /// Any id or name, and an offset's metadata: stored records give a string a 16-bit length.
@@ -25,7 +27,7 @@ pub const MAX_MEMBER_ID_PREFIX_BYTES: usize = 255;
 /// Groups per coordinator. With the default of 50 coordinators that is half a million.
 pub const MAX_GROUPS: usize = 10_000;
 
-/// An empty group keeps its id and its protocol type, for good if it has offsets. A protocol type is
+/// An empty group keeps its id and its protocol type, for as long as it has offsets. A type is
 /// no longer than this, so [`MAX_GROUPS`] with such ids leave most of [`MAX_MEMBERSHIP_BYTES`] free.
 pub const MAX_SHORT_NAME_BYTES: usize = 255;
 
@@ -55,5 +57,8 @@ pub const MAX_MEMBERSHIP_BYTES: usize = 4 * MAX_WRITE_BYTES;
 /// replaced by one that is no larger, so that running consumers carry on.
 pub const MAX_OFFSETS_BYTES: usize = 128 << 20;
 
-/// How long a group with no members and no offsets stays listed. Kafka looks for them this often.
-pub const UNUSED_GROUP_LIFETIME: Duration = Duration::from_secs(600);
+/// Groups and offsets that one step of a sweep looks at, and so the most tombstones that it writes.
+pub const SWEEP_STEP: usize = 250;
+
+/// Between the commit of one step and the next. A full coordinator is swept in about 80 s.
+pub const SWEEP_PAUSE: Duration = Duration::from_millis(20);

@@ -39,6 +39,9 @@ pub enum Command {
     Sync(SyncGroup),
     Leave(Vec<Identity>),
     Commit(Commit),
+    /// Removes the group, with its offsets.
+    Delete,
+    DeleteOffsets(Wanted),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +50,7 @@ pub enum Answer {
     /// The client must join again under this id.
     MemberIdRequired(Text),
     Synced(Synced),
+    Deleted,
     /// A result for each member or partition of the command, in its order.
     Each(Vec<Result<(), ResponseError>>),
 }
@@ -120,6 +124,8 @@ pub struct Commit {
     /// Negative from a client that manages its partitions itself.
     pub generation: i32,
     pub offsets: Vec<PartitionOffset>,
+    /// How long to keep them, in place of `offsets.retention.minutes`.
+    pub retention_ms: Option<i64>,
     /// What to say if the group does not exist, which depends on the client's age.
     pub unknown_group: ResponseError,
 }

@@ -5,12 +5,13 @@
 //!
 //! - `route` takes a request to that shard.
 //! - `host` and `load` do the I/O: they replay the log, append to it and keep time.
-//! - `coordinator` is the state machine, with `classic` for membership, `offsets` for commits and
-//!   `stored` for what the log's `record`s add up to.
+//! - `coordinator` is the state machine, with `classic` for membership, `offsets` for commits,
+//!   `deletion` and `sweep` for their end, and `stored` for what the log's `record`s add up to.
 
 mod classic;
 pub(crate) mod convert;
 mod coordinator;
+mod deletion;
 mod host;
 mod limits;
 mod load;
@@ -20,6 +21,7 @@ mod outbox;
 mod record;
 mod route;
 mod stored;
+mod sweep;
 #[cfg(test)]
 mod tests;
 

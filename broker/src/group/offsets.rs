@@ -1,18 +1,14 @@
-//! Committed offsets: writing them, reading them, and dropping those of deleted topics.
+//! Committed offsets: writing them and reading them.
 //!
 //! An offset carries its topic's id and is visible only while that id has the name. So a topic
 //! that is made again never inherits offsets, whether or not their tombstones reached the log.
 
-use std::collections::BTreeSet;
-
 use kafka_protocol::ResponseError;
-use millrace_proto::TopicId;
+use millrace_proto::{Timestamp, TopicId};
 
 use super::coordinator::Coordinator;
 use super::limits::{MAX_OFFSETS_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
-use super::messages::{
-    Answer, Commit, Fetched, Now, PartitionOffset, Position, Text, Ticket, Topics, Wanted,
-};
+use super::messages::{Answer, Commit, Fetched, Now, Position, Text, Ticket, Topics, Wanted};
 use super::outbox::Then;
 use super::record::{OffsetKey, OffsetValue, Record};
 use super::stored::offset_bytes;
@@ -26,12 +22,15 @@ impl Coordinator {
         group: &Text,
         commit: Commit,
     ) -> Result<(), ResponseError> {
-        let ids: Vec<_> = commit.offsets.iter().map(|o| id_of(topics, o)).collect();
+        let ids: Vec<_> = (commit.offsets.iter())
+            .map(|o| id_of(topics, &o.topic, o.partition))
+            .collect();
         // As in Kafka, a commit that names no real partition does not reach its group.
         let allowed = match ids.iter().any(Option::is_some) {
             true => self.allow_commit(now, group, &commit),
             false => Ok(()),
         };
+        let expires_at = (commit.retention_ms).map(|ms| Timestamp(now.wall.0.saturating_add(ms)));
         let mut records = Vec::new();
         let mut write_bytes = 0;
         let mut results = Vec::with_capacity(ids.len());
@@ -52,6 +51,7 @@ impl Coordinator {
                     position: offset.position,
                     committed_at: now.wall,
                     topic_id,
+                    expires_at,
                 };
                 records.push(Record::Offset(key, Some(value)));
             }
@@ -123,55 +123,10 @@ impl Coordinator {
         });
         fetched.collect()
     }
-
-    /// Writes tombstones for the offsets of topics that no longer exist.
-    pub fn handle_deleted_topics(&mut self, topics: &impl Topics) {
-        let mut records = Vec::new();
-        let mut write_bytes = 0;
-        for key in self.stale_offsets(topics) {
-            if write_bytes + key.record_bytes() > MAX_WRITE_BYTES {
-                self.outbox.write(std::mem::take(&mut records), None);
-                write_bytes = 0;
-            }
-            write_bytes += key.record_bytes();
-            records.push(Record::Offset(key, None));
-        }
-        if !records.is_empty() {
-            self.outbox.write(records, None);
-        }
-    }
-
-    /// Judges each key by its last write, committed or not: otherwise a tombstone could land
-    /// after an offset of the topic's successor.
-    fn stale_offsets(&self, topics: &impl Topics) -> BTreeSet<OffsetKey> {
-        let mut stale = BTreeSet::new();
-        for (group, offsets) in self.stored.offsets() {
-            for (topic, partitions) in offsets {
-                let id = topics.find(topic).map(|(id, _)| id);
-                for (&partition, _) in partitions.iter().filter(|(_, v)| Some(v.topic_id) != id) {
-                    stale.insert(OffsetKey {
-                        group: group.clone(),
-                        topic: topic.clone(),
-                        partition,
-                    });
-                }
-            }
-        }
-        for record in self.outbox.uncommitted() {
-            let Record::Offset(key, value) = record else {
-                continue;
-            };
-            let id = topics.find(&key.topic).map(|(id, _)| id);
-            match value {
-                Some(value) if Some(value.topic_id) != id => stale.insert(key.clone()),
-                _ => stale.remove(key),
-            };
-        }
-        stale
-    }
 }
 
-fn id_of(topics: &impl Topics, offset: &PartitionOffset) -> Option<TopicId> {
-    let (id, partition_count) = topics.find(&offset.topic)?;
-    (usize::try_from(offset.partition).ok()? < partition_count).then_some(id)
+/// The topic's id, if it has this partition.
+pub(super) fn id_of(topics: &impl Topics, topic: &str, partition: i32) -> Option<TopicId> {
+    let (id, partition_count) = topics.find(topic)?;
+    (usize::try_from(partition).ok()? < partition_count).then_some(id)
 }

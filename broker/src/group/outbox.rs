@@ -2,10 +2,11 @@
 //!
 //! A write is one batch, so it is atomic. Writes are proposed and committed in order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+use super::limits::MAX_WRITE_BYTES;
 use super::messages::{Outcome, Text, Ticket};
-use super::record::Record;
+use super::record::{FIXED_BYTES, Record};
 
 #[derive(Debug)]
 pub struct Write {
@@ -22,6 +23,8 @@ pub enum Then {
         group: Text,
         generation: i32,
     },
+    /// The sweep may take its next step.
+    Sweep,
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +33,8 @@ pub struct Outbox {
     uncommitted: VecDeque<Write>,
     /// How many of the uncommitted writes the driver has taken.
     proposed: usize,
+    /// The groups that have uncommitted records, and how many each has.
+    unsettled: BTreeMap<Text, usize>,
 }
 
 impl Outbox {
@@ -45,15 +50,56 @@ impl Outbox {
         }
     }
 
+    /// Has `then` follow every write so far. Returns false, and drops it, if all have committed.
+    pub fn after_writes(&mut self, then: Then) -> bool {
+        let last = self.uncommitted.back_mut();
+        last.map(|write| write.then.push(then)).is_some()
+    }
+
     pub fn write(&mut self, records: Vec<Record>, then: Option<Then>) {
         assert!(!records.is_empty(), "a batch holds a record");
+        for (group, count) in runs(&records) {
+            *self.unsettled.entry(group.clone()).or_default() += count;
+        }
         let then = Vec::from_iter(then);
         self.uncommitted.push_back(Write { records, then });
     }
 
-    /// The oldest first.
-    pub fn uncommitted(&self) -> impl Iterator<Item = &Record> {
-        self.uncommitted.iter().flat_map(|write| &write.records)
+    /// Writes them in order, in as many batches as they need.
+    pub fn write_tombstones(&mut self, tombstones: impl IntoIterator<Item = Record>) {
+        let (mut records, mut write_bytes) = (Vec::new(), 0);
+        for tombstone in tombstones {
+            let bytes = match &tombstone {
+                Record::Offset(key, _) => key.record_bytes(),
+                Record::Group(id, _) => FIXED_BYTES + id.len(),
+            };
+            if write_bytes + bytes > MAX_WRITE_BYTES {
+                self.write(std::mem::take(&mut records), None);
+                write_bytes = 0;
+            }
+            write_bytes += bytes;
+            records.push(tombstone);
+        }
+        if !records.is_empty() {
+            self.write(records, None);
+        }
+    }
+
+    /// A group's uncommitted records, the oldest first.
+    pub fn uncommitted(&self, group: &str) -> impl Iterator<Item = &Record> {
+        let records = self.uncommitted.iter().flat_map(|write| &write.records);
+        let count = self.unsettled.get(group).copied().unwrap_or(0);
+        records.filter(move |r| **r.group() == *group).take(count)
+    }
+
+    /// For a group that is deleted. Its successor counts generations from the start again, and must
+    /// not take these commits for its own.
+    pub fn cancel_stabilising(&mut self, id: &Text) {
+        if self.unsettled.contains_key(id) {
+            for write in &mut self.uncommitted {
+                (write.then).retain(|t| !matches!(t, Then::Stabilise { group, .. } if group == id));
+            }
+        }
     }
 
     pub fn poll_reply(&mut self) -> Option<(Ticket, Outcome)> {
@@ -68,6 +114,20 @@ impl Outbox {
 
     pub fn take_committed(&mut self) -> Write {
         self.proposed = self.proposed.checked_sub(1).expect("a write was proposed");
-        self.uncommitted.pop_front().expect("a write was proposed")
+        let write = self.uncommitted.pop_front().expect("a write was proposed");
+        for (group, count) in runs(&write.records) {
+            let left = self.unsettled.get_mut(group).expect("they were counted");
+            *left -= count;
+            if *left == 0 {
+                self.unsettled.remove(group);
+            }
+        }
+        write
     }
+}
+
+/// The group and the length of each run of one group's records.
+fn runs(records: &[Record]) -> impl Iterator<Item = (&Text, usize)> {
+    let runs = records.chunk_by(|a, b| a.group() == b.group());
+    runs.map(|run| (run[0].group(), run.len()))
 }

@@ -3,6 +3,9 @@
 //! A key starts with its type and a value with its version. One version of each value is written
 //! and read: `OffsetCommitValue` 4, the first with a topic id, and `GroupMetadataValue` 3.
 //! A null value deletes its key.
+//!
+//! Kafka keeps an offset's own expiry time only in version 1, which has no topic id. Here it is a
+//! tagged field that Kafka does not have, and that its tools skip.
 
 use std::time::Duration;
 
@@ -16,8 +19,9 @@ const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
 const OFFSET_VERSION: i16 = 4;
 const GROUP_VERSION: i16 = 3;
-/// An offset's tagged fields: there is one, its tag is 0, and it is a topic id of 16 bytes.
-const TOPIC_ID_TAG: [u8; 3] = [1, 0, 16];
+/// An offset's tagged fields, each as its tag and its size. The second is optional.
+const TOPIC_ID_TAG: [u8; 2] = [0, 16];
+const EXPIRY_TAG: [u8; 2] = [100, 8];
 
 /// At least the fixed fields and lengths of a record and its framing, or of a member within one.
 pub const FIXED_BYTES: usize = 80;
@@ -40,6 +44,8 @@ pub struct OffsetValue {
     pub position: Position,
     pub committed_at: Timestamp,
     pub topic_id: TopicId,
+    /// Only if the commit gave a retention time.
+    pub expires_at: Option<Timestamp>,
 }
 
 /// A generation with its assignment, or a group that has emptied.
@@ -123,6 +129,14 @@ impl Record {
 }
 
 impl OffsetKey {
+    pub fn new(group: &Text, topic: &Text, partition: i32) -> Self {
+        Self {
+            group: group.clone(),
+            topic: topic.clone(),
+            partition,
+        }
+    }
+
     /// At least the size of its record, apart from the metadata.
     pub fn record_bytes(&self) -> usize {
         FIXED_BYTES + self.group.len() + self.topic.len()
@@ -140,8 +154,13 @@ impl OffsetValue {
         prost::encode_length_delimiter(metadata.len() + 1, &mut out).expect("a Vec grows");
         out.put_slice(metadata);
         out.put_i64(self.committed_at.0);
+        out.put_u8(1 + u8::from(self.expires_at.is_some()));
         out.put_slice(&TOPIC_ID_TAG);
         out.put_slice(self.topic_id.0.as_bytes());
+        if let Some(expires_at) = self.expires_at {
+            out.put_slice(&EXPIRY_TAG);
+            out.put_i64(expires_at.0);
+        }
         out
     }
 
@@ -153,13 +172,23 @@ impl OffsetValue {
             metadata: from.compact_text()?,
         };
         let committed_at = Timestamp(from.0.try_get_i64()?);
-        if from.take(TOPIC_ID_TAG.len())? != TOPIC_ID_TAG {
+        let tags = from.0.try_get_u8()?;
+        if tags == 0 || from.take(TOPIC_ID_TAG.len())? != TOPIC_ID_TAG {
             return Err(RecordError::Bad("topic id"));
         }
+        let topic_id = TopicId(Uuid::from_u128(from.0.try_get_u128()?));
+        let expires_at = match tags {
+            1 => None,
+            2 if from.take(EXPIRY_TAG.len())? == EXPIRY_TAG => {
+                Some(Timestamp(from.0.try_get_i64()?))
+            }
+            _ => return Err(RecordError::Bad("tagged field")),
+        };
         Ok(Self {
             position,
             committed_at,
-            topic_id: TopicId(Uuid::from_u128(from.0.try_get_u128()?)),
+            topic_id,
+            expires_at,
         })
     }
 }

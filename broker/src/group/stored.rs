@@ -3,6 +3,7 @@
 //! [`Stored::replay`] is the only thing that changes it, both while loading and while serving.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use super::messages::{Position, Text};
 use super::record::{GroupValue, OffsetKey, OffsetValue, Record};
@@ -67,6 +68,30 @@ impl Stored {
 
     pub fn offset(&self, group: &str, topic: &str, partition: i32) -> Option<&OffsetValue> {
         self.offsets.get(group)?.get(topic)?.get(&partition)
+    }
+
+    /// A group's offsets in order, from a topic and a partition on.
+    pub fn offsets_from(
+        &self,
+        group: &str,
+        (first_topic, first_partition): (&str, i32),
+    ) -> impl Iterator<Item = (&Text, i32, &OffsetValue)> {
+        let range = (Bound::Included(first_topic), Bound::Unbounded);
+        let topics = self.offsets.get(group).into_iter();
+        let topics = topics.flat_map(move |topics| topics.range::<str, _>(range));
+        topics.flat_map(move |(topic, partitions)| {
+            let first = if **topic == *first_topic {
+                first_partition
+            } else {
+                0
+            };
+            (partitions.range(first..)).map(move |(&index, value)| (topic, index, value))
+        })
+    }
+
+    /// All of a group's offsets, in order.
+    pub fn offsets_of(&self, group: &str) -> impl Iterator<Item = (&Text, i32, &OffsetValue)> {
+        self.offsets_from(group, ("", 0))
     }
 
     pub fn offsets_bytes(&self) -> usize {

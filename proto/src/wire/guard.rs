@@ -98,6 +98,10 @@ impl<'a> Guard<'a> {
             Kind::Text => self.string_length()?,
             Kind::Blob => self.length(4)?,
             Kind::Struct(fields) => return self.structure(fields),
+            Kind::Optional(fields) => match self.take(1)? {
+                [1] => return self.structure(fields),
+                _ => 0,
+            },
             Kind::Array(element) => return self.array(element),
         };
         self.take(bytes).map(drop)

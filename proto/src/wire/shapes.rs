@@ -11,6 +11,8 @@ pub(super) enum Kind {
     Blob,
     Array(&'static Kind),
     Struct(&'static [Field]),
+    /// A byte, and the structure if that is 1.
+    Optional(&'static [Field]),
 }
 
 pub(super) struct Field {
@@ -74,11 +76,13 @@ const I64: Field = Field::new(Kind::Fixed(8));
 const UUID: Field = Field::new(Kind::Fixed(16));
 const TEXT: Field = Field::new(Kind::Text);
 const BLOB: Field = Field::new(Kind::Blob);
+const I8S: Field = Field::new(Kind::Array(&Kind::Fixed(1)));
 const I32S: Field = Field::new(Kind::Array(&Kind::Fixed(4)));
 const TEXTS: Field = Field::new(Kind::Array(&Kind::Text));
 const NAMED_BLOBS: Field = array![TEXT, BLOB];
 const TOPIC_PARTITIONS: Field = array![TEXT, I32S];
 const REPLICA_STATE: Field = Field::new(Kind::Struct(&[I32, I64]));
+const CURSOR: Field = Field::new(Kind::Optional(&[TEXT, I32]));
 
 #[rustfmt::skip]
 pub(super) fn of(key: i16) -> Option<&'static [Field]> {
@@ -288,6 +292,20 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             I8, // include_synonyms
             I8.since(3), // include_documentation
         ],
+        ApiKey::AlterConfigs => shape![
+            array![
+                I8, // resource_type
+                TEXT, // resource_name
+                array![
+                    TEXT, // name
+                    TEXT, // value
+                ], // configs
+            ], // resources
+            I8, // validate_only
+        ],
+        ApiKey::DescribeLogDirs => shape![
+            TOPIC_PARTITIONS, // topics
+        ],
         ApiKey::CreatePartitions => shape![
             array![
                 TEXT, // name
@@ -299,10 +317,25 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             I32, // timeout_ms
             I8, // validate_only
         ],
+        ApiKey::DeleteGroups => shape![
+            TEXTS, // groups_names
+        ],
         ApiKey::ElectLeaders => shape![
             I8.since(1), // election_type
             TOPIC_PARTITIONS, // topic_partitions
             I32, // timeout_ms
+        ],
+        ApiKey::IncrementalAlterConfigs => shape![
+            array![
+                I8, // resource_type
+                TEXT, // resource_name
+                array![
+                    TEXT, // name
+                    I8, // config_operation
+                    TEXT, // value
+                ], // configs
+            ], // resources
+            I8, // validate_only
         ],
         ApiKey::AlterPartitionReassignments => shape![
             I32, // timeout_ms
@@ -319,6 +352,15 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             I32, // timeout_ms
             TOPIC_PARTITIONS, // topics
         ],
+        ApiKey::OffsetDelete => shape![
+            TEXT, // group_id
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                ], // partitions
+            ], // topics
+        ],
         ApiKey::DescribeQuorum => shape![
             array![
                 TEXT, // topic_name
@@ -331,6 +373,19 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             I8, // include_cluster_authorized_operations
             I8.since(1), // endpoint_type
             I8.since(2), // include_fenced_brokers
+        ],
+        ApiKey::DescribeProducers => shape![
+            TOPIC_PARTITIONS, // topics
+        ],
+        ApiKey::ListConfigResources => shape![
+            I8S.since(1), // resource_types
+        ],
+        ApiKey::DescribeTopicPartitions => shape![
+            array![
+                TEXT, // name
+            ], // topics
+            I32, // response_partition_limit
+            CURSOR, // cursor
         ],
         _ => return None,
     })

@@ -44,6 +44,11 @@ impl Writer<'_> {
             Kind::Text => self.length(2),
             Kind::Blob => self.length(4),
             Kind::Struct(fields) => return self.structure(fields),
+            Kind::Optional(_) if self.random.bool() => return self.out.push(0xff),
+            Kind::Optional(fields) => {
+                self.out.push(1);
+                return self.structure(fields);
+            }
             Kind::Array(element) => return (0..self.length(4)).for_each(|_| self.value(element)),
         };
         (0..bytes).for_each(|_| self.out.push(self.random.u8(b'a'..=b'z')));
@@ -136,12 +141,20 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<InitProducerIdRequest>(),
         check_shape::<OffsetForLeaderEpochRequest>(),
         check_shape::<DescribeConfigsRequest>(),
+        check_shape::<AlterConfigsRequest>(),
+        check_shape::<DescribeLogDirsRequest>(),
         check_shape::<CreatePartitionsRequest>(),
+        check_shape::<DeleteGroupsRequest>(),
         check_shape::<ElectLeadersRequest>(),
+        check_shape::<IncrementalAlterConfigsRequest>(),
         check_shape::<AlterPartitionReassignmentsRequest>(),
         check_shape::<ListPartitionReassignmentsRequest>(),
+        check_shape::<OffsetDeleteRequest>(),
         check_shape::<DescribeQuorumRequest>(),
         check_shape::<DescribeClusterRequest>(),
+        check_shape::<DescribeProducersRequest>(),
+        check_shape::<ListConfigResourcesRequest>(),
+        check_shape::<DescribeTopicPartitionsRequest>(),
     ];
     let shaped = (0..i16::MAX).filter(|&key| shapes::of(key).is_some());
     assert_eq!(shaped.collect::<Vec<_>>(), checked);

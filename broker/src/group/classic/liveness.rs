@@ -1,12 +1,16 @@
 //! How members stay in a group and how they go: heartbeats, commits, leaving and expiry.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
 
 use super::member::Member;
 use super::{Group, State, Step};
-use crate::group::limits::UNUSED_GROUP_LIFETIME;
 use crate::group::messages::{Identity, Text};
+
+/// How often a group that waits only for its log is looked at. It has nothing to do then.
+const SLOW_LOG_PAUSE: Duration = Duration::from_secs(600);
 
 impl Group {
     pub fn heartbeat(
@@ -70,18 +74,21 @@ impl Group {
     }
 
     /// When `expire` next has something to do.
-    pub fn deadline(&self) -> Instant {
-        let timed = self.state != State::Stable || self.members.iter().any(|m| m.owes_sync);
+    pub fn deadline(&self) -> Option<Instant> {
+        let timed = match self.state {
+            State::Empty => false,
+            State::Preparing(_) | State::Completing { .. } => true,
+            State::Stable => self.members.iter().any(|m| m.owes_sync),
+        };
         let sessions = self.members.iter().filter_map(Member::session_ends);
         sessions
             .chain(self.pending_ids.values().copied())
             .chain(timed.then_some(self.state_ends))
             .min()
-            .expect("a stable group has a member that is not waiting")
     }
 
-    /// Acts on every deadline that has come. Returns whether the group has long been empty.
-    pub fn expire(&mut self, step: &mut Step<'_>) -> bool {
+    /// Acts on every deadline that has come.
+    pub fn expire(&mut self, step: &mut Step<'_>) {
         let now = step.now.instant;
         self.pending_ids.retain(|_, expires| *expires > now);
         let silent = |member: &Member| member.session_ends().is_some_and(|ends| ends <= now);
@@ -90,24 +97,20 @@ impl Group {
             false => self.finish_join_if_ready(step),
         }
         if self.state_ends > now {
-            return false;
+            return;
         }
         match self.state {
-            State::Empty => {
-                self.state_ends = now + UNUSED_GROUP_LIFETIME;
-                return self.pending_ids.is_empty();
-            }
+            State::Empty => {}
             State::Preparing(_) => self.join_time_is_up(step),
             State::Completing { .. } | State::Stable => {
                 if self.expel(step, |member| member.owes_sync, "it did not sync in time") {
                     self.rebalance(step, "a member did not sync");
                 } else {
                     // Everybody has synced, and it is the log that is slow.
-                    self.state_ends = now + UNUSED_GROUP_LIFETIME;
+                    self.state_ends = now + SLOW_LOG_PAUSE;
                 }
             }
         }
-        false
     }
 
     /// Returns whether anybody had to go.

@@ -14,16 +14,17 @@ mod join;
 mod liveness;
 mod member;
 mod rebalance;
+mod retention;
 mod sync;
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use millrace_proto::Instant;
+use millrace_proto::{Instant, Timestamp};
 
 use self::member::{Member, Members};
-use super::limits::{MAX_MEMBERS, MAX_WRITE_BYTES, Settings, UNUSED_GROUP_LIFETIME};
+use super::limits::{MAX_MEMBERS, MAX_WRITE_BYTES, Settings};
 use super::messages::{Description, Identity, MemberView, Now, Summary, Text};
 use super::outbox::{Outbox, Then};
 use super::record::{FIXED_BYTES, GroupValue, Record};
@@ -47,8 +48,10 @@ impl Step<'_> {
 pub struct Group {
     id: Text,
     state: State,
-    /// When the state's time is up. `expire` says what that means in each.
+    /// When the state's time is up. `expire` says what that means in each but `Empty`.
     state_ends: Instant,
+    /// When it last lost all its members, if it ever had any.
+    emptied_at: Option<Timestamp>,
     generation: i32,
     protocol_type: Text,
     protocol: Option<Text>,
@@ -83,7 +86,8 @@ impl Group {
         Self {
             id,
             state: State::Empty,
-            state_ends: now + UNUSED_GROUP_LIFETIME,
+            state_ends: now,
+            emptied_at: None,
             generation: 0,
             protocol_type: Text::default(),
             protocol: None,
@@ -99,6 +103,7 @@ impl Group {
             protocol_type: value.protocol_type.clone(),
             protocol: value.protocol.clone(),
             leader: value.leader.clone(),
+            emptied_at: value.members.is_empty().then_some(value.written_at),
             ..Self::new(id, now)
         };
         for view in &value.members {

@@ -7,7 +7,6 @@ use kafka_protocol::ResponseError;
 
 use super::member::Member;
 use super::{Group, InitialDelay, State, Step};
-use crate::group::limits::UNUSED_GROUP_LIFETIME;
 use crate::group::messages::{Answer, Text};
 
 /// Keeps a group of absent static members from spinning on a rebalance timeout of zero.
@@ -111,7 +110,7 @@ impl Group {
 
     fn become_empty(&mut self, step: &mut Step<'_>) {
         self.protocol = None;
-        self.state_ends = step.now.instant + UNUSED_GROUP_LIFETIME;
+        self.emptied_at = Some(step.now.wall);
         self.next_generation(State::Empty);
         self.store(step, None);
     }

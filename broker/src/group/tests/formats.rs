@@ -36,6 +36,19 @@ fn an_offset_is_stored_as_kafka_stores_it() {
 }
 
 #[test]
+fn an_offsets_own_expiry_is_a_second_tagged_field() {
+    let mut w = World::new();
+    w.commit_for(at("t", 0, 1), 5);
+    let tags = [
+        &b"\x02\0\x10"[..],
+        w.topics["t"].0.as_bytes(),
+        b"\x64\x08",
+        &(START.0 + 5).to_be_bytes(),
+    ];
+    assert!(w.log[0].value().unwrap().ends_with(&tags.concat()));
+}
+
+#[test]
 fn a_group_is_stored_as_kafka_stores_it() {
     let (w, [a]) = World::stable([instance("i")]);
     let id = a.member_id.as_bytes();
@@ -56,6 +69,8 @@ fn a_group_is_stored_as_kafka_stores_it() {
 fn a_record_that_is_cut_short_or_from_the_future_is_an_error() {
     let (mut w, [a]) = World::stable([dynamic()]);
     w.commit(&a, 1, vec![at("t", 0, 1)]);
+    w.leave(&[a]);
+    w.commit_for(at("t", 0, 1), 5);
     for record in &w.log {
         let (key, mut value) = (record.key(), record.value().unwrap());
         for length in 0..value.len() {

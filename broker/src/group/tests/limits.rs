@@ -76,7 +76,7 @@ fn empty_groups_with_long_names_leave_room_for_members_and_other_groups() {
     assert_eq!(w.member_count(), 1);
 
     w.delete_topic("t");
-    w.wait_s(UNUSED_GROUP_LIFETIME.as_secs());
+    w.wait_s(CHECK_S + 1);
     w.group = long;
     w.ask_for_id();
 }
@@ -157,9 +157,8 @@ fn a_coordinator_full_of_offsets_takes_replacements_only() {
     let commit = w.simple_commit(vec![at("0", 0, 2), at("0", 1, 2)]);
     assert_eq!(w.results(commit), [Ok(()), Err(InvalidCommitOffsetSize)]);
 
-    w.topics.clear();
     w.slow_log = true;
-    w.delete_topic("t");
+    w.send(Command::Delete);
     assert!(w.proposed.len() > MAX_OFFSETS_BYTES / MAX_WRITE_BYTES);
     w.commit_writes();
     assert_eq!(w.coordinator.stored.offsets_bytes(), 0);

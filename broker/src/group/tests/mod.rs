@@ -1,5 +1,7 @@
 //! Scenarios for the coordinator, with a clock and a log that the test drives.
 
+mod deletion;
+mod expiry;
 mod formats;
 mod limits;
 mod offsets;
@@ -25,6 +27,9 @@ use super::stored::Stored;
 const SESSION_S: u64 = 10;
 const REBALANCE_S: u64 = 60;
 const DELAY_S: u64 = 3;
+const RETENTION_S: u64 = 7200;
+const CHECK_S: u64 = 600;
+const START: Timestamp = Timestamp(1_700_000_000_000);
 
 /// Every topic has four partitions.
 impl Topics for BTreeMap<Text, TopicId> {
@@ -55,10 +60,12 @@ impl World {
             initial_rebalance_delay: Duration::from_secs(DELAY_S),
             max_members: usize::MAX,
             max_offset_metadata_bytes: 4096,
+            offsets_retention: Duration::from_secs(RETENTION_S),
+            retention_check_interval: Duration::from_secs(CHECK_S),
         };
         let now = Now {
             instant: Instant::default(),
-            wall: Timestamp(1_700_000_000_000),
+            wall: START,
         };
         let mut world = Self {
             coordinator: Coordinator::new(settings, Stored::default(), now),
@@ -99,7 +106,7 @@ impl World {
 
     fn delete_topic(&mut self, name: &str) {
         self.topics.remove(name);
-        self.coordinator.handle_deleted_topics(&self.topics);
+        self.coordinator.handle_deleted_topics(self.now);
         self.drain();
     }
 
@@ -137,18 +144,27 @@ impl World {
         assert_eq!(stored, self.coordinator.stored);
         self.proposed.clear();
         self.coordinator = Coordinator::new(self.coordinator.settings, stored, self.now);
-        self.coordinator.handle_deleted_topics(&self.topics);
+        self.coordinator.handle_deleted_topics(self.now);
         self.drain();
     }
 
     fn wait_s(&mut self, seconds: u64) {
-        let end = self.now.instant + Duration::from_secs(seconds);
+        self.wait(Duration::from_secs(seconds));
+    }
+
+    fn wait(&mut self, time: Duration) {
+        let end = self.now.instant + time;
         while let Some(deadline) = self.coordinator.next_deadline().filter(|d| *d <= end) {
-            self.now.instant = self.now.instant.max(deadline);
-            self.coordinator.handle_deadline(self.now);
+            self.advance_to(deadline);
+            self.coordinator.handle_deadline(self.now, &self.topics);
             self.drain();
         }
-        self.now.instant = end;
+        self.advance_to(end);
+    }
+
+    fn advance_to(&mut self, instant: Instant) {
+        self.now.instant = self.now.instant.max(instant);
+        self.now.wall = Timestamp(START.0 + self.now.instant.0.as_millis() as i64);
     }
 
     /// Waits while `who` sends heartbeats and does nothing else.
@@ -209,12 +225,31 @@ impl World {
             who: who.clone(),
             generation,
             offsets,
+            retention_ms: None,
             unknown_group: GroupIdNotFound,
         }))
     }
 
     fn simple_commit(&mut self, offsets: Vec<PartitionOffset>) -> Ticket {
         self.commit(&Identity::default(), -1, offsets)
+    }
+
+    /// From outside the group, with a retention time of its own.
+    fn commit_for(&mut self, offset: PartitionOffset, retention_ms: i64) {
+        self.send(Command::Commit(Commit {
+            who: Identity::default(),
+            generation: -1,
+            offsets: vec![offset],
+            retention_ms: Some(retention_ms),
+            unknown_group: GroupIdNotFound,
+        }));
+    }
+
+    fn delete_offsets(&mut self, partitions: &[(&str, i32)]) -> Ticket {
+        let wanted = partitions
+            .iter()
+            .map(|&(topic, index)| (topic.into(), vec![index]));
+        self.send(Command::DeleteOffsets(wanted.collect()))
     }
 
     fn position(&self, topic: &str, partition: i32) -> Option<Position> {
@@ -324,6 +359,18 @@ fn protocol(name: &str, metadata: &str) -> Protocol {
         name: name.into(),
         metadata: Bytes::copy_from_slice(metadata.as_bytes()),
     }
+}
+
+/// A consumer whose subscription is in version 0 of the clients' format.
+fn reading(topics: &[&str]) -> Join {
+    let mut bytes = vec![0, 0, 0, 0, 0, topics.len() as u8];
+    for topic in topics {
+        bytes.extend([&[0, topic.len() as u8], topic.as_bytes()].concat());
+    }
+    bytes.extend((-1_i32).to_be_bytes());
+    let mut join = dynamic();
+    join.protocols[0].metadata = bytes.into();
+    join
 }
 
 fn sync(who: &Identity, generation: i32) -> SyncGroup {

@@ -78,7 +78,10 @@ fn a_deleted_topic_takes_its_offsets_with_it() {
     w.slow_log = true;
     w.simple_commit(vec![at("t", 1, 1)]);
     w.delete_topic("t");
+    w.wait_s(1);
+    w.slow_log = false;
     w.commit_writes();
+    w.wait_s(1);
     let topics = Vec::from_iter(w.coordinator.stored.offsets()["g"].keys());
     assert_eq!(topics, [&Text::from("kept")]);
 }
@@ -93,6 +96,7 @@ fn a_crash_before_the_tombstones_does_not_give_a_new_topic_old_offsets() {
     w.restart();
     assert_eq!(w.offset("t", 0), None);
     assert_eq!(w.coordinator.fetch(&w.topics, "g", None), []);
+    w.wait_s(1);
     w.commit_writes();
     assert_eq!(w.coordinator.stored, Stored::default());
 }
@@ -107,6 +111,7 @@ fn a_tombstone_never_lands_on_an_offset_of_the_topics_successor() {
     w.create_topic("t");
     w.simple_commit(vec![at("t", 0, 2)]);
     w.delete_topic("other");
+    w.wait_s(1);
     w.commit_writes();
     assert_eq!(w.offset("t", 0), Some(2));
 }

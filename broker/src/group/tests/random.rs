@@ -47,6 +47,55 @@ fn act(w: &mut World, rng: &mut Rng) -> Option<Ticket> {
     None
 }
 
+/// The log must end up with exactly the offsets that were committed and not deleted since, and
+/// every group with offsets must be live.
+#[test]
+fn deletions_and_sweeps_remove_what_they_should_however_the_log_lags() {
+    for seed in 0..200 {
+        let (mut w, mut rng) = (World::new(), Rng::with_seed(seed));
+        w.slow_log = true;
+        w.coordinator.settings.retention_check_interval = Duration::from_millis(50);
+        w.restart();
+        let mut expected = BTreeMap::new();
+        for offset in 0..100 {
+            w.group = rng.u8(..3).to_string().into();
+            let partition = rng.i32(0..4);
+            match rng.u8(..12) {
+                0..4 => {
+                    w.simple_commit(vec![at("t", partition, offset)]);
+                    expected.insert((w.group.clone(), partition), offset);
+                }
+                4 => {
+                    w.send(Command::Delete);
+                    expected.retain(|(group, _), _| *group != w.group);
+                }
+                5 => {
+                    w.delete_offsets(&[("t", partition)]);
+                    expected.remove(&(w.group.clone(), partition));
+                }
+                6 => {
+                    w.delete_topic("t");
+                    w.create_topic("t");
+                    expected.clear();
+                }
+                7 | 8 => w.commit_writes(),
+                _ => w.wait(SWEEP_PAUSE * rng.u32(..4)),
+            }
+        }
+        w.slow_log = false;
+        w.commit_writes();
+        w.wait_s(1);
+        let stored = &w.coordinator.stored;
+        let offsets = stored.offsets().keys().flat_map(|group| {
+            let offsets = stored.offsets_of(group);
+            offsets.map(|(_, index, value)| ((group.clone(), index), value.position.offset.0))
+        });
+        assert_eq!(BTreeMap::from_iter(offsets), expected, "seed {seed}");
+        let live = w.coordinator.list().map(|group| group.id);
+        assert!(live.eq(stored.offsets().keys().cloned()), "seed {seed}");
+    }
+}
+
 #[test]
 fn every_command_is_answered_and_an_abandoned_group_empties() {
     let mut assignments = 0;

@@ -98,7 +98,7 @@ fn commits_keep_a_member_alive() {
 
 #[test]
 fn an_empty_group_is_dropped_unless_it_has_offsets() {
-    let lifetime_s = UNUSED_GROUP_LIFETIME.as_secs();
+    let lifetime_s = CHECK_S;
     let (mut w, members) = World::stable([dynamic()]);
     w.leave(&members);
     w.slow_log = true;

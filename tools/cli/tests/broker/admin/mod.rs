@@ -3,8 +3,11 @@
 mod cluster;
 mod configs;
 mod librdkafka;
+pub mod log_dirs;
 mod metadata;
+pub mod pages;
 mod producer_ids;
+pub mod producers;
 mod topics;
 
 use kafka_protocol::messages::MetadataRequest;

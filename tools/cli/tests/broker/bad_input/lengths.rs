@@ -98,12 +98,17 @@ fn samples() -> Vec<Sample> {
         samples_of::<InitProducerIdRequest>(),
         samples_of::<OffsetForLeaderEpochRequest>(),
         samples_of::<DescribeConfigsRequest>(),
+        samples_of::<DescribeLogDirsRequest>(),
         samples_of::<CreatePartitionsRequest>(),
+        samples_of::<DeleteGroupsRequest>(),
         samples_of::<ElectLeadersRequest>(),
         samples_of::<AlterPartitionReassignmentsRequest>(),
         samples_of::<ListPartitionReassignmentsRequest>(),
+        samples_of::<OffsetDeleteRequest>(),
         samples_of::<DescribeQuorumRequest>(),
         samples_of::<DescribeClusterRequest>(),
+        samples_of::<DescribeProducersRequest>(),
+        samples_of::<DescribeTopicPartitionsRequest>(),
     ];
     for api in APIS {
         let has_counts = |sample: &Sample| sample.key == api.key && !sample.counts.is_empty();

@@ -1,6 +1,7 @@
 //! Clusters of real processes. `nodes` starts them, `requests` talks to them, and `load` keeps
 //! librdkafka writing while a test does its harm.
 
+mod admin;
 mod command;
 mod damage;
 mod failover;

@@ -1,10 +1,11 @@
 //! Consumer groups and committed offsets: raw requests at every version, and librdkafka.
 
 mod consumers;
+mod deletion;
 mod inspection;
 mod membership;
 mod offsets;
-mod requests;
+pub mod requests;
 
 use crate::harness::Broker;
 

@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_commit_request::*;
+use kafka_protocol::messages::offset_delete_request::*;
 use kafka_protocol::messages::offset_fetch_request::*;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
@@ -249,4 +250,33 @@ pub fn fetch(
             .groups
             .remove(0)
     )
+}
+
+/// Each group's error, in order of id.
+pub fn delete(broker: &Broker, version: i16, groups: &[&str]) -> Vec<Option<ResponseError>> {
+    let ids = groups.iter().map(|group| id(group));
+    let request = DeleteGroupsRequest::default().with_groups_names(ids.collect());
+    let mut results = broker.call(version, &request).results;
+    results.sort_by_key(|result| result.group_id.clone());
+    results.iter().map(|r| error(r.error_code)).collect()
+}
+
+/// The errors of the partitions, in order of topic, or that of the group.
+pub fn delete_offsets(
+    broker: &Broker,
+    group: &str,
+    partitions: &[(&str, i32)],
+) -> Result<Vec<Option<ResponseError>>, ResponseError> {
+    let topics = partitions.iter().map(|&(topic, index)| {
+        let partition = OffsetDeleteRequestPartition::default().with_partition_index(index);
+        OffsetDeleteRequestTopic::default()
+            .with_name(name(topic))
+            .with_partitions(vec![partition])
+    });
+    let request = OffsetDeleteRequest::default().with_group_id(id(group));
+    let reply = broker.call(0, &request.with_topics(topics.collect()));
+    assert_eq!(reply.error_code != 0, reply.topics.is_empty());
+    let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
+    let errors = partitions.map(|p| error(p.error_code)).collect();
+    error(reply.error_code).map_or(Ok(errors), Err)
 }

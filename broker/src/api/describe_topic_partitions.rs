@@ -1,0 +1,129 @@
+//! DescribeTopicPartitions, v0: topics in order of name, a page of partitions at a time.
+//!
+//! No topics asks for all. The reply's cursor names the first partition that did not fit, and the
+//! next request starts there. It never creates a topic, and a missing one takes no room on a page.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as Described,
+    DescribeTopicPartitionsResponseTopic as DescribedTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+};
+use millrace_proto::PartitionId;
+use millrace_shard::env::Env;
+
+use super::Call;
+use super::admin::{TOPIC_OPERATIONS, broker_ids};
+use crate::Broker;
+use crate::controller::check_topic_name;
+use crate::metadata::{Image, Partition};
+
+/// Kafka's default for `max.request.partition.size.limit`.
+const MAX_PARTITIONS: i32 = 2000;
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    _: Call,
+    request: DescribeTopicPartitionsRequest,
+) -> DescribeTopicPartitionsResponse {
+    let asked = request.topics.iter().map(|topic| &topic.name);
+    let named: BTreeSet<_> = asked.clone().collect();
+    if let Some(cursor) = &request.cursor
+        && (cursor.partition_index < 0 || !(named.is_empty() || named.contains(&cursor.topic_name)))
+    {
+        let topics = asked.map(|name| failed(name, ResponseError::InvalidRequest));
+        return DescribeTopicPartitionsResponse::default().with_topics(topics.collect());
+    }
+    let start = request.cursor.clone().unwrap_or_default();
+    let start = (&start.topic_name, start.partition_index as usize);
+    let room = request.response_partition_limit.clamp(1, MAX_PARTITIONS) as usize;
+    let image = broker.image();
+    match named.is_empty() {
+        true => {
+            page(
+                &broker,
+                &image,
+                image.topics().map(|t| &t.name),
+                start,
+                room,
+            )
+            .await
+        }
+        false => page(&broker, &image, named.into_iter(), start, room).await,
+    }
+}
+
+/// `names` are in order.
+async fn page<E: Env>(
+    broker: &Broker<E>,
+    image: &Image,
+    names: impl Iterator<Item = &TopicName>,
+    (start_name, start_index): (&TopicName, usize),
+    mut room: usize,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for name in names.skip_while(|name| *name < start_name) {
+        broker.env.yield_if_needed().await;
+        let cursor = |index| {
+            let cursor = Cursor::default().with_topic_name(name.clone());
+            Some(cursor.with_partition_index(index))
+        };
+        if room == 0 {
+            return response.with_next_cursor(cursor(0));
+        }
+        let Some(topic) = image.topic(name) else {
+            let invalid = check_topic_name(name).err().map(|refusal| refusal.error);
+            let missing = failed(
+                name,
+                invalid.unwrap_or(ResponseError::UnknownTopicOrPartition),
+            );
+            (response.topics).push(missing.with_topic_authorized_operations(TOPIC_OPERATIONS));
+            continue;
+        };
+        let first = if name == start_name { start_index } else { 0 };
+        let mut rest = topic.partitions_by_id().skip(first);
+        let fitting = rest.by_ref().take(room);
+        let partitions = Vec::from_iter(fitting.map(|(id, p)| describe(broker, id, p)));
+        room -= partitions.len();
+        let described = DescribedTopic::default()
+            .with_name(Some(name.clone()))
+            .with_topic_id(topic.id.0)
+            .with_is_internal(topic.internal)
+            .with_topic_authorized_operations(TOPIC_OPERATIONS);
+        response.topics.push(described.with_partitions(partitions));
+        if let Some((next, _)) = rest.next() {
+            return response.with_next_cursor(cursor(next.index));
+        }
+    }
+    response
+}
+
+fn failed(name: &TopicName, error: ResponseError) -> DescribedTopic {
+    DescribedTopic::default()
+        .with_name(Some(name.clone()))
+        .with_error_code(error.code())
+}
+
+/// Having no leader is no error here. Raft needs no list of eligible leaders, so those are empty.
+fn describe<E: Env>(broker: &Broker<E>, id: PartitionId, partition: &Partition) -> Described {
+    let nodes = partition.hosted().map(|replica| replica.node());
+    let offline = nodes.clone().filter(|&node| !broker.metadata.is_live(node));
+    let described = Described::default()
+        .with_partition_index(id.index)
+        .with_replica_nodes(broker_ids(nodes))
+        .with_offline_replicas(broker_ids(offline))
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()));
+    match broker.metadata.leader(id) {
+        Some(leader) => described
+            .with_leader_id(BrokerId(leader.node.0))
+            .with_leader_epoch(leader.epoch.0)
+            .with_isr_nodes(broker_ids(leader.in_sync)),
+        None => described.with_leader_id(BrokerId(-1)).with_leader_epoch(-1),
+    }
+}
