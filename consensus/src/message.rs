@@ -4,7 +4,7 @@ use bytes::Bytes;
 use millrace_proto::batch::Batch;
 use millrace_proto::peer::{self, RaftKind, entry};
 use millrace_proto::stored::replica as pb;
-use millrace_proto::{Entry, LogIndex, Payload, Term};
+use millrace_proto::{Entry, Gap, LogIndex, Offset, Payload, Term};
 use prost::Message as _;
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::{self, EntryType, Message, MessageType};
@@ -36,6 +36,7 @@ pub(crate) fn to_raft(entry: Entry) -> eraftpb::Entry {
         Payload::Noop => (EntryType::EntryNormal, &[], Bytes::new()),
         Payload::Membership(members) => (EntryType::EntryConfChangeV2, &[], members),
         Payload::Command(command) => (EntryType::EntryNormal, COMMAND, command),
+        Payload::Gap(_) => unreachable!("gaps go around Raft"),
     };
     eraftpb::Entry {
         entry_type,
@@ -75,15 +76,6 @@ pub(crate) fn to_peer(message: Message) -> Option<peer::Raft> {
         }
         _ => (message.index, message.log_term),
     };
-    let entry = |entry: eraftpb::Entry| peer::Entry {
-        term: entry.term,
-        payload: match from_raft(entry).payload {
-            Payload::Data(batch) => Some(entry::Payload::Batch(batch.into_bytes())),
-            Payload::Noop => Some(entry::Payload::Noop(true)),
-            Payload::Membership(members) => Some(entry::Payload::Membership(members)),
-            Payload::Command(command) => Some(entry::Payload::Command(command)),
-        },
-    };
     Some(peer::Raft {
         kind: kind.into(),
         from: message.from,
@@ -96,16 +88,35 @@ pub(crate) fn to_peer(message: Message) -> Option<peer::Raft> {
         reject: message.reject,
         reject_hint: message.reject_hint,
         handed_over: message.context == CAMPAIGN_TRANSFER,
-        entries: message.entries.into_iter().map(entry).collect(),
+        entries: (message.entries.into_iter().map(from_raft))
+            .map(entry_to_peer)
+            .collect(),
         ..Default::default()
     })
 }
 
-/// `None` for a message that makes no sense. Entries are copied, as they outlive their frame.
-pub(crate) fn from_peer(message: peer::Raft) -> Option<Message> {
-    let (_, msg_type) = KINDS.into_iter().find(|pair| pair.0 == message.kind())?;
-    let entry = |(entry, index): (peer::Entry, u64)| {
+pub(crate) fn entry_to_peer(entry: Entry) -> peer::Entry {
+    peer::Entry {
+        term: entry.term.0,
+        payload: Some(match entry.payload {
+            Payload::Data(batch) => entry::Payload::Batch(batch.into_bytes()),
+            Payload::Noop => entry::Payload::Noop(true),
+            Payload::Membership(members) => entry::Payload::Membership(members),
+            Payload::Command(command) => entry::Payload::Command(command),
+            Payload::Gap(gap) => entry::Payload::Gap(peer::Gap {
+                entries: gap.entries,
+                end: gap.end.0,
+            }),
+        }),
+    }
+}
+
+/// Takes a message's entries, unless one makes no sense. They are copied, as they outlive their frame.
+pub(crate) fn take_entries(message: &mut peer::Raft) -> Option<Vec<Entry>> {
+    let mut index = message.index;
+    let entry = |entry: peer::Entry| {
         let copy = |bytes: Bytes| Bytes::copy_from_slice(&bytes);
+        let mut count = 1;
         let payload = match entry.payload? {
             entry::Payload::Batch(batch) => Payload::Data(Batch::new(copy(batch))?),
             entry::Payload::Noop(_) => Payload::Noop,
@@ -114,14 +125,27 @@ pub(crate) fn from_peer(message: peer::Raft) -> Option<Message> {
                 Payload::Membership(copy(members))
             }
             entry::Payload::Command(command) => Payload::Command(copy(command)),
+            entry::Payload::Gap(gap) => {
+                count = Some(gap.entries).filter(|&entries| entries > 0)?;
+                Payload::Gap(Gap {
+                    entries: count,
+                    end: Offset(gap.end),
+                })
+            }
         };
-        Some(to_raft(Entry {
+        index = index.checked_add(count)?;
+        Some(Entry {
             index: LogIndex(index),
             term: Term(entry.term),
             payload,
-        }))
+        })
     };
-    let entries = message.entries.into_iter().zip(message.index + 1..);
+    message.entries.drain(..).map(entry).collect()
+}
+
+/// `None` for a message that makes no sense. None of its entries is a gap.
+pub(crate) fn from_peer(message: peer::Raft, entries: Vec<Entry>) -> Option<Message> {
+    let (_, msg_type) = KINDS.into_iter().find(|pair| pair.0 == message.kind())?;
     let mut converted = Message {
         msg_type,
         from: message.from,
@@ -134,7 +158,7 @@ pub(crate) fn from_peer(message: peer::Raft) -> Option<Message> {
         commit_term: message.commit_term,
         reject: message.reject,
         reject_hint: message.reject_hint,
-        entries: entries.map(entry).collect::<Option<Vec<_>>>()?.into(),
+        entries: entries.into_iter().map(to_raft).collect(),
         ..Default::default()
     };
     if message.handed_over {

@@ -54,11 +54,18 @@ impl Window {
 
     pub fn forget_through(&mut self, index: LogIndex) {
         for entry in self.entries.drain(..=self.slot(index.0)) {
-            if self.terms.last().is_none_or(|last| last.1 < entry.term) {
-                self.terms.push((entry.index, entry.term));
-            }
+            note_term(&mut self.terms, entry.index, entry.term);
         }
         self.applied_index = index.0;
+    }
+
+    /// Goes on after these entries, which follow the applied ones, in place of any others.
+    pub fn skip(&mut self, entries: &[Entry]) {
+        self.entries.clear();
+        for entry in entries {
+            note_term(&mut self.terms, entry.first_index().0, entry.term.0);
+            self.applied_index = entry.index.0;
+        }
     }
 
     pub fn trim(&mut self, first_index: LogIndex) {
@@ -86,6 +93,12 @@ impl Window {
     fn slot(&self, index: u64) -> usize {
         assert!(index > self.applied_index, "an applied entry never changes");
         (index - self.applied_index - 1) as usize
+    }
+}
+
+fn note_term(terms: &mut Vec<(u64, u64)>, index: u64, term: u64) {
+    if terms.last().is_none_or(|last| last.1 < term) {
+        terms.push((index, term));
     }
 }
 

@@ -6,7 +6,7 @@ mod ids;
 mod time;
 pub mod wire;
 
-pub use entry::{Entry, Payload};
+pub use entry::{Entry, Gap, Payload};
 pub use ids::{
     ClusterId, LeaderEpoch, LogIndex, NodeId, Offset, PartitionId, ProducerId, ReplicaId, ShardId,
     Term, TopicId,

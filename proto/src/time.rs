@@ -34,6 +34,19 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// Kafka's mark for a record with no time. It is earlier than every real one.
     pub const NONE: Self = Self(-1);
+
+    pub fn is_set(self) -> bool {
+        self.0 >= 0
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self.is_set() { self } else { other }
+    }
+
+    /// Negative if `earlier` is later.
+    pub fn ms_since(self, earlier: Self) -> i64 {
+        self.0.saturating_sub(earlier.0)
+    }
 }
 
 #[cfg(test)]

@@ -5,10 +5,10 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use millrace_proto::batch::{Batch, CHECKED_FROM, Placed, STAMP_BYTES};
-use millrace_proto::{Entry, LogIndex, Offset, Payload, Term, Timestamp};
+use millrace_proto::{Entry, Gap, LogIndex, Offset, Payload, Term, Timestamp};
 
 /// Kind, CRC, payload length, index, term and offset.
-const HEADER_BYTES: usize = 33;
+pub(crate) const HEADER_BYTES: usize = 33;
 const AFTER_CRC: usize = 5;
 
 // No kind is zero, which marks a segment's padding.
@@ -16,6 +16,9 @@ const DATA: u8 = 1;
 const NOOP: u8 = 2;
 const MEMBERSHIP: u8 = 3;
 const COMMAND: u8 = 4;
+const GAP: u8 = 5;
+/// Its count of entries, and its end.
+const GAP_BYTES: usize = 16;
 
 /// An entry and the offset at which it stands. One with no records has the next record's offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub(crate) enum FrameError {
 
 impl Stored {
     pub fn next_offset(&self) -> Offset {
-        self.offset + self.entry.payload.offset_count()
+        self.entry.payload.next_offset(self.offset)
     }
 
     pub fn placed(&self) -> Option<Placed> {
@@ -50,15 +53,23 @@ impl Stored {
         })
     }
 
-    pub(crate) fn max_timestamp(&self) -> Timestamp {
+    /// The greatest timestamp of its records, if it has any.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
         match &self.entry.payload {
-            Payload::Data(batch) => batch.max_timestamp(),
-            Payload::Noop | Payload::Membership(_) | Payload::Command(_) => Timestamp::NONE,
+            Payload::Data(batch) if batch.record_count() > 0 => Some(batch.max_timestamp()),
+            _ => None,
         }
     }
 
+    pub(crate) fn max_timestamp(&self) -> Timestamp {
+        self.time().unwrap_or(Timestamp::NONE)
+    }
+
     pub(crate) fn frame_bytes(&self) -> usize {
-        HEADER_BYTES + self.entry.payload.bytes().len()
+        match &self.entry.payload {
+            Payload::Gap(_) => HEADER_BYTES + GAP_BYTES,
+            payload => HEADER_BYTES + payload.bytes().len(),
+        }
     }
 
     /// The memory that it holds: the payload, its slot in a queue, and the allocator's rounding.
@@ -68,8 +79,8 @@ impl Stored {
     }
 
     pub(crate) fn encode(&self, out: &mut impl BufMut) {
-        let payload = self.entry.payload.bytes();
-        let stamp;
+        let mut payload = self.entry.payload.bytes();
+        let (stamp, gap_fields);
         let (kind, stamp, checked_bytes): (_, &[u8], _) = match &self.entry.payload {
             Payload::Data(batch) => {
                 stamp = batch.stamp(self.offset, self.entry.term.into());
@@ -78,6 +89,11 @@ impl Stored {
             Payload::Noop => (NOOP, &[], 0),
             Payload::Membership(change) => (MEMBERSHIP, &[], change.len()),
             Payload::Command(command) => (COMMAND, &[], command.len()),
+            Payload::Gap(gap) => {
+                gap_fields = [gap.entries.to_le_bytes(), gap.end.0.to_le_bytes()];
+                payload = gap_fields.as_flattened();
+                (GAP, &[], GAP_BYTES)
+            }
         };
         let mut header = [0; HEADER_BYTES];
         header[0] = kind;
@@ -117,6 +133,10 @@ impl Stored {
             NOOP => Some(Payload::Noop),
             MEMBERSHIP => Some(Payload::Membership(body)),
             COMMAND => Some(Payload::Command(body)),
+            GAP if body.len() == GAP_BYTES => Some(Payload::Gap(Gap {
+                entries: (&body[..8]).get_u64_le(),
+                end: Offset((&body[8..]).get_i64_le()),
+            })),
             _ => None,
         };
         let entry = Entry {
@@ -135,7 +155,7 @@ impl Stored {
             Payload::Data(batch) => {
                 Payload::Data(batch.copy_to(self.offset, self.entry.term.into()))
             }
-            Payload::Noop => Payload::Noop,
+            Payload::Noop | Payload::Gap(_) => return self,
             Payload::Membership(change) => Payload::Membership(Bytes::copy_from_slice(change)),
             Payload::Command(command) => Payload::Command(Bytes::copy_from_slice(command)),
         };

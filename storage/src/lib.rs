@@ -25,7 +25,8 @@ pub use layout::{Home, Identity, Layout, prepare};
 pub use limits::Limits;
 pub use log::{Applied, Base, Log, TermStart, Vote};
 pub use recovery::Recovered;
-pub use store::{Append, ReadLimit, Stats, Store, Task};
+pub use segment::Rolling;
+pub use store::{Append, Compaction, Need, Pace, Pass, ReadLimit, Stats, Store, Task};
 
 /// The version that every file of a data directory states after its magic number.
 const FORMAT_VERSION: u32 = 1;

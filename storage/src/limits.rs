@@ -21,6 +21,8 @@ pub struct Limits {
     /// The most that one segment write takes, unless one entry is larger. Filling its buffer
     /// holds the core.
     pub segment_write_bytes: usize,
+    /// Compaction writes this much at a time. The journal waits behind each write.
+    pub compaction_write_bytes: usize,
     /// A log starts a new segment at this size, even if its owner set a greater one.
     pub max_segment_bytes: u64,
     /// The distance between index points, which is also the size of a read.
@@ -53,6 +55,7 @@ impl Limits {
             direct_bytes: 128 * KIB,
             flush_bytes: MIB,
             segment_write_bytes: 2 * MIB,
+            compaction_write_bytes: 256 * KIB,
             max_segment_bytes: u64::MAX,
             index_interval_bytes: 512 * KIB,
             carry_each_bytes: 32 * KIB,
@@ -73,6 +76,7 @@ impl Limits {
             direct_bytes: 6 * KIB,
             flush_bytes: 8 * KIB,
             segment_write_bytes: 16 * KIB,
+            compaction_write_bytes: 7 * KIB,
             max_segment_bytes: 24 * KIB as u64,
             index_interval_bytes: 4 * KIB,
             carry_each_bytes: 2 * KIB,

@@ -12,7 +12,7 @@ use crate::error::{Doing, Result, StorageError};
 use crate::journal::Record;
 use crate::journal::replay::{Found, replay};
 use crate::log::codec::Invalid;
-use crate::log::{Applied, Extent, Log};
+use crate::log::{Applied, Extent, Log, Passes};
 
 /// How many partitions a report of damage names.
 const NAMED_PARTITIONS: usize = 20;
@@ -94,6 +94,8 @@ fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Res
             };
             log.trim(LogIndex(trim.index), Offset(trim.offset), applied);
         }
+        (Record::Change(Kind::Swap(segment)), Some(log)) => drop(log.swap(segment.into())),
+        (Record::Change(Kind::Passes(new)), Some(log)) => log.passes = Passes::load(&new.passes),
         (Record::Change(Kind::Extent(extent)), Some(log)) => {
             log.commit = log.commit.max(LogIndex(extent.commit));
             log.extend(Extent::load(extent)?);

@@ -10,7 +10,7 @@ use millrace_proto::{LogIndex, Offset, PartitionId, Timestamp};
 
 use crate::disk::{BLOCK_BYTES, whole_blocks};
 use crate::error::{Result, StorageError};
-use crate::frame::{FrameError, Stored};
+use crate::frame::{self, FrameError, Stored};
 use crate::record_file::{Magic, PREAMBLE_BYTES, check_preamble, put_preamble};
 
 const MAGIC: &Magic = b"MILLSEGM";
@@ -29,6 +29,12 @@ pub(crate) struct Segment {
     pub durable_bytes: u64,
     /// After a truncation, only an upper bound.
     pub max_timestamp: Timestamp,
+    /// The time of its first records, as [`Rolling`] reckons it.
+    pub begun: Timestamp,
+    /// When it was last given records.
+    pub written: Timestamp,
+    /// Of those that compaction has left in it.
+    pub first_tombstone: Option<Offset>,
     /// Whether it takes no more writes.
     pub sealed: bool,
     /// Empty once they are in the index file.
@@ -53,6 +59,9 @@ impl Segment {
             next_offset: base_offset,
             durable_bytes: 0,
             max_timestamp: Timestamp::NONE,
+            begun: Timestamp::NONE,
+            written: Timestamp::NONE,
+            first_tombstone: None,
             sealed: false,
             points: Vec::new(),
         }
@@ -71,15 +80,34 @@ impl Segment {
             *point_due = byte + interval as u64;
             self.points.push(Point {
                 byte,
-                index: stored.entry.index,
+                index: stored.entry.first_index(),
                 offset: stored.offset,
                 max_timestamp_before: self.max_timestamp,
             });
         }
+        self.add_entry(stored);
+        self.durable_bytes = whole_blocks(byte as usize + stored.frame_bytes()) as u64;
+    }
+
+    pub fn add_entry(&mut self, stored: &Stored) {
         self.last_index = stored.entry.index;
         self.next_offset = stored.next_offset();
         self.max_timestamp = self.max_timestamp.max(stored.max_timestamp());
-        self.durable_bytes = whole_blocks(byte as usize + stored.frame_bytes()) as u64;
+    }
+
+    /// Takes note that the entry is written at `now`.
+    pub fn add_time(&mut self, stored: &Stored, now: Timestamp) {
+        if let Some(time) = stored.time() {
+            if !self.begun.is_set() {
+                self.begun = time.or(now);
+            }
+            self.written = now;
+        }
+    }
+
+    /// The time by which it expires.
+    pub fn latest(&self) -> Timestamp {
+        self.max_timestamp.or(self.written)
     }
 
     /// The chunk that starts at `points[at]`.
@@ -102,6 +130,40 @@ impl Segment {
     }
 }
 
+/// When a log starts a new segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rolling {
+    pub bytes: u64,
+    /// Between a segment's first batch and any other, by their timestamps. A batch with none goes
+    /// by the time at which it is written.
+    pub span_ms: i64,
+}
+
+impl Rolling {
+    pub fn by_size(bytes: u64) -> Self {
+        Self {
+            bytes,
+            span_ms: i64::MAX,
+        }
+    }
+
+    /// Whether the entry may go into a segment that ends at `end_byte`.
+    pub(crate) fn admits(
+        self,
+        segment: &Segment,
+        end_byte: u64,
+        stored: &Stored,
+        now: Timestamp,
+    ) -> bool {
+        let is_late = |time: Timestamp| {
+            segment.begun.is_set() && time.or(now).ms_since(segment.begun) > self.span_ms
+        };
+        !segment.sealed
+            && end_byte + stored.frame_bytes() as u64 <= self.bytes
+            && !stored.time().is_some_and(is_late)
+    }
+}
+
 /// Where a chunk lies, and what it must hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
@@ -112,6 +174,14 @@ pub(crate) struct Span {
     pub last_index: LogIndex,
     pub base_offset: Offset,
     pub next_offset: Offset,
+}
+
+impl Span {
+    /// A gap makes the indexes no guide.
+    pub fn most_entries(&self) -> usize {
+        let by_size = (self.end_byte - self.start_byte) / frame::HEADER_BYTES as u64;
+        by_size.min(self.last_index.0 - self.first_index.0 + 1) as usize
+    }
 }
 
 pub(crate) fn header(id: PartitionId, number: u64) -> [u8; HEADER_BYTES] {
@@ -169,12 +239,12 @@ impl Frames {
             self.byte += padding as u64;
         }
         let stored = Stored::decode(&mut self.rest)?;
-        if (stored.entry.index, stored.offset) != (self.index, self.offset) {
+        if (stored.entry.first_index(), stored.offset) != (self.index, self.offset) {
             return Err(FrameError::Sequence);
         }
         let byte = self.byte;
         self.byte += stored.frame_bytes() as u64;
-        self.index = self.index + 1;
+        self.index = stored.entry.index + 1;
         self.offset = stored.next_offset();
         Ok((byte, stored))
     }

@@ -5,12 +5,12 @@
 //! that trust must wake it, because a follower with no ticks never votes and never stands.
 
 use millrace_proto::peer::{self, RaftKind};
-use millrace_proto::{NodeId, ReplicaId};
+use millrace_proto::{Entry, NodeId, ReplicaId};
 use raft::StateRole;
 
 use super::lead::Reply;
 use super::{Group, LEASE_TICKS};
-use crate::message::from_peer;
+use crate::message::{from_peer, take_entries};
 use crate::{Peers, Standing};
 
 /// After a lease, so that every follower has let go of a dead leader before one asks for votes.
@@ -27,7 +27,7 @@ impl Group {
     /// `is_current` is whether the sender's process is the one that `peers` speaks of.
     pub fn handle_message(
         &mut self,
-        message: peer::Raft,
+        mut message: peer::Raft,
         is_current: bool,
         peers: &Peers,
     ) -> Result<(), Lost> {
@@ -58,11 +58,17 @@ impl Group {
             is_damaged: message.damaged,
         };
         let may_sleep = message.sleep && is_current && message.commit == last_index;
-        let Some(message) = from_peer(message) else {
+        let Some(entries) = take_entries(&mut message) else {
             return Ok(());
         };
-        // It refuses only a reply from a replica that is no member.
-        self.node.step(message).ok();
+        if entries.iter().any(Entry::is_gap) {
+            self.take_sparse(message, entries);
+        } else if let Some(message) = from_peer(message, entries) {
+            // It refuses only a reply from a replica that is no member.
+            self.node.step(message).ok();
+        } else {
+            return Ok(());
+        }
         self.follow_role();
 
         if is_reply && self.leading().is_some_and(|leading| leading.0 == term) {

@@ -416,14 +416,18 @@ impl Group {
             return;
         };
         follower.is_reading = false;
-        if !entries.is_empty() {
+        if entries.is_empty() {
+            return;
+        }
+        if entries.iter().any(Entry::is_gap) {
+            self.send_sparse(to, entries);
+        } else {
             self.node.mut_store().supplied = entries.into_iter().map(to_raft).collect();
             self.node.raft.send_append(to.0);
-            let window = self.node.mut_store();
-            window.supplied = Vec::new();
-            // The follower may have room for more.
-            window.missed.set(true);
+            self.node.mut_store().supplied = Vec::new();
         }
+        // The follower may have room for more.
+        self.node.store().missed.set(true);
     }
 
     fn is_quiet(&self, peers: &Peers) -> bool {

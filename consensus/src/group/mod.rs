@@ -3,10 +3,12 @@
 //! - `input` takes messages, ticks and news of other nodes, and has the rules of sleep.
 //! - `lead` is what only a leader does: who is in sync, membership, and handing over.
 //! - `output` gives the steps, and holds back what may not be said before it is durable.
+//! - `sparse` takes the compacted part of a log to a follower.
 
 mod input;
 mod lead;
 mod output;
+mod sparse;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +24,7 @@ use raft::{Config, RaftState, RawNode, StateRole};
 pub use self::input::Lost;
 use self::lead::Lead;
 pub use self::output::{Reset, Step, Ticket};
+use self::sparse::Taken;
 use crate::message::to_raft;
 use crate::window::Window;
 use crate::{Members, Wanted};
@@ -103,6 +106,8 @@ pub struct Group {
     outbox: Vec<peer::Raft>,
     /// Messages that wait for a write, oldest first.
     held: VecDeque<(Ticket, peer::Raft)>,
+    /// Present while entries that went around Raft are yet to be applied.
+    taken: Option<Box<Taken>>,
     /// The term and vote of the last step.
     vote: (u64, u64),
     /// The newest write that is not durable yet, and the newest with a term or a vote in it.
@@ -155,6 +160,7 @@ impl Group {
             is_damaged: false,
             outbox: Vec::new(),
             held: VecDeque::new(),
+            taken: None,
             vote,
             writing: None,
             writing_vote: None,

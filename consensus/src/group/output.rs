@@ -12,6 +12,7 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{self, Snapshot};
 
 use super::Group;
+use super::sparse::is_reset;
 use crate::message::{from_raft, to_peer};
 use crate::window::Read;
 
@@ -52,6 +53,9 @@ impl Group {
         self.writing.take_if(|newest| *newest <= ticket);
         self.writing_vote.take_if(|newest| *newest <= ticket);
         self.node.on_persist_ready(ticket.0);
+        if let Some(taken) = &mut self.taken {
+            taken.persisted(ticket);
+        }
         while let Some((_, message)) = self.held.pop_front_if(|(after, _)| *after <= ticket) {
             self.outbox.push(message);
         }
@@ -60,7 +64,8 @@ impl Group {
     pub fn poll_step(&mut self) -> Option<Step> {
         self.flush_lead();
         let reads = self.take_reads();
-        if !self.node.has_ready() && self.outbox.is_empty() && reads.is_empty() {
+        let has_taken = self.taken.as_ref().is_some_and(|taken| taken.has_durable());
+        if !self.node.has_ready() && self.outbox.is_empty() && reads.is_empty() && !has_taken {
             return None;
         }
         let mut ready = self.node.ready();
@@ -76,7 +81,8 @@ impl Group {
         self.send_after(self.writing_vote, ready.take_messages());
         self.send_after(self.writing, ready.take_persisted_messages());
 
-        let reset = (!ready.snapshot().is_empty()).then(|| self.reset(ready.snapshot()));
+        let reset = is_reset(ready.snapshot()).then(|| self.reset(ready.snapshot()));
+        let (mut to_write, mut to_apply) = self.step_taken(ticket);
         let entries = ready.take_entries();
         for entry in &entries {
             self.node.mut_store().append(entry.clone());
@@ -87,20 +93,22 @@ impl Group {
             // Raft keeps a note of every step until it hears this.
             self.node.on_persist_ready(ticket.0);
         }
-        let committed: Vec<_> = committed.into_iter().map(from_raft).collect();
+        let taken_count = to_apply.len();
+        to_apply.extend(committed.into_iter().map(from_raft));
+        to_write.extend(entries.into_iter().map(from_raft));
         match &reset {
             Some(reset) => self.node.raft.raft_log.applied = reset.index.0,
-            None => self.apply(&committed),
+            None => self.apply(&to_apply[taken_count..]),
         }
         Some(Step {
             messages: std::mem::take(&mut self.outbox),
             reads,
             reset,
-            committed,
+            committed: to_apply,
             write,
             term: Term(vote.0),
             vote: (vote.1 != 0).then_some(ReplicaId(vote.1)),
-            entries: entries.into_iter().map(from_raft).collect(),
+            entries: to_write,
         })
     }
 
@@ -125,7 +133,7 @@ impl Group {
         let base = peer::Base::decode(snapshot.data.clone()).expect("it was encoded on arrival");
         let state = pb::State::decode(&base.state[..]).expect("it was checked on arrival");
         self.members = state.members.unwrap_or_default().into();
-        self.is_damaged = false;
+        (self.is_damaged, self.taken) = (false, None);
         Reset {
             index: LogIndex(metadata.index),
             term: Term(metadata.term),

@@ -6,6 +6,7 @@ mod error;
 mod header;
 mod lz4;
 mod records;
+mod sieve;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -15,4 +16,5 @@ pub use codec::{Codec, MAX_BATCH_BLOCKS, MAX_INFLATED_BATCH_BYTES};
 pub use error::BatchError;
 pub use header::{Batch, CHECKED_FROM, HEADER_BYTES, Placed, STAMP_BYTES};
 pub use records::{Record, split};
+pub use sieve::{Keyed, Sieve};
 pub use validate::{MAX_INFLATED_REQUEST_BYTES, Rules, Validator};

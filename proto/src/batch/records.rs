@@ -54,10 +54,7 @@ impl Batch {
     pub fn records(
         &self,
     ) -> Result<impl Iterator<Item = Result<Record, BatchError>> + use<>, BatchError> {
-        let mut plain = match self.codec()? {
-            Codec::None => self.bytes().slice(HEADER_BYTES..),
-            _ => Bytes::copy_from_slice(Inflater::default().plain(self)?),
-        };
+        let mut plain = self.plain(&mut Inflater::default())?;
         let batch = self.clone();
         let mut indexes = 0..self.record_count();
         Ok(std::iter::from_fn(move || {
@@ -94,6 +91,13 @@ impl Batch {
         Ok(None)
     }
 
+    pub(super) fn plain(&self, inflater: &mut Inflater) -> Result<Bytes, BatchError> {
+        Ok(match self.codec()? {
+            Codec::None => self.bytes().slice(HEADER_BYTES..),
+            _ => Bytes::copy_from_slice(inflater.plain(self)?),
+        })
+    }
+
     /// The records as they are stored, which may be compressed.
     pub(super) fn body(&self) -> &[u8] {
         &self.bytes()[HEADER_BYTES..]
@@ -105,12 +109,12 @@ pub(super) struct View<'a> {
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
     headers: &'a [u8],
 }
 
 impl View<'_> {
-    fn timestamp(&self, batch: &Batch) -> Timestamp {
+    pub fn timestamp(&self, batch: &Batch) -> Timestamp {
         if batch.has_log_append_time() {
             batch.max_timestamp()
         } else {

@@ -30,6 +30,7 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PlantedBug {
     AcknowledgeBeforeSync,
+    DropTombstonesAlone,
     NoDeduplication,
     ServeBeforeFirstCommit,
 }

@@ -142,6 +142,9 @@ impl<E: Env> Replicas<E> {
             if self.env.has_bug(PlantedBug::AcknowledgeBeforeSync) {
                 replica.acknowledge_early(&mut outbox.answers);
             }
+            self.shared
+                .traffic
+                .note(bytes, slot.cleanup.compaction.is_some());
             if is_leading.is_none() && bytes > 0 {
                 slot.unwritten.push_back((token, bytes));
                 followed_bytes = bytes;

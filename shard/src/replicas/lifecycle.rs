@@ -57,6 +57,8 @@ impl<E: Env> Replicas<E> {
         let (limits, seed) = (settings.storage.clone(), env.random());
         let (store, tasks) =
             Store::start(&env.disk(), layout, shard, recovered, limits, seed).await?;
+        let clock = env.clone();
+        store.tell_time_by(move || clock.wall_clock());
         for task in tasks {
             let lane = if task.urgent {
                 Lane::Client
@@ -78,6 +80,7 @@ impl<E: Env> Replicas<E> {
                 }),
                 watchers: Rc::default(),
                 catch_up: CatchUp::new(settings.catch_up_bytes_per_second),
+                traffic: Default::default(),
                 disk: Default::default(),
                 woken: Notify::new(),
                 announced: Notify::new(),
@@ -96,6 +99,12 @@ impl<E: Env> Replicas<E> {
             .await;
         replicas.env.spawn(Lane::Client, replicas.clone().drive());
         (replicas.env).spawn(Lane::Client, replicas.clone().tick_forever());
+        (replicas.env).spawn(Lane::Background, replicas.clone().expire_records_forever());
+        (replicas.env).spawn(
+            Lane::Background,
+            replicas.clone().expire_producers_forever(),
+        );
+        (replicas.env).spawn(Lane::Background, replicas.clone().clean_forever());
         Ok(replicas)
     }
 
@@ -156,6 +165,9 @@ impl<E: Env> Replicas<E> {
             marked: false,
             is_awake: false,
             trimmed: Offset(0),
+            cleanup: Cleanup::keep_all(u64::MAX),
+            reports: Default::default(),
+            swept: Offset(0),
             unwritten: VecDeque::new(),
         };
         let mut table = self.table.borrow_mut();
@@ -190,7 +202,7 @@ impl<E: Env> Replicas<E> {
             self.store.create(id, spec.replica, state.store().state);
             self.start(id, state, Vec::new());
         }
-        self.store.set_segment_bytes(id, spec.cleanup.segment_bytes);
+        self.store.set_rolling(id, spec.cleanup.rolling(id));
         let mut table = self.table.borrow_mut();
         let Ok(replica) = table.change(id) else {
             return;
@@ -199,6 +211,7 @@ impl<E: Env> Replicas<E> {
         if let Some(wanted) = spec.wanted {
             replica.group.want(wanted);
         }
+        table.slot(id).expect("it was just changed").cleanup = spec.cleanup;
         match spec.is_moving {
             true => table.moving.insert(id),
             false => table.moving.remove(&id),

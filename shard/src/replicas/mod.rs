@@ -4,7 +4,9 @@
 //! so that all that arrived in one turn of the executor shares a journal write and a send.
 
 mod catch_up;
+mod cleaner;
 mod driver;
+mod expiry;
 mod health;
 mod leader;
 mod lifecycle;
@@ -14,6 +16,7 @@ mod producers;
 mod query;
 mod replica;
 mod state;
+mod tombstones;
 mod watch;
 
 use std::cell::{Cell, RefCell};
@@ -27,14 +30,14 @@ use millrace_consensus::Peers;
 pub use millrace_consensus::{Standing, Wanted};
 use millrace_proto::batch::Batch;
 use millrace_proto::{IdMap, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
-pub use millrace_storage::ReadLimit;
 use millrace_storage::Store;
+pub use millrace_storage::{Compaction, ReadLimit};
 use smallvec::SmallVec;
 
 use self::catch_up::CatchUp;
 pub use self::health::{Health, Room};
 pub use self::lifecycle::{ReplicaSpec, Settings};
-pub use self::policy::{Cleanup, Compaction, Upkeep};
+pub use self::policy::{Cleanup, Upkeep};
 pub use self::producers::ActiveProducer;
 pub use self::query::{Found, Position};
 use self::replica::{Answers, Replica, Request};
@@ -151,6 +154,7 @@ struct Shared {
     peers: RefCell<Peers>,
     watchers: Rc<Watchers>,
     catch_up: CatchUp,
+    traffic: cleaner::Traffic,
     disk: health::DiskState,
     /// A replica has woken, or there is news to announce.
     woken: Notify,
@@ -185,6 +189,12 @@ struct Slot {
     is_awake: bool,
     /// The log start up to which the store has been asked to trim.
     trimmed: Offset,
+    /// It keeps everything until its topic's settings are known.
+    cleanup: Cleanup,
+    /// What the other replicas have said of their compaction.
+    reports: tombstones::Reports,
+    /// The high watermark at the last look for idle producers.
+    swept: Offset,
     /// Its part of the table's `unwritten_bytes`, by token.
     unwritten: VecDeque<(u64, usize)>,
 }

@@ -16,6 +16,9 @@ impl<E: Env> Replicas<E> {
 
     /// `is_current` is whether the sender's process is the one that was last heard from its node.
     pub fn handle_message(&self, id: PartitionId, message: peer::Raft, is_current: bool) {
+        if message.kind() == peer::RaftKind::Compacted {
+            return self.hear_report(id, &message);
+        }
         let mut table = self.table.borrow_mut();
         // The leader takes this for a lost message, and goes on from where the follower is.
         let is_swamped = table.unwritten_bytes > self.shared.settings.queue_bytes
@@ -100,7 +103,10 @@ impl<E: Env> Replicas<E> {
             .collect()
     }
 
-    fn ids_where(&self, is_wanted: impl Fn(&Replica<Waiter>) -> bool) -> Vec<PartitionId> {
+    pub(super) fn ids_where(
+        &self,
+        is_wanted: impl Fn(&Replica<Waiter>) -> bool,
+    ) -> Vec<PartitionId> {
         let table = self.table.borrow();
         let slots = table.slots.iter();
         let wanted = slots.filter(|(_, slot)| slot.as_ref().is_some_and(|s| is_wanted(&s.replica)));

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use millrace_proto::PartitionId;
+use millrace_storage::{Compaction, Rolling};
+
 /// A topic's rules for its log. Times are in milliseconds of the wall clock, as records' are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cleanup {
@@ -14,14 +17,6 @@ pub struct Cleanup {
     pub compaction: Option<Compaction>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Compaction {
-    pub min_lag_ms: i64,
-    pub max_lag_ms: i64,
-    pub min_dirty_ratio: f64,
-    pub tombstone_ms: i64,
-}
-
 impl Cleanup {
     /// For a log that only its owner trims.
     pub fn keep_all(segment_bytes: u64) -> Self {
@@ -32,6 +27,19 @@ impl Cleanup {
             retention_ms: None,
             retention_bytes: None,
             compaction: None,
+        }
+    }
+
+    /// The jitter follows from the partition, so that its replicas roll alike.
+    pub(super) fn rolling(&self, id: PartitionId) -> Rolling {
+        let max_lag_ms = self.compaction.map_or(i64::MAX, |rules| rules.max_lag_ms);
+        let span_ms = self.segment_ms.min(max_lag_ms);
+        let mixed =
+            (id.topic.0.as_u64_pair().1 ^ id.index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let jitter_ms = (mixed >> 1) as i64 % self.segment_jitter_ms.clamp(1, span_ms);
+        Rolling {
+            bytes: self.segment_bytes,
+            span_ms: span_ms - jitter_ms,
         }
     }
 }

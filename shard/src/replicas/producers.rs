@@ -169,6 +169,18 @@ impl Producers {
         }
     }
 
+    /// Forgets those whose last batch lies below `end` and is no later than `time`.
+    pub fn expire(&mut self, end: Offset, time: Timestamp) {
+        let is_live = |last: &Sent| last.offset >= end || last.timestamp > time;
+        (self.0).retain(|_, producer| producer.batches.last().is_some_and(is_live));
+    }
+
+    /// Of every batch that is remembered.
+    pub fn offsets(&self) -> impl Iterator<Item = Offset> {
+        let batches = self.0.values().flat_map(|producer| &producer.batches);
+        batches.map(|sent| sent.offset)
+    }
+
     fn forget_oldest(&mut self) {
         let last_offset = |producer: &Producer| producer.batches.last().map(|sent| sent.offset);
         let mut offsets: Vec<_> = self.0.values().map(last_offset).collect();

@@ -40,7 +40,11 @@ impl State {
     }
 
     pub fn apply(&mut self, entry: &Entry) {
-        assert_eq!(entry.index, self.applied + 1, "entries apply in order");
+        assert_eq!(
+            entry.first_index(),
+            self.applied + 1,
+            "entries apply in order"
+        );
         self.applied = entry.index;
         match &entry.payload {
             Payload::Data(batch) => {
@@ -51,6 +55,7 @@ impl State {
                 self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
             }
             Payload::Noop => {}
+            Payload::Gap(gap) => self.high_watermark = gap.end,
             Payload::Membership(members) => _ = self.members.update(members),
             Payload::Command(command) => {
                 let kind = pb::Command::decode(&command[..]).ok().and_then(|c| c.kind);

@@ -65,6 +65,9 @@ pub trait Disk: Clone + 'static {
 
     /// The space that this user may still fill, on the file system that holds the directory.
     async fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+
+    /// The size of that file system.
+    async fn total_bytes(&self, path: &Path) -> io::Result<u64>;
 }
 
 /// An open file. Dropping it closes it.

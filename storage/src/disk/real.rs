@@ -87,6 +87,11 @@ impl Disk for RealDisk {
         let space = blocking(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
         Ok(space.f_bavail.saturating_mul(space.f_frsize))
     }
+
+    async fn total_bytes(&self, path: &Path) -> io::Result<u64> {
+        let space = blocking(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
+        Ok(space.f_blocks.saturating_mul(space.f_frsize))
+    }
 }
 
 impl File for RealFile {

@@ -117,6 +117,7 @@ pub(super) fn write_at(content: &Bytes, byte: usize, salt: u64) -> Option<Write>
     })
 }
 
+#[expect(clippy::large_enum_variant, reason = "recovery holds one at a time")]
 pub(crate) enum Record {
     Entries { commit: LogIndex, frames: Bytes },
     Change(change::Kind),

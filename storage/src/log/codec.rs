@@ -4,7 +4,7 @@ use bytes::Bytes;
 use millrace_proto::stored::storage as pb;
 use millrace_proto::{LogIndex, Offset, PartitionId, ReplicaId, Term, Timestamp};
 
-use super::{Applied, Extent, Log, TermStart, Vote};
+use super::{Applied, Extent, Log, Passes, TermStart, Vote};
 use crate::frame::{FrameError, Stored};
 use crate::segment::{Point, Segment};
 
@@ -41,6 +41,7 @@ impl Log {
             segments: self.segments.iter().map(Into::into).collect(),
             next_segment: self.next_segment,
             tail: tail.into(),
+            passes: self.passes.store(),
         }
     }
 
@@ -59,6 +60,7 @@ impl Log {
             terms: stored.terms.into_iter().map(Into::into).collect(),
             segments: stored.segments.into_iter().map(Into::into).collect(),
             next_segment: stored.next_segment,
+            passes: Passes::load(&stored.passes),
             ..Self::new(id, ReplicaId(stored.replica), Bytes::new())
         };
         log.last_index = log.flushed();
@@ -152,6 +154,9 @@ impl From<&Segment> for pb::Segment {
             next_offset: segment.next_offset.0,
             durable_bytes: segment.durable_bytes,
             max_timestamp: segment.max_timestamp.0,
+            begun: segment.begun.0,
+            written: segment.written.0,
+            first_tombstone: segment.first_tombstone.map(|offset| offset.0),
             sealed: segment.sealed,
             points: segment.points.iter().map(point).collect(),
         }
@@ -174,6 +179,9 @@ impl From<pb::Segment> for Segment {
             next_offset: Offset(segment.next_offset),
             durable_bytes: segment.durable_bytes,
             max_timestamp: Timestamp(segment.max_timestamp),
+            begun: Timestamp(segment.begun),
+            written: Timestamp(segment.written),
+            first_tombstone: segment.first_tombstone.map(Offset),
             sealed: segment.sealed,
             points: segment.points.into_iter().map(point).collect(),
         }

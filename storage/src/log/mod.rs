@@ -5,12 +5,14 @@
 //! and recovery change a log through the same methods.
 
 pub(crate) mod codec;
+mod passes;
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use millrace_proto::{LogIndex, Offset, PartitionId, ReplicaId, Term};
 
+pub(crate) use self::passes::Passes;
 use crate::frame::Stored;
 use crate::segment::Segment;
 
@@ -70,6 +72,9 @@ pub struct Log {
     pub(crate) segments: Vec<Segment>,
     pub(crate) next_segment: u64,
     pub(crate) tail: VecDeque<Stored>,
+    /// After this one, each entry of the tail takes one index.
+    last_gap: LogIndex,
+    pub(crate) passes: Passes,
     /// The size of the frames that no segment has yet.
     pub(crate) unflushed_bytes: usize,
     /// Entries after this one are waiting for a direct write, and the journal knows nothing of them.
@@ -95,6 +100,8 @@ impl Log {
             segments: Vec::new(),
             next_segment: 1,
             tail: VecDeque::new(),
+            last_gap: LogIndex(0),
+            passes: Passes::default(),
             unflushed_bytes: 0,
             journalled: LogIndex(0),
         }
@@ -145,7 +152,18 @@ impl Log {
 
     /// The index just before the tail's first entry.
     pub(crate) fn before_tail(&self) -> LogIndex {
-        self.last_index - self.tail.len() as u64
+        match self.last_index - self.tail.len() as u64 {
+            index if index >= self.last_gap => index,
+            _ => self.tail[0].entry.first_index() - 1,
+        }
+    }
+
+    /// How many of the tail's entries end at or before `index`.
+    fn count_through(&self, index: LogIndex) -> usize {
+        match index >= self.last_gap {
+            true => (self.tail.len()).saturating_sub((self.last_index.0 - index.0) as usize),
+            false => self.tail.partition_point(|s| s.entry.index <= index),
+        }
     }
 
     /// The entries after `after` and up to `through`, which must be in the tail.
@@ -154,8 +172,8 @@ impl Log {
         after: LogIndex,
         through: LogIndex,
     ) -> impl Iterator<Item = &Stored> + Clone {
-        let slot = |index: LogIndex| (index.0 - self.before_tail().0) as usize;
-        self.tail.range(slot(after)..slot(through.max(after)))
+        assert!(after >= self.before_tail(), "the tail has them");
+        (self.tail).range(self.count_through(after)..self.count_through(through.max(after)))
     }
 
     pub(crate) fn frame_bytes_between(&self, after: LogIndex, through: LogIndex) -> usize {
@@ -163,16 +181,21 @@ impl Log {
     }
 
     pub(crate) fn is_next(&self, stored: &Stored) -> bool {
-        (stored.entry.index, stored.offset) == (self.last_index + 1, self.next_offset)
+        (stored.entry.first_index(), stored.offset) == (self.last_index + 1, self.next_offset)
     }
 
     pub(crate) fn push(&mut self, stored: Stored) {
-        assert!(self.is_next(&stored), "a log has no gaps");
+        assert!(self.is_next(&stored), "an entry follows the last");
         self.note_term(TermStart {
             term: stored.entry.term,
-            index: stored.entry.index,
+            index: stored.entry.first_index(),
             offset: stored.offset,
         });
+        // Whatever stores a gap must say that it is committed, as Raft could not take it back in.
+        if stored.entry.is_gap() {
+            (self.last_gap, self.commit) =
+                (stored.entry.index, self.commit.max(stored.entry.index));
+        }
         self.last_index = stored.entry.index;
         self.next_offset = stored.next_offset();
         self.unflushed_bytes += stored.frame_bytes();
@@ -189,8 +212,7 @@ impl Log {
     /// in is sealed there. Returns the numbers of the segments that are gone altogether.
     pub(crate) fn truncate(&mut self, index: LogIndex, offset: Offset) -> Vec<u64> {
         assert!(index > self.commit, "a committed entry is never dropped");
-        let kept = index.0.saturating_sub(self.before_tail().0 + 1);
-        self.tail.truncate(kept as usize);
+        self.tail.truncate(self.count_through(index - 1));
         self.terms.retain(|start| start.index < index);
         self.last_index = index - 1;
         self.next_offset = offset;
@@ -237,7 +259,7 @@ impl Log {
         self.journalled = self.journalled.max(segment.last_index);
         terms.into_iter().for_each(|start| self.note_term(start));
 
-        self.next_segment = segment.number + 1;
+        self.next_segment = self.next_segment.max(segment.number + 1);
         match self.segments.last_mut() {
             Some(newest) if newest.number == segment.number => {
                 newest.points.append(&mut segment.points);
@@ -254,9 +276,37 @@ impl Log {
         }
     }
 
+    /// A number that no other segment of the log has had.
+    pub(crate) fn take_number(&mut self) -> u64 {
+        self.next_segment += 1;
+        self.next_segment - 1
+    }
+
+    /// Puts a compacted segment in place of those with the same entries, and returns their numbers.
+    pub(crate) fn swap(&mut self, new: Segment) -> Vec<u64> {
+        let start = (self.segments).partition_point(|s| s.first_index < new.first_index);
+        let end = (self.segments).partition_point(|s| s.last_index <= new.last_index);
+        let old = &self.segments[start..end];
+        let range = (old[0].first_index, old[old.len() - 1].last_index);
+        assert_eq!(
+            range,
+            (new.first_index, new.last_index),
+            "it has just their entries"
+        );
+        self.next_segment = self.next_segment.max(new.number + 1);
+        self.evict(new.last_index);
+        let gone = self.segments.splice(start..end, [new]);
+        gone.map(|segment| segment.number).collect()
+    }
+
+    /// Every record below this that a later one below this replaces is gone.
+    pub fn compacted(&self) -> Offset {
+        self.passes.end().max(self.start_offset)
+    }
+
     /// Forgets the tail's entries up to `through`, and returns the memory that they held.
     pub(crate) fn evict(&mut self, through: LogIndex) -> usize {
-        let count = through.0.saturating_sub(self.before_tail().0) as usize;
+        let count = self.count_through(through);
         let freed_bytes = self.tail.drain(..count).map(|s| s.memory_bytes()).sum();
         if self.tail.len() < self.tail.capacity() / 4 {
             self.tail.shrink_to(2 * self.tail.len());

@@ -37,9 +37,9 @@ impl<D: Disk> Store<D> {
     /// is durable with the next append, and earlier tokens are never reported.
     pub fn reset(&self, id: PartitionId, base: Base) {
         let log = self.with_log(id, |old| Log::after(id, old.replica, old.vote, base));
-        let segment_bytes = self.0.state.borrow().logs[&id].segment_bytes;
+        let rolling = self.0.state.borrow().logs[&id].rolling;
         self.replace(log.expect("the log exists"));
-        self.set_segment_bytes(id, segment_bytes);
+        self.set_rolling(id, rolling);
         self.0.state.borrow_mut().stats.resets += 1;
     }
 
@@ -62,14 +62,15 @@ impl<D: Disk> Store<D> {
 
     pub fn append(&self, id: PartitionId, append: Append) {
         let mut state = self.0.state.borrow_mut();
+        state.stats.gaps_appended += append.entries.iter().filter(|e| e.is_gap()).count() as u64;
         let slot = state.logs.get_mut(&id).expect("the log exists");
         if let Some(vote) = append.vote.filter(|&vote| vote != slot.log.vote) {
             slot.log.vote = vote;
             self.0.journal.record_change(id, Kind::Vote(vote.into()));
         }
         for entry in append.entries {
-            if entry.index <= slot.log.last_index {
-                self.truncate(slot, entry.index);
+            if entry.first_index() <= slot.log.last_index {
+                self.truncate(slot, entry.first_index());
             }
             let offset = slot.log.next_offset;
             slot.log.push(Stored { offset, entry });
@@ -134,7 +135,8 @@ impl<D: Disk> Store<D> {
                 journal.written.raise();
             }
         }
-        let flush_due = log.unflushed_bytes >= limits.flush_bytes
+        let flush_due = (log.unflushed_bytes >= limits.flush_bytes
+            || log.flushed() < slot.flush_to)
             && log.journalled == log.last_index
             && log.commit > log.flushed();
         if flush_due && !slot.flush_queued && !is_blocked {

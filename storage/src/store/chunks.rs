@@ -77,7 +77,7 @@ impl<D: Disk> Store<D> {
     }
 
     /// Whether the segment is still a part of the partition's log.
-    fn is_owned(&self, at: SegmentRef) -> bool {
+    pub(super) fn is_owned(&self, at: SegmentRef) -> bool {
         let found = self.find_segment(at.id, |segment| segment.number == at.number);
         matches!(found, Ok(Some((owned, _))) if owned == at)
     }
@@ -98,10 +98,9 @@ impl<D: Disk> Store<D> {
         let loading = chunks.get(&(segment, span)).unwrap_or_else(|| {
             let (loaded, loading) = oneshot::channel();
             enqueue(&self.0.queues.loads, Load::Chunk(segment, span, loaded));
-            let entries = (span.last_index.0 - span.first_index.0 + 1) as usize;
             let bytes = whole_blocks((span.end_byte - block_start(span.start_byte)) as usize);
             let loading = loading.shared();
-            let weight = bytes + entries * size_of::<Stored>();
+            let weight = bytes + span.most_entries() * size_of::<Stored>();
             chunks.insert((segment, span), loading.clone(), weight);
             loading
         });
@@ -137,17 +136,22 @@ impl<D: Disk> Store<D> {
         }
     }
 
+    /// Takes note of a failed read, unless the segment has left the log meanwhile.
+    pub(super) fn report(&self, at: SegmentRef, error: &StorageError) {
+        if self.is_owned(at) {
+            tracing::error!(partition = %at.id, "{error}");
+            // No other release has written a segment of a log that this one could recover.
+            if error.is_damage() || matches!(error, StorageError::Version { .. }) {
+                self.0.state.borrow_mut().damaged.insert(at.id);
+            }
+        }
+    }
+
     /// Damage stays cached, so that it is logged once. An I/O error does not, as it may pass.
     pub(super) async fn load(&self, load: Load) {
         let is_passing = |at, error: Option<&StorageError>| {
             let Some(error) = error else { return false };
-            if self.is_owned(at) {
-                tracing::error!(partition = %at.id, "{error}");
-                // No other release has written a segment of a log that this one could recover.
-                if error.is_damage() || matches!(error, StorageError::Version { .. }) {
-                    self.0.state.borrow_mut().damaged.insert(at.id);
-                }
-            }
+            self.report(at, error);
             matches!(error, StorageError::Io { .. })
         };
         match load {
@@ -170,7 +174,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    async fn read_chunk(&self, at: SegmentRef, span: Span) -> Result<Chunk> {
+    pub(super) async fn read_chunk(&self, at: SegmentRef, span: Span) -> Result<Chunk> {
         let path = self.segment_path(at);
         let start = block_start(span.start_byte);
         let file = self.open_segment(at).await?;
@@ -185,7 +189,7 @@ impl<D: Disk> Store<D> {
 
         let mut frames = Frames::new(span.start_byte, span.first_index, span.base_offset);
         frames.feed(&blocks);
-        let mut entries = Vec::with_capacity((span.last_index.0 - span.first_index.0 + 1) as usize);
+        let mut entries = Vec::with_capacity(span.most_entries());
         // Entries that were truncated during the read are no longer the log's.
         while frames.index <= span.last_index.min(log.flushed()) {
             let (byte, offset) = (frames.byte, frames.offset);

@@ -7,8 +7,8 @@
 use std::rc::Rc;
 
 use bytes::BufMut;
-use millrace_proto::PartitionId;
 use millrace_proto::stored::storage::change::Kind;
+use millrace_proto::{PartitionId, Timestamp};
 
 use super::chunks::SegmentRef;
 use super::{Slot, Store};
@@ -42,23 +42,20 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(slot: &Slot, reason: Reason, limits: &Limits) -> Option<Self> {
-        let log = &slot.log;
+    fn new(slot: &mut Slot, reason: Reason, limits: &Limits, now: Timestamp) -> Option<Self> {
+        let (log, rolling) = (&mut slot.log, slot.rolling);
         let through = match reason {
             Reason::Direct => log.last_index,
             Reason::Flush | Reason::Checkpoint => log.storable_commit(),
         };
-        let pending = log.between(log.flushed(), through);
-        let first = pending.clone().next()?;
-        let fits = |end_byte: u64, stored: &Stored| {
-            end_byte + stored.frame_bytes() as u64 <= slot.segment_bytes
+        let first = log.between(log.flushed(), through).next()?.clone();
+        let goes_on = |s: &Segment| rolling.admits(s, s.durable_bytes, &first, now);
+        let mut segment = match log.segments.last().filter(|s| goes_on(s)) {
+            Some(active) => active.without_points(),
+            None => Segment::empty(log.take_number(), first.entry.first_index(), first.offset),
         };
         let newest = log.segments.last();
-        let active = newest.filter(|s| !s.sealed && fits(s.durable_bytes, first));
-        let mut segment = match active {
-            Some(active) => active.without_points(),
-            None => Segment::empty(log.next_segment, first.entry.index, first.offset),
-        };
+        let active = newest.filter(|newest| newest.number == segment.number);
 
         let position = segment.durable_bytes;
         let interval = limits.index_interval_bytes;
@@ -66,18 +63,20 @@ impl Plan {
         let mut point_due = last_point.map_or(0, |point| point.byte + interval as u64);
         let mut byte = position.max(segment::HEADER_BYTES as u64);
         let mut entries = Vec::new();
-        for stored in pending {
+        for stored in log.between(log.flushed(), through) {
             let write_bytes = (byte - position) as usize + stored.frame_bytes();
-            let has_room = write_bytes <= limits.segment_write_bytes && fits(byte, stored);
+            let has_room = write_bytes <= limits.segment_write_bytes
+                && rolling.admits(&segment, byte, stored, now);
             if !has_room && !entries.is_empty() {
                 break;
             }
             segment.add_frame(stored, byte, &mut point_due, interval);
+            segment.add_time(stored, now);
             byte += stored.frame_bytes() as u64;
             entries.push(stored.clone());
         }
 
-        let written = first.entry.index..=segment.last_index;
+        let written = first.entry.first_index()..=segment.last_index;
         let terms = log.terms.iter().filter(|t| written.contains(&t.index));
         Some(Self {
             target: SegmentRef {
@@ -152,7 +151,7 @@ impl<D: Disk> Store<D> {
             Reason::Checkpoint => !slot.direct,
         };
         let plan = (wanted && !is_blocked)
-            .then(|| Plan::new(slot, reason, &self.0.limits))
+            .then(|| Plan::new(slot, reason, &self.0.limits, self.now()))
             .flatten();
         if plan.is_some() {
             state.writing.insert(id);
@@ -205,6 +204,8 @@ impl<D: Disk> Store<D> {
                 log.extend(plan.extent.clone());
                 let extent = plan.extent.store(log.storable_commit());
                 self.0.journal.record_change(id, Kind::Extent(extent));
+            } else if plan.position == 0 {
+                self.discard_segment(id, slot.incarnation, plan.target.number);
             }
         }
         if reason == Reason::Direct {

@@ -8,10 +8,12 @@ mod append;
 mod cache;
 mod checkpointer;
 mod chunks;
+mod compact;
 mod flush;
 mod open;
 mod read;
 mod remove;
+mod retention;
 mod trim;
 
 use std::cell::RefCell;
@@ -20,11 +22,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use futures::channel::mpsc::UnboundedSender;
-use millrace_proto::{IdMap, LogIndex, PartitionId};
+use millrace_proto::{IdMap, LogIndex, PartitionId, Timestamp};
 
 pub use self::append::Append;
 use self::cache::{TailCache, Weighted};
 use self::chunks::{Chunks, Load, SegmentRef};
+pub use self::compact::{Compaction, Need, Pace, Pass};
 pub use self::open::Task;
 pub use self::read::ReadLimit;
 use self::remove::Garbage;
@@ -34,7 +37,7 @@ use crate::journal::Journal;
 use crate::log::{Applied, Log};
 use crate::signal::Signal;
 use crate::space::Space;
-use crate::{Layout, Limits};
+use crate::{Layout, Limits, Rolling};
 
 /// Kafka's default for `segment.bytes`, which holds until the owner sets another.
 const DEFAULT_SEGMENT_BYTES: u64 = 1 << 30;
@@ -59,6 +62,9 @@ pub struct Stats {
     pub indexes_rebuilt: u64,
     pub trims: u64,
     pub resets: u64,
+    pub compactions: u64,
+    pub gaps_appended: u64,
+    pub tombstones_dropped: u64,
     pub damaged_logs_dropped: u64,
 }
 
@@ -75,6 +81,7 @@ struct Inner<D: Disk> {
     files: RefCell<Weighted<SegmentRef, Rc<D::File>>>,
     chunks: RefCell<Chunks>,
     applied_source: RefCell<Option<AppliedSource>>,
+    wall_clock: RefCell<Box<dyn Fn() -> Timestamp>>,
     queues: Queues,
     space: Space,
     /// Raised when the store is sealed or fails.
@@ -99,6 +106,8 @@ struct State {
     tokens: VecDeque<(u64, PartitionId, u64)>,
     /// Partitions with a segment write in flight. It outlives the log if that is removed.
     writing: BTreeSet<PartitionId>,
+    /// The partition in whose directory compaction is writing just now.
+    rewriting: Option<PartitionId>,
     /// Partitions whose directory is yet to be removed, and how many times.
     removing: BTreeMap<PartitionId, usize>,
     /// Logs in which a read has met damage.
@@ -125,10 +134,12 @@ struct Slot {
     incarnation: u64,
     /// Counts truncations, each of which makes a segment write in flight useless.
     cuts: u64,
-    segment_bytes: u64,
+    rolling: Rolling,
     /// Whether a direct write is queued or in flight. Until it ends, no entry is journalled.
     direct: bool,
     flush_queued: bool,
+    /// The entries up to this one are flushed however few they are.
+    flush_to: LogIndex,
     /// Tokens whose entries, up to the given one, have not all reached the journal.
     waiting: VecDeque<(u64, LogIndex)>,
     /// The tail's entries up to this one count as cache.
@@ -141,7 +152,8 @@ impl State {
         let slot = Slot {
             incarnation: self.incarnations,
             cuts: 0,
-            segment_bytes: DEFAULT_SEGMENT_BYTES,
+            rolling: Rolling::by_size(DEFAULT_SEGMENT_BYTES),
+            flush_to: LogIndex(0),
             direct: false,
             flush_queued: false,
             waiting: VecDeque::new(),
@@ -186,11 +198,21 @@ impl<D: Disk> Store<D> {
         state.logs.get(&id).map(|slot| look(&slot.log))
     }
 
-    /// Sets the size at which the log starts a new segment. It is not stored.
-    pub fn set_segment_bytes(&self, id: PartitionId, bytes: u64) {
+    /// Sets when the log starts a new segment. It is not stored.
+    pub fn set_rolling(&self, id: PartitionId, mut rolling: Rolling) {
+        rolling.bytes = rolling.bytes.min(self.0.limits.max_segment_bytes);
         if let Some(slot) = self.0.state.borrow_mut().logs.get_mut(&id) {
-            slot.segment_bytes = bytes.min(self.0.limits.max_segment_bytes);
+            slot.rolling = rolling;
         }
+    }
+
+    /// Gives the clock by which segments age. It must come before the store's tasks first run.
+    pub fn tell_time_by(&self, wall_clock: impl Fn() -> Timestamp + 'static) {
+        *self.0.wall_clock.borrow_mut() = Box::new(wall_clock);
+    }
+
+    fn now(&self) -> Timestamp {
+        self.0.wall_clock.borrow()()
     }
 
     /// Says where checkpoints get each replica's state, given the index of the state that they

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures::channel::mpsc;
 use futures::future::{Either, LocalBoxFuture, select};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
-use millrace_proto::{PartitionId, ShardId};
+use millrace_proto::{PartitionId, ShardId, Timestamp};
 
 use super::cache::Weighted;
 use super::chunks::Chunks;
@@ -84,6 +84,7 @@ impl<D: Disk> Store<D> {
             chunks: RefCell::new(Chunks::new(limits.read_cache_bytes)),
             limits,
             applied_source: RefCell::default(),
+            wall_clock: RefCell::new(Box::new(|| Timestamp::NONE)),
             queues: Queues {
                 direct,
                 flush,

@@ -7,7 +7,7 @@ use millrace_proto::batch::Placed;
 use millrace_proto::{LogIndex, Offset, PartitionId, Timestamp};
 
 use super::Store;
-use super::chunks::Chunk;
+use super::chunks::{Chunk, SegmentRef};
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::frame::Stored;
@@ -56,9 +56,7 @@ impl Seek {
         match self {
             Self::Offset(offset) => stored.next_offset() > offset,
             Self::Index(index) => stored.entry.index >= index,
-            Self::Time(time, from) => {
-                stored.next_offset() > stored.offset.max(from) && stored.max_timestamp() >= time
-            }
+            Self::Time(time, from) => stored.next_offset() > from && stored.time() >= Some(time),
         }
     }
 
@@ -103,7 +101,11 @@ impl Gather {
 
     fn take<'a>(&mut self, entries: impl Iterator<Item = &'a Stored>) {
         let below_end = entries.take_while(|stored| stored.offset < self.end);
-        for placed in below_end.filter_map(Stored::placed) {
+        for stored in below_end {
+            let Some(placed) = stored.placed() else {
+                self.next = self.next.max(stored.next_offset());
+                continue;
+            };
             self.bytes += placed.batch.size();
             let is_owed = self.limit.at_least_one && self.batches.is_empty();
             self.full = self.bytes >= self.limit.max_bytes;
@@ -161,11 +163,10 @@ impl<D: Disk> Store<D> {
         // Reading further ahead than a reader takes would only push other readers' chunks out.
         let interval_bytes = self.0.limits.index_interval_bytes;
         let ahead = (2 * limit.max_bytes / interval_bytes).min(READ_AHEAD_CHUNKS);
-        for _ in 0..CHUNKS_PER_READ {
-            if self.gather_cached(id, &mut gather)? {
-                break;
-            }
-            let seek = Seek::Offset(gather.next);
+        let mut chunk_count = 0;
+        while chunk_count < CHUNKS_PER_READ && !self.gather_cached(id, &mut gather)? {
+            let from = gather.next;
+            let seek = Seek::Offset(from);
             let taken = self.seek(id, seek, ahead).await.and_then(|found| {
                 let (_, chunk) = found.ok_or(StorageError::NoLog(id))?;
                 gather.take(seek.entries_in(&chunk)?.iter());
@@ -174,7 +175,10 @@ impl<D: Disk> Store<D> {
             match taken {
                 Err(error) if gather.batches.is_empty() => return Err(error),
                 Err(_) => break,
-                Ok(()) => {}
+                // A chunk of nothing but gaps does not count.
+                Ok(()) => {
+                    chunk_count += usize::from(!gather.batches.is_empty() || gather.next == from)
+                }
             }
         }
         Ok(gather.batches)
@@ -251,9 +255,27 @@ impl<D: Disk> Store<D> {
         seek: Seek,
         ahead: usize,
     ) -> Result<Option<(Span, Rc<Chunk>)>> {
-        let Some((at, segment)) = self.find_segment(id, |s| seek.may_be_in(s))? else {
-            return Ok(None);
-        };
+        while let Some((at, segment)) = self.find_segment(id, |s| seek.may_be_in(s))? {
+            let found = self.seek_in(at, &segment, seek, ahead).await;
+            // Compaction may have replaced the segment meanwhile, and deleted its files.
+            if found
+                .as_ref()
+                .is_ok_and(|(_, chunk)| chunk.damage.is_none())
+                || self.is_owned(at)
+            {
+                return found.map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn seek_in(
+        &self,
+        at: SegmentRef,
+        segment: &Segment,
+        seek: Seek,
+        ahead: usize,
+    ) -> Result<(Span, Rc<Chunk>)> {
         let spans_in = |points: &[Point]| -> Vec<Span> {
             let is_passed = |p: &Point| p.index <= segment.last_index && seek.is_not_before(p);
             let first = points.partition_point(is_passed).saturating_sub(1);
@@ -262,17 +284,17 @@ impl<D: Disk> Store<D> {
         };
         let mut spans = self.points_in_memory(at, spans_in)?;
         if spans.is_empty() {
-            spans = spans_in(&self.index(at, &segment).await?);
+            spans = spans_in(&self.index(at, segment).await?);
         }
         let chunk = self.chunk(at, spans[0]);
         // What the tail holds needs no read.
-        let before_tail = self.with_log(id, |log| log.before_tail());
+        let before_tail = self.with_log(at.id, |log| log.before_tail());
         for &span in spans[1..]
             .iter()
             .filter(|s| Some(s.first_index) <= before_tail)
         {
             drop(self.chunk(at, span));
         }
-        Ok(Some((spans[0], chunk.await?)))
+        Ok((spans[0], chunk.await?))
     }
 }

@@ -1,6 +1,7 @@
 //! Giving space back. Files go only after the record that disowns them is durable, and what a
 //! crash leaves behind is swept up at the next start.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 
 use futures::{TryStreamExt, stream};
@@ -75,7 +76,10 @@ impl<D: Disk> Store<D> {
             return self.remove_file(&layout.index_path(id, number)).await;
         }
 
-        let idle = || (!self.0.state.borrow().writing.contains(&id)).then_some(());
+        let idle = || {
+            let state = self.0.state.borrow();
+            (!state.writing.contains(&id) && state.rewriting != Some(id)).then_some(())
+        };
         self.0.unblocked.until(idle).await;
         let dir = layout.partition_dir(id);
         self.0.disk.remove_dir(&dir).await.doing("remove", &dir)?;
@@ -115,12 +119,12 @@ impl<D: Disk> Store<D> {
     async fn sweep_partition(&self, id: PartitionId) -> Result<()> {
         let (disk, dir) = (&self.0.disk, self.0.layout.partition_dir(id));
         let numbers = |log: &crate::Log| log.segments.iter().map(|s| s.number).collect();
-        let Some(owned) = self.with_log::<Vec<u64>>(id, numbers) else {
+        let Some(owned) = self.with_log::<BTreeSet<u64>>(id, numbers) else {
             return disk.remove_dir(&dir).await.doing("remove", &dir);
         };
         for name in disk.list(&dir).await.doing("list", &dir)? {
             let number = Layout::segment_of_file(&name);
-            if number.is_some_and(|n| owned.binary_search(&n).is_err()) {
+            if number.is_some_and(|n| !owned.contains(&n)) {
                 self.remove_file(&dir.join(name)).await?;
             }
         }

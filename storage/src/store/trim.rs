@@ -12,11 +12,23 @@ impl<D: Disk> Store<D> {
     /// new first index if that is any. A segment goes only whole. `applied` is the replica's
     /// state, which must be committed and durable.
     pub fn trim(&self, id: PartitionId, start: Offset, applied: Applied) -> Option<LogIndex> {
-        let state = &mut *self.0.state.borrow_mut();
-        let slot = state.logs.get_mut(&id)?;
-        let is_writing = state.writing.contains(&id);
-        let (index, offset) = first_kept(&slot.log, start, applied.index, is_writing)?;
+        let is_writing = self.is_writing(id);
+        let first = self.with_log(id, |log| first_kept(log, start, applied.index, is_writing));
+        let (index, offset) = first??;
+        self.start_at(id, (index, offset), applied);
+        self.0.state.borrow_mut().stats.trims += 1;
+        Some(index)
+    }
 
+    /// Drops the entries before this one, if there are any, and stores the replica's state.
+    pub(super) fn start_at(
+        &self,
+        id: PartitionId,
+        (index, offset): (LogIndex, Offset),
+        applied: Applied,
+    ) {
+        let state = &mut *self.0.state.borrow_mut();
+        let slot = state.logs.get_mut(&id).expect("the log exists");
         let mut trim = pb::Trim {
             index: index.0,
             offset: offset.0,
@@ -30,8 +42,7 @@ impl<D: Disk> Store<D> {
         for number in slot.log.trim(index, offset, applied) {
             self.discard_segment(id, slot.incarnation, number);
         }
-        state.stats.trims += 1;
-        Some(index)
+        self.0.unblocked.raise();
     }
 
     /// Whether a segment write is in flight. A trim spares what that builds on, until it is repeated.

@@ -11,7 +11,7 @@ use futures::task::LocalSpawnExt;
 use millrace_proto::batch::{BatchBuilder, Codec};
 use millrace_proto::{Entry, LogIndex, Offset, Payload, ReplicaId, ShardId, Term, Timestamp};
 use millrace_storage::disk::FakeDisk;
-use millrace_storage::{Append, Applied, Base, Limits, Store, prepare};
+use millrace_storage::{Append, Applied, Base, Limits, Rolling, Store, prepare};
 
 use crate::harness::{Case, IDENTITY, ROOT, partition};
 
@@ -65,7 +65,7 @@ impl Run {
         if store.ids().is_empty() {
             store.create(partition(0), ReplicaId(1), applied(0).state);
         }
-        store.set_segment_bytes(partition(0), u64::MAX);
+        store.set_rolling(partition(0), Rolling::by_size(u64::MAX));
         Some(Self { pool, store })
     }
 
@@ -220,7 +220,8 @@ fn a_reset_keeps_the_size_of_segments() {
     let segments_after_reset = |segment_bytes| {
         let disk = FakeDisk::new(0).with_dir(ROOT);
         let mut run = Run::open(&disk).unwrap();
-        run.store.set_segment_bytes(partition(0), segment_bytes);
+        run.store
+            .set_rolling(partition(0), Rolling::by_size(segment_bytes));
         let base = Base {
             applied: applied(10),
             term: Term(2),

@@ -50,6 +50,11 @@ fn configure(id: i32, seed_count: usize, shards: usize, storage: Limits) -> Conf
             "1500".into(),
         ),
         ("group.min.session.timeout.ms", "100".into()),
+        // For `__consumer_offsets`, which is then compacted within a run.
+        ("log.roll.ms", "1500".into()),
+        ("log.retention.check.interval.ms", "400".into()),
+        ("log.cleaner.backoff.ms", "200".into()),
+        ("log.cleaner.dedupe.buffer.size", "1024".into()),
     ];
     if seed_count > 1 {
         let seeds = Vec::from_iter((1..=seed_count as i32).map(peer));
@@ -227,6 +232,9 @@ impl<'a> Cluster<'a> {
                 scene.count("chunks read from segments", stats.chunks_read);
                 scene.count("logs trimmed", stats.trims);
                 scene.count("logs reset", stats.resets);
+                scene.count("compactions", stats.compactions);
+                scene.count("gaps sent to followers", stats.gaps_appended);
+                scene.count("tombstones dropped", stats.tombstones_dropped);
                 scene.count("damaged replicas dropped", stats.damaged_logs_dropped);
             }
         }

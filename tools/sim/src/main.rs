@@ -40,6 +40,7 @@ struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Bug {
     AcknowledgeBeforeSync,
+    DropTombstonesAlone,
     NoDeduplication,
     ServeBeforeFirstCommit,
 }
@@ -49,6 +50,7 @@ fn main() -> Result<ExitCode> {
     let show_failure = |seed, failure: &str| println!("seed {seed}: {failure}");
     let bug = args.plant.map(|bug| match bug {
         Bug::AcknowledgeBeforeSync => PlantedBug::AcknowledgeBeforeSync,
+        Bug::DropTombstonesAlone => PlantedBug::DropTombstonesAlone,
         Bug::NoDeduplication => PlantedBug::NoDeduplication,
         Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
     });

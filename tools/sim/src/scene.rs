@@ -36,6 +36,7 @@ pub struct Scene {
     pub node_count: usize,
     pub cluster_id: OnceCell<String>,
     pub producer_ids: RefCell<BTreeSet<i64>>,
+    pub compacted_topics: RefCell<BTreeSet<String>>,
     /// The groups that have made a commit since the faults.
     pub finished_groups: RefCell<BTreeSet<String>>,
     phase: Cell<Phase>,
@@ -95,6 +96,10 @@ impl Scene {
 
     pub fn partitions(&self) -> Vec<Partition> {
         self.partitions.borrow().keys().cloned().collect()
+    }
+
+    pub fn is_compacted(&self, partition: &Partition) -> bool {
+        self.compacted_topics.borrow().contains(&partition.topic)
     }
 
     pub fn has_partitions(&self) -> bool {

@@ -41,6 +41,9 @@ const EXERCISED: &[&str] = &[
     "nodes decommissioned",
     "logs trimmed",
     "logs reset",
+    "compactions",
+    "gaps sent to followers",
+    "tombstones dropped",
     "damaged replicas dropped",
 ];
 
@@ -83,6 +86,14 @@ fn acknowledging_before_the_sync_is_caught() {
     assert_caught(
         PlantedBug::AcknowledgeBeforeSync,
         Property::OneValuePerOffset,
+    );
+}
+
+#[test]
+fn dropping_tombstones_without_the_other_replicas_is_caught() {
+    assert_caught(
+        PlantedBug::DropTombstonesAlone,
+        Property::DeletedStaysDeleted,
     );
 }
 

@@ -172,6 +172,10 @@ impl Disk for FakeDisk {
         let room = |root: &DirRef| find_dir(root, path).map(|_| self.room_bytes());
         self.on_tree(Access::Looks, room).await
     }
+
+    async fn total_bytes(&self, path: &Path) -> io::Result<u64> {
+        Ok(self.free_bytes(path).await? + self.bytes_stored())
+    }
 }
 
 pub struct FakeFile {

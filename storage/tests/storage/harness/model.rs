@@ -128,6 +128,7 @@ pub fn content(payload: &Payload) -> (u8, &[u8]) {
         Payload::Noop => (1, &[]),
         Payload::Membership(change) => (2, change),
         Payload::Command(command) => (3, command),
+        Payload::Gap(_) => unreachable!("this workload compacts nothing"),
     }
 }
 

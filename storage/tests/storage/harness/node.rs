@@ -13,7 +13,9 @@ use millrace_proto::{
     Entry, LogIndex, Offset, PartitionId, Payload, ReplicaId, ShardId, Term, Timestamp,
 };
 use millrace_storage::disk::FakeDisk;
-use millrace_storage::{Append, Applied, ReadLimit, Stats, StorageError, Store, Vote, prepare};
+use millrace_storage::{
+    Append, Applied, ReadLimit, Rolling, Stats, StorageError, Store, Vote, prepare,
+};
 
 use super::model::{History, Version, content};
 use super::{IDENTITY, ROOT, Rig, Step, partition};
@@ -84,7 +86,7 @@ impl Node {
         for store in &self.stores {
             self.report_applied(store);
             for id in store.ids() {
-                store.set_segment_bytes(id, self.rig.segment_bytes);
+                store.set_rolling(id, Rolling::by_size(self.rig.segment_bytes));
             }
         }
         Ok(())
@@ -166,7 +168,7 @@ impl Node {
         if version.replica.is_none() {
             let replica = ReplicaId(self.rig.next_number());
             store.create(id, replica, applied(replica, LogIndex(0)).state);
-            store.set_segment_bytes(id, self.rig.segment_bytes);
+            store.set_rolling(id, Rolling::by_size(self.rig.segment_bytes));
             version.replica = Some(replica);
             history.push(None, 0, version.clone());
         }

@@ -40,6 +40,10 @@ pub enum Event {
         before: i64,
         outcome: Outcome,
     },
+    /// Retention may move the partition's start at any time.
+    Expires {
+        partition: Partition,
+    },
     /// What SyncGroup gave a member.
     Assigned {
         group: String,
@@ -93,6 +97,15 @@ pub struct Write {
     pub outcome: Outcome,
     /// The first value's, if it is done.
     pub offset: Option<i64>,
+    /// One for each value, if the partition is compacted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub key: u64,
+    pub is_tombstone: bool,
 }
 
 /// What a consumer at the position `from` was given.
@@ -151,6 +164,7 @@ impl Event {
             | Self::Marks(Marks { partition, .. })
             | Self::Leader { partition, .. }
             | Self::Trim { partition, .. }
+            | Self::Expires { partition }
             | Self::Commit(Commit { partition, .. })
             | Self::Committed { partition, .. }
             | Self::Final(FinalLog { partition, .. }) => Some(partition),

@@ -3,10 +3,15 @@
 use std::collections::BTreeSet;
 
 use crate::log::Log;
-use crate::{Event, Operation, Outcome, Partition, Violation, require};
+use crate::{Event, FinalLog, Operation, Outcome, Partition, Violation, require};
 
-/// One partition's replicas are alike, and hold all that was not deleted on request.
-pub fn check_final_logs(operations: &[&Operation], log: &Log) -> Result<(), Violation> {
+/// One partition's replicas are alike, and hold all that was not deleted on request, but for what
+/// is `removable` by compaction.
+pub fn check_final_logs(
+    operations: &[&Operation],
+    log: &Log,
+    removable: &BTreeSet<i64>,
+) -> Result<(), Violation> {
     let (mut finals, mut must_trim, mut may_trim) = (Vec::new(), 0, 0);
     for operation in operations {
         match operation.event {
@@ -19,6 +24,7 @@ pub fn check_final_logs(operations: &[&Operation], log: &Log) -> Result<(), Viol
                     must_trim = before.max(must_trim);
                 }
             }
+            Event::Expires { .. } => may_trim = i64::MAX,
             _ => {}
         }
     }
@@ -26,9 +32,13 @@ pub fn check_final_logs(operations: &[&Operation], log: &Log) -> Result<(), Viol
         return Ok(());
     };
     let (start, end) = (first.log_start, first.high_watermark);
+    let lasting = |replica: &FinalLog| {
+        let records = replica.records.iter().copied();
+        Vec::from_iter(records.filter(|record| !removable.contains(&record.offset)))
+    };
     for other in finals {
         require!(
-            (start, end, &first.records) == (other.log_start, other.high_watermark, &other.records),
+            (start, end, lasting(first)) == (other.log_start, other.high_watermark, lasting(other)),
             ReplicasAgree,
             "node {} has {} records in {start}..{end}, and node {} has {} in {}..{}",
             first.node,
@@ -42,7 +52,7 @@ pub fn check_final_logs(operations: &[&Operation], log: &Log) -> Result<(), Viol
     let kept = BTreeSet::from_iter(first.records.iter().map(|record| record.offset));
     for (offset, (record, witness)) in log.records.range(start.min(may_trim)..) {
         require!(
-            kept.contains(offset),
+            kept.contains(offset) || removable.contains(offset),
             NothingLost,
             "value {}, at offset {offset} for {witness}, is not in the final log {start}..{end}",
             record.value

@@ -3,6 +3,7 @@
 //! A history is a list of [`Operation`]s in any order, timed by one clock. Nothing here knows the
 //! broker or the simulator. Offsets may have gaps.
 
+mod compaction;
 mod format;
 mod groups;
 mod healing;
@@ -13,8 +14,8 @@ mod timeline;
 use std::collections::BTreeMap;
 
 pub use format::{
-    Commit, Event, FinalLog, Marks, Operation, Outcome, Partition, Read, Record, Write, read_lines,
-    write_lines,
+    Commit, Event, FinalLog, Key, Marks, Operation, Outcome, Partition, Read, Record, Write,
+    read_lines, write_lines,
 };
 use log::Log;
 
@@ -23,8 +24,11 @@ pub enum Property {
     OneValuePerOffset,
     /// An idempotent producer's value is stored once, and another's once for each send at most.
     NoDuplicates,
-    /// What was acknowledged or read is there after healing, unless its deletion was asked for.
+    /// What was acknowledged or read is there after healing, unless its deletion was asked for or
+    /// a later record of its key replaces it.
     NothingLost,
+    /// No replica ends with a key's older value, in place of the record or the tombstone that came last.
+    DeletedStaysDeleted,
     /// No value is read that failed or that nobody wrote.
     NothingInvented,
     WritesKeepOrder,
@@ -81,9 +85,11 @@ pub fn check(history: &[Operation]) -> Result<(), Violation> {
 fn check_partition(operations: &[&Operation]) -> Result<(), Violation> {
     let log = Log::gather(operations)?;
     log.check_values()?;
-    healing::check_final_logs(operations, &log)?;
+    let removable = compaction::removable(&log);
+    compaction::check_last_values(operations, &log)?;
+    healing::check_final_logs(operations, &log, &removable)?;
     log.check_write_order()?;
-    log.check_reads()?;
+    log.check_reads(&removable)?;
     marks::check_epochs(operations, &log)?;
     marks::check_marks(operations, &log)?;
     groups::check_commits(operations)

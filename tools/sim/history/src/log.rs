@@ -1,9 +1,9 @@
 //! One partition's log, as all acknowledgements and reads together show it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::timeline::{Sight, find_fall};
-use crate::{Event, Operation, Outcome, Record, Violation, Write, require};
+use crate::{Event, Key, Operation, Outcome, Record, Violation, Write, require};
 
 pub struct Log<'a> {
     /// By offset, each with an operation that shows it.
@@ -88,6 +88,16 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
+    /// `None` unless the partition is compacted.
+    pub fn key_of(&self, record: &Record) -> Option<Key> {
+        let (_, write) = self.by_value.get(&record.value)?;
+        let at = write
+            .values
+            .iter()
+            .position(|&value| value == record.value)?;
+        write.keys.get(at).copied()
+    }
+
     pub fn check_values(&self) -> Result<(), Violation> {
         let mut offsets_of = BTreeMap::<_, Vec<_>>::new();
         for &(Record { offset, value, .. }, witness) in self.records.values() {
@@ -151,12 +161,12 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// A read is the log's next records from its position on.
-    pub fn check_reads(&self) -> Result<(), Violation> {
+    /// A read is the log's next records from its position on, less any that are `removable`.
+    pub fn check_reads(&self, removable: &BTreeSet<i64>) -> Result<(), Violation> {
         for &(operation, from, records) in &self.reads {
             let mut due = self.records.range(from..).map(|(&offset, _)| offset);
             for &Record { offset, .. } in records {
-                let due = due.next();
+                let due = due.find(|due| *due >= offset || !removable.contains(due));
                 require!(
                     due == Some(offset),
                     ReadsKeepOrder,

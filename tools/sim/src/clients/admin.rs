@@ -1,6 +1,8 @@
 //! The administrator makes topics. In a cluster it also deletes records, moves replicas and asks
 //! for preferred leaders.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -22,6 +24,7 @@ use super::{text, topic_name};
 use crate::scene::Phase;
 
 const MAX_TOPICS: u8 = 3;
+pub const SHORTEST_TOMBSTONE_LIFE: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy)]
 enum Chore {
@@ -61,18 +64,56 @@ pub async fn run(mut client: Client) {
     }
 }
 
+/// Some topics keep everything, and the others are compacted, expire, or both.
+fn draw_cleanup(client: &mut Client) -> Vec<(&'static str, String)> {
+    let (is_compacted, expires) = (client.rng.u8(..5) < 2, client.rng.u8(..5) == 0);
+    let mut settings = vec![("segment.ms", client.draw(&["100", "1000", "604800000"]))];
+    if expires {
+        settings.push(client.draw(&[("retention.ms", "2000"), ("retention.bytes", "30000")]));
+    }
+    let tombstone_ms = (SHORTEST_TOMBSTONE_LIFE.as_millis() * client.draw(&[1, 1, 5])).to_string();
+    if is_compacted {
+        settings.extend([
+            (
+                "cleanup.policy",
+                if expires { "compact,delete" } else { "compact" },
+            ),
+            ("min.cleanable.dirty.ratio", client.draw(&["0", "0", "0.5"])),
+            ("delete.retention.ms", &tombstone_ms),
+            client.draw(&[
+                ("min.compaction.lag.ms", "500"),
+                ("min.compaction.lag.ms", "0"),
+                ("max.compaction.lag.ms", "400"),
+            ]),
+        ]);
+    }
+    settings
+        .into_iter()
+        .map(|(name, value)| (name, value.to_owned()))
+        .collect()
+}
+
 /// Tries until it is told that the topic is made, or sees it in Metadata.
 async fn create_topic(client: &mut Client, number: u8) {
     let (began, name) = (client.now(), format!("topic-{number}"));
     let (partitions, replicas) = (client.rng.i32(1..=3), replica_count(client));
-    let in_sync = CreatableTopicConfig::default()
-        .with_name(text("min.insync.replicas"))
-        .with_value(Some(text(&client.rng.usize(1..=replicas).to_string())));
+    let mut settings = draw_cleanup(client);
+    settings.push((
+        "min.insync.replicas",
+        client.rng.usize(1..=replicas).to_string(),
+    ));
+    let has = |wanted: &str| settings.iter().any(|(name, _)| name.starts_with(wanted));
+    let (is_compacted, expires) = (has("cleanup.policy"), has("retention."));
+    let configs = settings.iter().map(|(name, value)| {
+        CreatableTopicConfig::default()
+            .with_name(text(name))
+            .with_value(Some(text(value)))
+    });
     let topic = CreatableTopic::default()
         .with_name(TopicName(text(&name)))
         .with_num_partitions(partitions)
         .with_replication_factor(replicas as i16)
-        .with_configs(vec![in_sync]);
+        .with_configs(configs.collect());
     let request = CreateTopicsRequest::default()
         .with_timeout_ms(REQUEST_TIMEOUT_MS)
         .with_topics(vec![topic]);
@@ -90,6 +131,20 @@ async fn create_topic(client: &mut Client, number: u8) {
             break;
         }
         client.rest(200).await;
+    }
+    if is_compacted {
+        client
+            .scene
+            .compacted_topics
+            .borrow_mut()
+            .insert(name.clone());
+    }
+    for index in (0..partitions).filter(|_| expires) {
+        let partition = Partition {
+            topic: name.clone(),
+            index,
+        };
+        client.record(began, Event::Expires { partition });
     }
     let topic = name;
     client.record(began, Event::Created { topic, partitions });
@@ -111,7 +166,13 @@ async fn delete_records(client: &mut Client, partition: Partition, route: &Route
     let reply = client.call(&to, 2, request).await;
     let code = reply.map(|reply| reply.topics[0].partitions[0].error_code);
     // A deposed leader has not got that far.
-    let expected = [OffsetOutOfRange];
+    let mut expected = vec![OffsetOutOfRange];
+    expected.extend(
+        client
+            .scene
+            .is_compacted(&partition)
+            .then_some(PolicyViolation),
+    );
     let is_done = code.is_some_and(|code| client.check("DeleteRecords", code, &expected).is_ok());
     client.scene.count("DeleteRecords done", is_done.into());
     let trim = Event::Trim {

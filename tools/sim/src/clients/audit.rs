@@ -86,7 +86,7 @@ async fn read_replica(
     mut from: i64,
 ) -> Option<FinalLog> {
     let to = client.view.nodes.get(&node)?.clone();
-    let mut records = Vec::new();
+    let (mut records, began) = (Vec::new(), client.now());
     loop {
         let topic = FetchTopic::default()
             .with_topic(topic_name(partition))
@@ -102,12 +102,21 @@ async fn read_replica(
         let data = reply.responses.pop()?.partitions.pop()?;
         (client.check(&what, data.error_code, &[OffsetOutOfRange])).ok()?;
         match records::parse(data.records.unwrap_or_default(), from) {
-            Ok(more) if more.is_empty() => client.rest(20).await,
-            Ok(more) => records.extend(more),
+            Ok((_, next)) if next == from => client.rest(20).await,
+            Ok((more, next)) => {
+                records.extend(more);
+                from = next;
+            }
             Err(flaw) => client.complain(format_args!("in the {what}, {flaw}")),
         }
-        from = records.last().map_or(from, |last| last.offset + 1);
+        // A slower reader may see a value and then miss its tombstone.
+        if client.scene.is_compacted(partition)
+            && client.now().since(began) >= admin::SHORTEST_TOMBSTONE_LIFE
+        {
+            return None;
+        }
         if from >= data.high_watermark {
+            records.retain(|record| record.offset >= data.log_start_offset);
             return Some(FinalLog {
                 partition: partition.clone(),
                 node,

@@ -189,17 +189,17 @@ impl Fetcher {
             high_watermark: Some(data.high_watermark),
         };
         client.record(began, Event::Marks(marks));
-        let records = match records::parse(data.records.unwrap_or_default(), from) {
-            Ok(records) => records,
+        let (records, next) = match records::parse(data.records.unwrap_or_default(), from) {
+            Ok(parsed) => parsed,
             Err(flaw) => return client.complain(format_args!("in {partition}, {flaw}")),
         };
-        if let Some(last) = records.last() {
-            if last.offset >= data.high_watermark {
+        if next > from {
+            if next > data.high_watermark {
                 client.complain(format_args!(
                     "{partition} is read beyond its high watermark"
                 ));
             }
-            self.positions.insert(partition.clone(), last.offset + 1);
+            self.positions.insert(partition.clone(), next);
             let read = Read {
                 partition,
                 from,

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse};
-use millrace_history::{Event, Outcome, Partition, Write};
+use millrace_history::{Event, Key, Outcome, Partition, Write};
+use millrace_proto::batch::Codec;
 use millrace_proto::{Instant, ProducerId};
 use millrace_shard::env::Env;
 
@@ -42,6 +43,7 @@ struct Queue {
 
 struct Batch {
     values: Vec<u64>,
+    keys: Vec<Key>,
     bytes: Bytes,
     began: Instant,
     sends: u32,
@@ -83,6 +85,15 @@ pub async fn run(mut client: Client, is_idempotent: bool) {
         producer.make_batch(partition, None);
     }
     producer.drain().await;
+}
+
+/// A few keys get most of the records.
+fn draw_key(client: &mut Client) -> Key {
+    let keys = client.draw(&[3, 12, 12, 60]);
+    Key {
+        key: client.rng.u64(..keys),
+        is_tombstone: client.rng.u8(..4) == 0,
+    }
 }
 
 impl Producer {
@@ -129,6 +140,7 @@ impl Producer {
     }
 
     fn make_batch(&mut self, partition: Partition, rounds_left: Option<u8>) {
+        let is_compacted = self.client.scene.is_compacted(&partition);
         let (client, queue) = (&mut self.client, self.queues.entry(partition).or_default());
         if queue.batches.len() == MAX_IN_FLIGHT {
             return;
@@ -145,7 +157,26 @@ impl Producer {
             _ => client.rng.usize(..100),
         };
         let padding_bytes = padding_bytes / values.len();
-        let mut builder = records::build(&values, padding_bytes, client.env.wall_clock());
+        let (mut keys, mut codec) = (Vec::new(), Codec::None);
+        if is_compacted {
+            keys.extend(values.iter().map(|_| draw_key(client)));
+            codec = client.draw(&[
+                codec,
+                codec,
+                codec,
+                Codec::Gzip,
+                Codec::Snappy,
+                Codec::Lz4,
+                Codec::Zstd,
+            ]);
+        }
+        let mut builder = records::build(
+            &values,
+            &keys,
+            padding_bytes,
+            codec,
+            client.env.wall_clock(),
+        );
         if let Some((id, epoch)) = self.identity {
             builder.producer(id, epoch, queue.next_sequence);
             queue.next_sequence += values.len() as i32;
@@ -156,6 +187,7 @@ impl Producer {
         }
         queue.batches.push_back(Batch {
             values,
+            keys,
             bytes: bytes.into(),
             began: client.now(),
             sends: 0,
@@ -285,6 +317,7 @@ impl Producer {
             sends: Some(batch.sends),
             outcome,
             offset,
+            keys: batch.keys.clone(),
         };
         self.client.record(batch.began, Event::Write(write));
     }

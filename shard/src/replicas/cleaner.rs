@@ -1,0 +1,164 @@
+//! Choosing the logs to compact, and keeping that out of clients' way.
+//!
+//! Each replica compacts its own log. While the shard takes writes, the cleaner keeps to a low rate,
+//! and to a multiple of what compacted topics are being sent besides, so it never falls behind them.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use millrace_proto::{Instant, PartitionId};
+use millrace_storage::{Pace, Pass};
+
+use super::Replicas;
+use crate::env::Env;
+
+/// For reads and writes together, beside live traffic.
+const GENTLE_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
+/// At the default dirty ratio a pass reads a new byte twice, and reads and writes an old one with it.
+const COST_PER_DIRTY_BYTE: u64 = 6;
+/// Credit that is not used goes on growing up to this, as a pass waits for a segment to close.
+const MAX_CREDIT_BYTES: u64 = 16 << 20;
+/// With no write for this long, the shard counts as idle.
+const IDLE: Duration = Duration::from_millis(100);
+
+/// What the shard has been sent.
+#[derive(Default)]
+pub(super) struct Traffic {
+    is_live: Cell<bool>,
+    credit_bytes: Cell<u64>,
+}
+
+impl Traffic {
+    pub fn note(&self, bytes: usize, is_compacted: bool) {
+        self.is_live.set(self.is_live.get() || bytes > 0);
+        if is_compacted {
+            let credit_bytes = self.credit_bytes.get() + COST_PER_DIRTY_BYTE * bytes as u64;
+            self.credit_bytes.set(credit_bytes.min(MAX_CREDIT_BYTES));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Throttle {
+    rested_at: Cell<Instant>,
+    live_until: Cell<Instant>,
+}
+
+impl Throttle {
+    /// Charges a read or a write, and returns when the next may start.
+    fn charge(&self, now: Instant, bytes: u64, traffic: &Traffic, most_per_second: f64) -> Instant {
+        if traffic.is_live.take() {
+            self.live_until.set(now + IDLE);
+        }
+        let credit_bytes = traffic.credit_bytes.get().min(bytes);
+        traffic.credit_bytes.update(|all| all - credit_bytes);
+        let mut seconds = bytes as f64 / most_per_second;
+        if now < self.live_until.get() {
+            seconds = seconds.max((bytes - credit_bytes) as f64 / GENTLE_BYTES_PER_SECOND);
+        }
+        let due = now.max(self.rested_at.get() + Duration::from_secs_f64(seconds));
+        self.rested_at.set(due);
+        due
+    }
+}
+
+struct Cleaner<'a, E: Env> {
+    replicas: &'a Replicas<E>,
+    throttle: Throttle,
+}
+
+impl<E: Env> Pace for Cleaner<'_, E> {
+    async fn breathe(&self) {
+        self.replicas.env.yield_if_needed().await;
+    }
+
+    async fn rest(&self, bytes: usize) {
+        let Replicas { env, shared, .. } = self.replicas;
+        let most_per_second = shared.upkeep.get().cleaner_bytes_per_second;
+        let due = (self.throttle).charge(env.now(), bytes as u64, &shared.traffic, most_per_second);
+        env.sleep_until(due).await;
+    }
+}
+
+impl<E: Env> Replicas<E> {
+    pub(super) async fn clean_forever(self) {
+        let cleaner = Cleaner {
+            replicas: &self,
+            throttle: Throttle::default(),
+        };
+        loop {
+            self.wait_out(|upkeep| upkeep.cleaner_backoff).await;
+            // Every log that is due has its turn before any has a second.
+            let mut has_cleaned = true;
+            while std::mem::take(&mut has_cleaned) {
+                for id in self.due_for_cleaning().await {
+                    if let Some(pass) = self.pass(id) {
+                        has_cleaned |= self.store.compact(id, pass, &cleaner).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The dirtiest first.
+    async fn due_for_cleaning(&self) -> Vec<PartitionId> {
+        let mut due = Vec::new();
+        for id in self.ids_where(|_| true) {
+            let need = (self.table.borrow_mut().slot(id).ok()).and_then(|slot| self.need(id, slot));
+            due.extend(need.and_then(|need| Some((self.store.compaction_due(id, need)?, id))));
+            self.env.yield_if_needed().await;
+        }
+        due.sort_by(|a, b| b.0.total_cmp(&a.0));
+        due.into_iter().map(|(_, id)| id).collect()
+    }
+
+    fn pass(&self, id: PartitionId) -> Option<Pass> {
+        let (mut table, upkeep) = (self.table.borrow_mut(), self.shared.upkeep.get());
+        // A pass needs room for one segment.
+        if !upkeep.cleaner_enabled || self.is_disk_exhausted() {
+            return None;
+        }
+        let slot = table.slot(id).ok()?;
+        let state = &slot.replica.state;
+        // A new replica learns the producers from their batches, and readers wait for the last.
+        let mut pinned =
+            Vec::from_iter(state.producers.offsets().chain([state.high_watermark - 1]));
+        pinned.sort_unstable();
+        Some(Pass {
+            need: self.need(id, slot)?,
+            applied: state.store(),
+            pinned,
+            expires: slot.cleanup.retention_ms.is_some(),
+            key_bytes: upkeep.cleaner_map_bytes,
+            seed: (self.env.random(), self.env.random()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn the_cleaner_slows_for_live_writes_unless_they_are_its_own_work() {
+        let (throttle, traffic) = (Throttle::default(), Traffic::default());
+        let wait_ms = |most_mib_per_second: f64| {
+            let now = throttle.rested_at.get();
+            let due = throttle.charge(
+                now,
+                4 * MIB as u64,
+                &traffic,
+                most_mib_per_second * MIB as f64,
+            );
+            due.since(now).as_millis()
+        };
+        assert_eq!(wait_ms(1e9), 0);
+        assert_eq!(wait_ms(8.0), 500);
+        traffic.note(100, false);
+        assert_eq!(wait_ms(1e9), 250);
+        traffic.note(MIB, true);
+        assert_eq!([wait_ms(1e9), wait_ms(1e9), wait_ms(1e9)], [0, 125, 0]);
+    }
+}

@@ -1,0 +1,308 @@
+//! Compaction: rewriting closed segments without the records that later ones replace.
+//!
+//! A pass reads the dirty records' keys, as many as fit, and then rewrites the log up to there,
+//! oldest first. Each new segment takes the place of one or more old ones in one journal record, so
+//! a pass may stop anywhere. A store runs one pass at a time.
+
+mod keys;
+mod output;
+mod rewrite;
+mod survey;
+
+use std::ops::Range;
+
+use millrace_proto::batch::{BatchError, Keyed, Sieve};
+use millrace_proto::stored::storage::{self as pb, change::Kind};
+use millrace_proto::{Offset, PartitionId, Payload};
+
+use self::keys::Keys;
+pub use self::survey::{Compaction, Need};
+use super::chunks::SegmentRef;
+use super::{Slot, Store};
+use crate::disk::Disk;
+use crate::error::StorageError;
+use crate::frame::Stored;
+use crate::log::Applied;
+use crate::segment::{Segment, Span};
+
+/// Looking up this many keys takes a few microseconds.
+const RECORDS_PER_TURN: usize = 32;
+
+/// How the owner keeps a pass out of its clients' way.
+pub trait Pace {
+    /// Called after each few microseconds of work.
+    async fn breathe(&self);
+
+    /// Called after each read or write.
+    async fn rest(&self, bytes: usize);
+}
+
+/// The replica as a pass begins.
+#[derive(Debug)]
+pub struct Pass {
+    pub need: Need,
+    /// Committed and durable. Only these entries are compacted.
+    pub applied: Applied,
+    /// Offsets, in order, whose batches stay even if they are emptied.
+    pub pinned: Vec<Offset>,
+    /// Whether segments expire by time. Joining old records to new ones would then keep them.
+    pub expires: bool,
+    pub key_bytes: usize,
+    pub seed: (u64, u64),
+}
+
+/// Why a pass ended early.
+enum Stop {
+    /// The log or its segments have gone, or the store is closing.
+    Overtaken,
+    Failed(StorageError),
+}
+
+impl From<StorageError> for Stop {
+    fn from(error: StorageError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+struct Job<'a, D: Disk, P> {
+    store: &'a Store<D>,
+    id: PartitionId,
+    incarnation: u64,
+    pass: Pass,
+    pace: &'a P,
+}
+
+impl<D: Disk> Store<D> {
+    /// The dirty share of the log, if a pass is due.
+    pub fn compaction_due(&self, id: PartitionId, need: Need) -> Option<f64> {
+        let (state, now) = (self.0.state.borrow(), self.now());
+        let slot = state
+            .slot(id)
+            .ok()
+            .filter(|_| !state.damaged.contains(&id))?;
+        let (log, segments) = (&slot.log, slot.segments_to_be(now));
+        Some(
+            need.due(&segments, log.compacted(), log.commit, now)?
+                .dirty_ratio,
+        )
+    }
+
+    /// How far the log had been compacted `age_ms` ago, and whether it has tombstones below that.
+    pub fn compacted_before(&self, id: PartitionId, age_ms: i64) -> Option<(Offset, bool)> {
+        self.with_log(id, |log| {
+            let end = log.passes.end_at(self.now(), age_ms).max(log.start_offset);
+            let mut tombstones = log.segments.iter().filter_map(|s| s.first_tombstone);
+            (end, tombstones.any(|first| first < end))
+        })
+    }
+
+    /// Makes one pass, and returns whether one was due and ran to its end. A failure is logged, and
+    /// leaves the log whole.
+    pub async fn compact(&self, id: PartitionId, pass: Pass, pace: &impl Pace) -> bool {
+        let Ok(incarnation) = self.0.state.borrow().slot(id).map(|slot| slot.incarnation) else {
+            return false;
+        };
+        let job = Job {
+            store: self,
+            id,
+            incarnation,
+            pass,
+            pace,
+        };
+        let outcome = job.run().await;
+        if let Err(Stop::Failed(error)) = &outcome {
+            tracing::warn!(partition = %id, "compaction has stopped, and will be tried again: {error}");
+        }
+        outcome.unwrap_or(false)
+    }
+}
+
+impl<D: Disk, P: Pace> Job<'_, D, P> {
+    async fn run(&self) -> Result<bool, Stop> {
+        let (store, applied) = (self.store, &self.pass.applied);
+        // Recovery must not have to work the replica's state out from what is about to be removed.
+        let (first, stored_index) =
+            self.with_slot(|s| ((s.log.first_index, s.log.start_offset), s.log.applied.index))?;
+        if stored_index < applied.index {
+            store.start_at(self.id, first, applied.clone());
+        }
+        let Some((segments, dirty)) = self.close_segments().await? else {
+            return Ok(false);
+        };
+        let (keys, end) = self.read_keys(&segments, dirty.clone()).await?;
+        let count = match end < dirty.end {
+            true => segments.partition_point(|s| s.base_offset < end),
+            false => segments.len(),
+        };
+        self.rewrite(&segments[..count], &keys, dirty.start..end)
+            .await?;
+
+        // Other replicas act on what this one says of its passes, so no crash may undo one.
+        let (journal, swapped) = (&store.0.journal, store.0.journal.recorded());
+        journal
+            .written
+            .until(|| (journal.durable() >= swapped).then_some(()))
+            .await;
+        self.with_slot(|slot| {
+            let passes = &mut slot.log.passes;
+            if end > passes.end() {
+                passes.push(end, store.now(), self.pass.need.rules.tombstone_ms);
+                journal.record_change(
+                    self.id,
+                    Kind::Passes(pb::Passes {
+                        passes: passes.store(),
+                    }),
+                );
+            }
+        })?;
+        store.0.state.borrow_mut().stats.compactions += 1;
+        Ok(true)
+    }
+
+    fn with_slot<T>(&self, change: impl FnOnce(&mut Slot) -> T) -> Result<T, Stop> {
+        let mut state = self.store.0.state.borrow_mut();
+        let is_open = state.is_open();
+        let slot = state.logs.get_mut(&self.id);
+        let slot = slot.filter(|slot| is_open && slot.incarnation == self.incarnation);
+        slot.map(|slot| change(slot)).ok_or(Stop::Overtaken)
+    }
+
+    /// Waits until the log is as `is_met` wants it, which is told whether a write is in flight.
+    async fn wait_for(&self, is_met: impl Fn(&Slot, bool) -> bool) -> Result<(), Stop> {
+        let check = || {
+            let is_writing = self.store.is_writing(self.id);
+            let met = self.with_slot(|slot| is_met(slot, is_writing).then_some(()));
+            met.transpose()
+        };
+        self.store.0.unblocked.until(check).await
+    }
+
+    /// The segments to rewrite, which take no more writes, and the dirty offsets in them.
+    async fn close_segments(&self) -> Result<Option<(Vec<Segment>, Range<Offset>)>, Stop> {
+        let applied = self.pass.applied.index;
+        self.store.flush_soon(self.id);
+        self.wait_for(|slot, _| slot.log.flushed() >= applied)
+            .await?;
+        let (is_writing, now) = (self.store.is_writing(self.id), self.store.now());
+        self.with_slot(|Slot { log, .. }| {
+            // The write in flight may be to the newest.
+            let applied = applied.min(log.flushed() - u64::from(is_writing && log.flushed().0 > 0));
+            let due = self
+                .pass
+                .need
+                .due(&log.segments, log.compacted(), applied, now)?;
+            log.segments[due.count - 1].sealed = true;
+            Some((log.segments[..due.count].to_vec(), log.compacted()..due.end))
+        })
+    }
+
+    /// The keys of the dirty records, and the offset up to which they fitted.
+    async fn read_keys(
+        &self,
+        segments: &[Segment],
+        dirty: Range<Offset>,
+    ) -> Result<(Keys, Offset), Stop> {
+        let most_keys = (dirty.end.0 - dirty.start.0) as usize;
+        let mut keys = Keys::new(most_keys, self.pass.key_bytes, self.pass.seed, self.pace).await;
+        let is_dirty = |start: Offset, end: Offset| start.max(dirty.start) < end.min(dirty.end);
+        let (mut sieve, mut unfitted) = (Sieve::default(), None);
+        for segment in segments
+            .iter()
+            .filter(|s| is_dirty(s.base_offset, s.next_offset))
+        {
+            let spans = self.spans(segment).await?.into_iter();
+            for span in spans.filter(|span| is_dirty(span.base_offset, span.next_offset)) {
+                for stored in self.read(span).await? {
+                    let note = |offset, record: Keyed<'_>| {
+                        if let Some(key) = record.key.filter(|_| dirty.contains(&offset))
+                            && unfitted.is_none()
+                            && !keys.insert(key, offset)
+                        {
+                            unfitted = Some(offset);
+                        }
+                        false
+                    };
+                    self.sift(&mut sieve, segment, &stored, note).await?;
+                    if let Some(end) = unfitted {
+                        return Ok((keys, end));
+                    }
+                }
+            }
+        }
+        Ok((keys, dirty.end))
+    }
+
+    /// Shows each of the entry's records to `keep`. Returns false if it is no batch of clients' records.
+    async fn sift(
+        &self,
+        sieve: &mut Sieve,
+        segment: &Segment,
+        stored: &Stored,
+        mut keep: impl FnMut(Offset, Keyed<'_>) -> bool,
+    ) -> Result<bool, Stop> {
+        let batch = match &stored.entry.payload {
+            Payload::Data(batch) if !batch.is_control() => batch,
+            _ => return Ok(false),
+        };
+        let unreadable = |error: BatchError| {
+            let path = self.store.segment_path(self.place(segment.number));
+            StorageError::damaged(&path, format!("at offset {}, {error}", stored.offset))
+        };
+        sieve.begin(batch).map_err(unreadable)?;
+        let mut keep =
+            |record: Keyed<'_>| keep(stored.offset + i64::from(record.offset_delta), record);
+        for count in 0.. {
+            if count % RECORDS_PER_TURN == 0 {
+                self.pace.breathe().await;
+            }
+            if !sieve.step(&mut keep).map_err(unreadable)? {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    fn place(&self, number: u64) -> SegmentRef {
+        SegmentRef {
+            id: self.id,
+            incarnation: self.incarnation,
+            number,
+        }
+    }
+
+    async fn spans(&self, segment: &Segment) -> Result<Vec<Span>, Stop> {
+        let at = self.place(segment.number);
+        let index;
+        let points = match &segment.points[..] {
+            [] => {
+                index = self.store.index(at, segment).await;
+                &index.as_ref().map_err(|error| self.stop_at(at, error))?[..]
+            }
+            points => points,
+        };
+        Ok((0..).map_while(|at| segment.chunk(points, at)).collect())
+    }
+
+    /// It goes past the cache, which is for consumers.
+    async fn read(&self, span: Span) -> Result<Vec<Stored>, Stop> {
+        let at = self.place(span.segment);
+        self.with_slot(|_| ())?;
+        let chunk = self.store.read_chunk(at, span).await;
+        let entries = chunk.and_then(|chunk| chunk.damage.map_or(Ok(chunk.entries), Err));
+        let entries = entries.map_err(|error| {
+            self.store.report(at, &error);
+            self.stop_at(at, &error)
+        })?;
+        self.pace
+            .rest((span.end_byte - span.start_byte) as usize)
+            .await;
+        Ok(entries)
+    }
+
+    fn stop_at(&self, at: SegmentRef, error: &StorageError) -> Stop {
+        match self.store.is_owned(at) {
+            true => Stop::Failed(error.clone()),
+            false => Stop::Overtaken,
+        }
+    }
+}
