@@ -15,11 +15,8 @@ use millrace_shard::env::Env;
 
 use super::{Call, admin};
 use crate::Broker;
-use crate::config::{Config, SETTINGS};
+use crate::config::{Config, Layers, MAX_SUGGESTIONS, SETTINGS};
 use crate::controller::{CreateTopic, CreatedTopic, Refusal, TopicLayout};
-
-/// How many of a request's topics are told the nearest name to an unknown setting.
-const MAX_SUGGESTIONS: usize = 16;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -51,9 +48,10 @@ pub(crate) async fn handle<E: Env>(
     let outcomes = admin::submit(&broker, commands, deadline).await;
     let ids = outcomes.iter().flatten().filter_map(|created| created.id);
     admin::until_serving(&broker, ids.collect(), deadline).await;
+    let image = broker.image();
     for (name, outcome) in names.into_iter().zip(outcomes) {
         results.push(match outcome {
-            Ok(topic) => created(&broker.config, name, &topic),
+            Ok(topic) => created(broker.config.layers(&image.altered), name, &topic),
             Err(refusal) => refused(name, refusal),
         });
         broker.env.yield_if_needed().await;
@@ -112,13 +110,13 @@ fn command(
     })
 }
 
-fn created(config: &Config, name: TopicName, topic: &CreatedTopic) -> CreatableTopicResult {
+fn created(layers: Layers, name: TopicName, topic: &CreatedTopic) -> CreatableTopicResult {
     let configs = SETTINGS.iter().filter_map(|setting| {
-        let in_force = config.in_force(setting, &topic.overrides);
+        let (value, source) = layers.in_force(setting, &topic.overrides);
         let entry = CreatableTopicConfigs::default()
             .with_name(setting.topic_name?.into())
-            .with_value(Some(in_force.value.to_owned().into()))
-            .with_config_source(in_force.source as i8);
+            .with_value(Some(value.into_owned().into()))
+            .with_config_source(source as i8);
         Some(entry)
     });
     CreatableTopicResult::default()

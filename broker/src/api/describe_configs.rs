@@ -1,12 +1,12 @@
-//! DescribeConfigs, v1-4, for topics and this broker, from the settings table.
+//! DescribeConfigs, v1-4, from the settings table.
 //!
 //! Synonyms list a setting's values from the one in force down to the default. Documentation comes
-//! from v3. A resource that is asked for twice is answered once, which bounds the reply.
+//! from v3. A broker's empty name asks for what has been set for the whole cluster.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use kafka_protocol::ResponseError::{InvalidRequest, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::UnknownTopicOrPartition;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult as Entry, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -16,13 +16,16 @@ use kafka_protocol::protocol::StrBytes;
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::config_resources::{BROKER, KINDS, LOGGER, ROOT_LOGGER, TOPIC, invalid, this_node};
 use crate::Broker;
-use crate::config::{Config, Overrides, SETTINGS, Setting};
+use crate::config::{
+    Address, Config, Kind, Layer, NO_OVERRIDES, Overrides, SETTINGS, Setting, Source,
+};
 use crate::controller::{Refusal, check_topic_name};
 use crate::metadata::Image;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+/// How often a request may ask again for a resource that it has named. It bounds the reply.
+const MAX_REPEATS: usize = 100;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -34,16 +37,24 @@ pub(crate) async fn handle<E: Env>(
         image: &broker.image(),
         request: &request,
     };
-    let mut seen = BTreeSet::new();
-    let mut results = Vec::new();
+    let mut kinds = request.resources.iter().map(|one| one.resource_type);
+    let unknown_kind = kinds.find(|kind| !KINDS.contains(kind));
+    let (mut seen, mut repeats, mut results) = (BTreeSet::new(), 0, Vec::new());
     for resource in &request.resources {
-        if !seen.insert((resource.resource_type, &resource.resource_name)) {
-            continue;
-        }
+        let is_repeat = !seen.insert((resource.resource_type, identity(resource)));
+        repeats += usize::from(is_repeat);
+        let entries = match unknown_kind {
+            // As in Kafka, it fails the whole request.
+            Some(kind) => Err(invalid(format!("Unknown resource type {kind}"))),
+            None if is_repeat && repeats > MAX_REPEATS => {
+                Err(invalid("The request repeats too many resources."))
+            }
+            None => describer.resource(resource),
+        };
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        results.push(match describer.resource(resource) {
+        results.push(match entries {
             Ok(entries) => result.with_configs(entries),
             Err(refusal) => result
                 .with_error_code(refusal.error.code())
@@ -54,6 +65,14 @@ pub(crate) async fn handle<E: Env>(
     DescribeConfigsResponse::default().with_results(results)
 }
 
+/// A node's id can be written in any number of ways.
+fn identity(resource: &DescribeConfigsResource) -> &str {
+    match resource.resource_type {
+        BROKER | LOGGER => resource.resource_name.trim_start_matches(['+', '-', '0']),
+        _ => &resource.resource_name,
+    }
+}
+
 struct Describer<'a> {
     config: &'a Config,
     image: &'a Image,
@@ -62,22 +81,18 @@ struct Describer<'a> {
 
 impl Describer<'_> {
     fn resource(&self, resource: &DescribeConfigsResource) -> Result<Vec<Entry>, Refusal> {
-        let name = resource.resource_name.as_str();
-        let mut entries = match resource.resource_type {
-            TOPIC => self.topic(name),
-            BROKER => self.broker(name),
-            other => Err(Refusal::new(
-                InvalidRequest,
-                format!(
-                    "Unsupported resource type {other}: only topics and brokers have settings."
-                ),
-            )),
-        }?;
-        if let Some(keys) = resource
-            .configuration_keys
-            .as_ref()
-            .filter(|keys| !keys.is_empty())
-        {
+        let own = self.config.node_id;
+        let mut entries = match (resource.resource_type, resource.resource_name.as_str()) {
+            (TOPIC, name) => self.topic(name)?,
+            (BROKER, "") => self.cluster(),
+            (_, "") => return Err(invalid("The resource's name must not be empty")),
+            (BROKER, name) => this_node(name, own).map(|_| self.node())?,
+            (LOGGER, name) => this_node(name, own).map(|_| vec![self.logger()])?,
+            // Groups and client metrics have no settings.
+            _ => Vec::new(),
+        };
+        let keys = resource.configuration_keys.as_ref();
+        if let Some(keys) = keys.filter(|keys| !keys.is_empty()) {
             entries.retain(|entry| keys.contains(&entry.name));
         }
         Ok(entries)
@@ -91,55 +106,125 @@ impl Describer<'_> {
                 format!("Topic '{name}' does not exist."),
             )
         })?;
-        let entry =
-            |setting: &Setting| Some(self.entry(setting.topic_name?, setting, &topic.overrides));
-        Ok(SETTINGS.iter().filter_map(entry).collect())
-    }
-
-    fn broker(&self, name: &str) -> Result<Vec<Entry>, Refusal> {
-        // The empty name asks for the defaults that were set while the cluster ran. None can be.
-        if name.is_empty() {
-            return Ok(Vec::new());
-        }
-        let id = self.config.node_id;
-        if name.parse() != Ok(id.0) {
-            let message = format!(
-                "Unexpected broker id, expected {id} or empty string, but received {name:.249}"
-            );
-            return Err(Refusal::new(InvalidRequest, message));
-        }
+        let layers = self.config.layers(&self.image.altered);
         let entry = |setting: &Setting| {
-            Some(
-                self.entry(setting.broker_name?, setting, &Overrides::new())
-                    .with_read_only(true),
-            )
+            let name = setting.topic_name?;
+            let (value, _) = layers.in_force(setting, &topic.overrides);
+            let entry = self.entry(name, setting, &self.synonyms(setting, &topic.overrides));
+            Some(entry.with_value(text(&value)))
         };
         Ok(SETTINGS.iter().filter_map(entry).collect())
     }
 
-    fn entry(&self, name: &'static str, setting: &Setting, overrides: &Overrides) -> Entry {
-        let text = |value: &str| Some(StrBytes::from(value.to_owned()));
-        let in_force = self.config.in_force(setting, overrides);
-        let mut entry = Entry::default()
-            .with_name(name.into())
-            .with_value(text(in_force.value))
-            .with_config_source(in_force.source as i8)
-            .with_config_type(setting.kind.code())
-            .with_documentation(
-                self.request
-                    .include_documentation
-                    .then(|| setting.documentation().into()),
-            );
-        if self.request.include_synonyms {
-            entry
-                .synonyms
-                .extend(self.config.layers(setting, overrides).map(|layer| {
-                    DescribeConfigsSynonym::default()
-                        .with_name(layer.name.into())
-                        .with_value(text(layer.value))
-                        .with_source(layer.source as i8)
-                }));
-        }
-        entry
+    fn cluster(&self) -> Vec<Entry> {
+        let entry = |setting: &Setting| {
+            let name = setting.broker_name?;
+            let layer = Layer {
+                name,
+                value: self.image.altered.of(None).get(name)?,
+                source: Source::Cluster,
+            };
+            Some(self.entry(name, setting, &[layer]))
+        };
+        SETTINGS.iter().filter_map(entry).collect()
     }
+
+    fn node(&self) -> Vec<Entry> {
+        let entry = |setting: &Setting| {
+            let name = setting.broker_name?;
+            Some(self.entry(name, setting, &self.synonyms(setting, &NO_OVERRIDES)))
+        };
+        let settings = SETTINGS.iter().filter_map(entry);
+        settings.chain(self.options()).collect()
+    }
+
+    /// The node's flags under Kafka's names, which consoles show.
+    fn options(&self) -> [Entry; 6] {
+        let (config, node) = (self.config, self.image.node(self.config.node_id));
+        let advertised = node.map(|node| Address {
+            host: node.host.to_string(),
+            port: node.port,
+        });
+        let listen = match (&advertised, config.listen.clone()) {
+            (Some(told), Address { host, port: 0 }) => Address { host, ..*told },
+            (_, listen) => listen,
+        };
+        let listener = |address: Address| format!("PLAINTEXT://{address}");
+        let id = Some(config.node_id.to_string());
+        let directory = Some(config.data_dir.display().to_string());
+        let (number, word, list) = (Kind::Int(0, 0), Kind::OneOf(&[]), Kind::ListOf(&[]));
+        [
+            ("node.id", "node-id", number, id.clone()),
+            ("broker.id", "node-id", number, id),
+            ("broker.rack", "rack", word, config.rack.clone()),
+            ("log.dirs", "data-dir", list, directory),
+            ("listeners", "listen", list, Some(listener(listen))),
+            (
+                "advertised.listeners",
+                "advertise",
+                list,
+                advertised.map(listener),
+            ),
+        ]
+        .map(|(name, flag, kind, value)| {
+            let layer = value.as_deref().map(|value| Layer {
+                name,
+                value,
+                source: Source::StartUp,
+            });
+            self.bare_entry(name, layer.as_slice(), || format!("The node's --{flag}."))
+                .with_config_type(kind.code())
+        })
+    }
+
+    fn logger(&self) -> Entry {
+        Entry::default()
+            .with_name(ROOT_LOGGER.into())
+            .with_value(text(self.config.log_level.as_str()))
+            .with_config_source(Source::Logger as i8)
+            .with_read_only(true)
+    }
+
+    /// As in Kafka, what a setting falls back on is listed only after a value of its broker's name.
+    fn synonyms<'a>(&'a self, setting: &Setting, overrides: &'a Overrides) -> Vec<Layer<'a>> {
+        let layers = self.config.layers(&self.image.altered);
+        let mut synonyms: Vec<_> = layers.named(setting, overrides).collect();
+        if synonyms.iter().any(|layer| layer.source != Source::Topic) {
+            synonyms.extend(layers.fallbacks(setting).map(|(layer, _)| layer));
+        }
+        synonyms
+    }
+
+    fn entry(&self, name: &'static str, setting: &Setting, layers: &[Layer]) -> Entry {
+        self.bare_entry(name, layers, || setting.documentation())
+            .with_config_type(setting.kind.code())
+            .with_read_only(!setting.is_live)
+    }
+
+    fn bare_entry(
+        &self,
+        name: &'static str,
+        layers: &[Layer],
+        documentation: impl FnOnce() -> String,
+    ) -> Entry {
+        let synonym = |layer: &Layer| {
+            DescribeConfigsSynonym::default()
+                .with_name(layer.name.into())
+                .with_value(text(layer.value))
+                .with_source(layer.source as i8)
+        };
+        let (first, request) = (layers.first(), self.request);
+        let synonyms = layers.iter().filter(|_| request.include_synonyms);
+        Entry::default()
+            .with_name(name.into())
+            .with_value(first.and_then(|layer| text(layer.value)))
+            .with_config_source(first.map_or(Source::Default, |layer| layer.source) as i8)
+            .with_read_only(true)
+            .with_synonyms(synonyms.map(synonym).collect())
+            .with_documentation((request.include_documentation).then(|| documentation().into()))
+    }
+}
+
+fn text(value: &str) -> Option<StrBytes> {
+    Some(value.to_owned().into())
 }

@@ -23,9 +23,6 @@ use crate::Broker;
 use crate::controller::check_topic_name;
 use crate::metadata::{Image, Partition};
 
-/// Kafka's default for `max.request.partition.size.limit`.
-const MAX_PARTITIONS: i32 = 2000;
-
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     _: Call,
@@ -41,7 +38,8 @@ pub(crate) async fn handle<E: Env>(
     }
     let start = request.cursor.clone().unwrap_or_default();
     let start = (&start.topic_name, start.partition_index as usize);
-    let room = request.response_partition_limit.clamp(1, MAX_PARTITIONS) as usize;
+    let room = (request.response_partition_limit.max(1) as usize)
+        .min(broker.config.max_described_partitions);
     let image = broker.image();
     match named.is_empty() {
         true => {

@@ -4,8 +4,10 @@
 //! to the end, even if the client has gone.
 
 mod admin;
+mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod config_resources;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -22,9 +24,11 @@ mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -91,6 +95,9 @@ table! {
     ElectLeadersRequest, 0..=2, serial(elect_leaders::handle);
     DescribeQuorumRequest, 0..=2, serial(describe_quorum::handle);
     DescribeConfigsRequest, 1..=4, serial(describe_configs::handle);
+    AlterConfigsRequest, 0..=2, serial(alter_configs::handle);
+    IncrementalAlterConfigsRequest, 0..=1, serial(incremental_alter_configs::handle);
+    ListConfigResourcesRequest, 0..=1, serial(list_config_resources::handle);
     InitProducerIdRequest, 0..=5, serial(init_producer_id::handle);
     FindCoordinatorRequest, 0..=6, serial(find_coordinator::handle);
     JoinGroupRequest, 0..=9, parked(join_group::handle);

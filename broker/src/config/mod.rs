@@ -1,11 +1,15 @@
-//! A node's configuration, which is fixed from start-up on.
+//! A node's configuration.
 //!
 //! [`Given`] gathers what the operator wrote, [`Config::new`] checks it against the table, and the
-//! rest of the broker reads typed fields. Nothing here reads a file, a variable or the machine.
+//! rest of the broker reads typed fields. A `Config` is fixed from start-up on. What clients may
+//! change is read through [`Layers`]. Nothing here reads a file, a variable or the machine.
 
 mod address;
+mod alter;
 mod descriptors;
 mod given;
+mod layers;
+mod live;
 mod memory;
 mod setting;
 mod table;
@@ -20,16 +24,18 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use millrace_proto::NodeId;
-use millrace_shard::replicas::Upkeep;
 use millrace_storage::Limits;
 
 pub use address::Address;
+pub use alter::{Edit, EditError, Edits, MAX_SUGGESTIONS};
 pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
+pub use layers::{Altered, Layer, Layers, NO_OVERRIDES, Overrides, Source};
+pub use live::LiveConfig;
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
-pub use topic::{Layer, Overrides, Source, TimestampType, TopicConfig};
+pub use topic::{TimestampType, TopicConfig};
 
 /// A rack's name goes out in every Metadata reply.
 const MAX_RACK_BYTES: usize = 255;
@@ -59,8 +65,6 @@ pub struct Config {
     /// None unless it was given.
     pub default_replication_factor: Option<i16>,
     pub balance_leaders: bool,
-    /// For the whole node.
-    pub catch_up_bytes_per_second: u64,
     pub metadata_bytes_between_snapshots: usize,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -68,8 +72,7 @@ pub struct Config {
     pub fetch_max_bytes: usize,
     /// `Duration::MAX` where idle connections are never closed.
     pub connections_max_idle: Duration,
-    /// For the whole node.
-    pub max_connections: usize,
+    pub max_described_partitions: usize,
     pub group_initial_rebalance_delay: Duration,
     pub group_min_session_timeout: Duration,
     pub group_max_session_timeout: Duration,
@@ -80,8 +83,6 @@ pub struct Config {
     pub offsets_topic_segment_bytes: u64,
     pub offsets_retention: Duration,
     pub offsets_retention_check: Duration,
-    /// For each shard.
-    pub upkeep: Upkeep,
 
     /// The broker settings that the operator gave, in canonical form.
     given: BTreeMap<String, String>,
@@ -128,7 +129,6 @@ impl Config {
                 .get("default.replication.factor")
                 .map(|v| typed(v)),
             balance_leaders: typed(value("auto.leader.rebalance.enable")),
-            catch_up_bytes_per_second: typed(value("leader.replication.throttled.rate")),
             metadata_bytes_between_snapshots: typed(value(
                 "metadata.log.max.record.bytes.between.snapshots",
             )),
@@ -137,7 +137,7 @@ impl Config {
             socket_request_max_bytes: typed(value("socket.request.max.bytes")),
             fetch_max_bytes: typed(value("fetch.max.bytes")),
             connections_max_idle: duration("connections.max.idle.ms"),
-            max_connections: typed(value("max.connections")),
+            max_described_partitions: typed(value("max.request.partition.size.limit")),
             group_initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),
             group_min_session_timeout: duration("group.min.session.timeout.ms"),
             group_max_session_timeout: duration("group.max.session.timeout.ms"),
@@ -148,19 +148,6 @@ impl Config {
             offsets_topic_segment_bytes: typed(value("offsets.topic.segment.bytes")),
             offsets_retention: Duration::from_mins(typed(value("offsets.retention.minutes"))),
             offsets_retention_check: duration("offsets.retention.check.interval.ms"),
-            upkeep: Upkeep {
-                retention_check: duration("log.retention.check.interval.ms"),
-                cleaner_enabled: typed(value("log.cleaner.enable")),
-                cleaner_backoff: duration("log.cleaner.backoff.ms"),
-                cleaner_bytes_per_second: typed::<f64>(value(
-                    "log.cleaner.io.max.bytes.per.second",
-                )) / shards as f64,
-                cleaner_map_bytes: typed::<u64>(value("log.cleaner.dedupe.buffer.size"))
-                    .min(memory.total_bytes / 16) as usize
-                    / shards,
-                producer_expiry: duration("producer.id.expiration.ms"),
-                producer_check: duration("producer.id.expiration.check.interval.ms"),
-            },
             given: settings.clone(),
         };
         config.check().map_err(ConfigError::Conflict)?;
@@ -204,7 +191,10 @@ impl Config {
                 ));
             }
         }
-        self.check_topic([], false).map(drop)
+        for name in ["log.retention.minutes", "log.retention.hours"] {
+            alter::refuse_no_retention(name, &self.given)?;
+        }
+        self.at_start().check_together(&NO_OVERRIDES)
     }
 }
 

@@ -3,7 +3,9 @@
 //! Values are text, as they are in Kafka's protocol. A value that has passed [`Setting::check`] is
 //! in canonical form, so everything after this file may parse it without a check.
 
-/// The longest value. Every topic's settings stay in memory, and no useful value comes near it.
+use std::collections::BTreeSet;
+
+/// The longest value. Every topic's settings stay in memory, and only a list of replicas nears it.
 pub const MAX_VALUE_BYTES: usize = 4096;
 
 /// A setting, under Kafka's name for it.
@@ -13,7 +15,13 @@ pub struct Setting {
     pub broker_name: Option<&'static str>,
     pub topic_name: Option<&'static str>,
     pub kind: Kind,
+    /// Empty for a number that has none.
     pub default: &'static str,
+    /// The broker settings that count while this one is not set, first to last, each with what its
+    /// unit is worth in this one's.
+    pub fallbacks: &'static [(&'static str, i64)],
+    /// Whether a client may change it on a running broker.
+    pub is_live: bool,
     pub text: &'static str,
     /// Why it has no effect, if it has none. It is still checked, kept and reported.
     pub no_effect: Option<&'static str>,
@@ -31,6 +39,8 @@ pub enum Kind {
     Long(i64),
     /// From 0 to 1.
     Ratio,
+    /// Kafka's floating-point number, from a minimum.
+    Real(f64),
     OneOf(&'static [&'static str]),
     /// Any of these, with commas between.
     ListOf(&'static [&'static str]),
@@ -41,12 +51,21 @@ pub enum Kind {
 impl Setting {
     /// The canonical form of `value`, or what a value must be.
     pub fn check(&self, value: &str) -> Result<String, String> {
-        if value.len() > MAX_VALUE_BYTES {
-            return Err(format!("it must be at most {MAX_VALUE_BYTES} bytes long"));
+        self.check_within(value, MAX_VALUE_BYTES)
+    }
+
+    pub fn check_within(&self, value: &str, max_bytes: usize) -> Result<String, String> {
+        if value.len() > max_bytes {
+            return Err(format!("it must be at most {max_bytes} bytes long"));
         }
         self.kind
             .canonical(value.trim())
             .ok_or_else(|| format!("it must be {}", self.kind.allowed()))
+    }
+
+    /// The default under its broker's name. As in Kafka, one that falls back on others has none.
+    pub fn broker_default(&self) -> Option<&'static str> {
+        Some(self.default).filter(|default| !default.is_empty() && self.fallbacks.is_empty())
     }
 
     /// Its text, and why it has no effect if it has none.
@@ -64,6 +83,12 @@ impl Kind {
             let number: i64 = value.parse().ok()?;
             (min..=max).contains(&number).then(|| number.to_string())
         };
+        let real = |min: f64, max: f64| {
+            let number: f64 = value.parse().ok()?;
+            (min..=max)
+                .contains(&number)
+                .then(|| as_java_prints(number))
+        };
         match self {
             Self::Boolean => {
                 let value = value.to_ascii_lowercase();
@@ -72,17 +97,20 @@ impl Kind {
             Self::Short(min) => number(min, i16::MAX.into()),
             Self::Int(min, max) => number(min, max),
             Self::Long(min) => number(min, i64::MAX),
-            Self::Ratio => {
-                let ratio: f64 = value.parse().ok()?;
-                (0.0..=1.0).contains(&ratio).then(|| format!("{ratio:?}"))
-            }
+            Self::Ratio => real(0.0, 1.0),
+            Self::Real(min) => real(min, f64::MAX),
             Self::OneOf(choices) => choices.contains(&value).then(|| value.to_owned()),
-            Self::ListOf(choices) => list(value, |item| choices.contains(&item)),
+            Self::ListOf(choices) => {
+                let mut seen = BTreeSet::new();
+                let once = items(value).filter(|item| seen.insert(*item));
+                list(once, |item| choices.contains(&item))
+            }
             Self::Replicas if value == "*" => Some(value.to_owned()),
-            Self::Replicas => list(value, |item| {
-                item.split_once(':').is_some_and(|(partition, broker)| {
+            Self::Replicas => list(items(value), |item| {
+                let is_pair = item.split_once(':').is_some_and(|(partition, broker)| {
                     partition.parse::<u32>().is_ok() && broker.parse::<u32>().is_ok()
-                })
+                });
+                is_pair || item.is_empty()
             }),
         }
     }
@@ -95,10 +123,15 @@ impl Kind {
             Self::Int(min, max) => format!("a whole number from {min} to {max}"),
             Self::Long(min) => format!("a 64-bit whole number from {min}"),
             Self::Ratio => "a number from 0 to 1".to_owned(),
+            Self::Real(min) => format!("a number from {min}"),
             Self::OneOf(choices) => format!("one of {}", choices.join(", ")),
             Self::ListOf(choices) => format!("a list of {}", choices.join(", ")),
             Self::Replicas => "a list of partition:broker pairs, or *".to_owned(),
         }
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::ListOf(_) | Self::Replicas)
     }
 
     /// Its number in DescribeConfigs.
@@ -109,21 +142,35 @@ impl Kind {
             Self::Int(..) => 3,
             Self::Short(_) => 4,
             Self::Long(_) => 5,
-            Self::Ratio => 6,
+            Self::Ratio | Self::Real(_) => 6,
             Self::ListOf(_) | Self::Replicas => 7,
         }
     }
 }
 
-fn list(value: &str, allowed: impl Fn(&str) -> bool) -> Option<String> {
-    if value.is_empty() {
-        return Some(String::new());
+/// A list's items. The empty text has none.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    let has_items = !list.is_empty();
+    list.split(',').filter(move |_| has_items).map(str::trim)
+}
+
+fn list<'a>(
+    items: impl Iterator<Item = &'a str>,
+    allowed: impl Fn(&str) -> bool,
+) -> Option<String> {
+    let items: Vec<_> = items.collect();
+    (items.iter().all(|item| allowed(item))).then(|| items.join(","))
+}
+
+/// Tools compare what they set with what they read back, and expect Kafka's form.
+fn as_java_prints(number: f64) -> String {
+    if number == 0.0 || (1e-3..1e7).contains(&number) {
+        return format!("{number:?}");
     }
-    let items: Vec<_> = value.split(',').map(str::trim).collect();
-    items
-        .iter()
-        .all(|item| allowed(item))
-        .then(|| items.join(","))
+    match format!("{number:E}") {
+        text if text.contains('.') => text,
+        text => text.replace('E', ".0E"),
+    }
 }
 
 /// The name that an unknown one is most like.

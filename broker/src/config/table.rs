@@ -1,7 +1,7 @@
-//! The one table of options and settings. Flags, variables, the file, CreateTopics, DescribeConfigs
-//! and docs/configuration.md all derive from it.
+//! The one table of options and settings. Flags, variables, the file, the admin APIs and
+//! docs/configuration.md all derive from it.
 
-use super::setting::Kind::{self, Boolean, Int, ListOf, Long, OneOf, Ratio, Replicas, Short};
+use super::setting::Kind::{self, Boolean, Int, ListOf, Long, OneOf, Ratio, Real, Replicas, Short};
 use super::setting::Setting;
 
 /// An option of `millrace start` that is not one of Kafka's settings.
@@ -54,6 +54,9 @@ const AS_SENT: &str = "batches are stored with the codec that the producer chose
 const RAFT: &str = "Raft never elects such a replica";
 const ALL_PACED: &str =
     "every replica that catches up is paced, by leader.replication.throttled.rate";
+const LEADERS_PACE: &str = "leaders send at the pace of leader.replication.throttled.rate";
+const ONE_DIRECTORY: &str = "a node has one data directory";
+const NO_SHARE_GROUPS: &str = "share groups are not built";
 const NO_TIERS: &str = "tiered storage is not built";
 
 #[rustfmt::skip]
@@ -65,9 +68,13 @@ pub const SETTINGS: &[Setting] = &[
          set, it is 3 once the cluster has three nodes."),
     broker("auto.leader.rebalance.enable", Boolean, "true",
         "Hand each partition back to its preferred replica once that is in sync."),
-    broker("leader.replication.throttled.rate", Long(1024), "104857600",
+    broker("leader.replication.throttled.rate", Long(0), "104857600",
         "Bytes a second that a node reads from its disk for followers that are catching up, \
-         beyond what its producers write."),
+         beyond what its producers write. Less than 1024 counts as that.").live(),
+    broker("follower.replication.throttled.rate", Long(0), LONG_MAX,
+        "Bytes a second that a node takes in while it catches up.").live().unused(LEADERS_PACE),
+    broker("replica.alter.log.dirs.io.max.bytes.per.second", Long(0), LONG_MAX,
+        "Bytes a second that a node moves between its disks.").live().unused(ONE_DIRECTORY),
     broker("metadata.log.max.record.bytes.between.snapshots", Long(1), "1048576",
         "The growth of the metadata log after which it gets a snapshot, unless the last \
          snapshot was larger."),
@@ -82,7 +89,9 @@ pub const SETTINGS: &[Setting] = &[
     broker("connections.max.idle.ms", Long(-1), "600000",
         "Close a connection that has been idle this long. -1 is never."),
     broker("max.connections", int(0), "2147483647",
-        "The most client connections that the node holds at once."),
+        "The most client connections that the node holds at once. Lowering it closes none.").live(),
+    broker("max.request.partition.size.limit", int(1), "2000",
+        "The most partitions in a DescribeTopicPartitions reply."),
     broker("group.initial.rebalance.delay.ms", int(0), "3000",
         "How long an empty group waits for more members before its first rebalance."),
     broker("group.min.session.timeout.ms", int(0), "6000",
@@ -104,7 +113,7 @@ pub const SETTINGS: &[Setting] = &[
     broker("offsets.retention.check.interval.ms", Long(1), "600000",
         "The time between looks for such offsets."),
     broker("producer.id.expiration.ms", int(1), "86400000",
-        "How long a partition remembers an idempotent producer after its last record's time."),
+        "How long a partition remembers an idempotent producer after its last record's time.").live(),
     broker("producer.id.expiration.check.interval.ms", int(1), "600000",
         "The time between looks for such producers."),
     broker("log.retention.check.interval.ms", Long(1), "300000",
@@ -112,12 +121,22 @@ pub const SETTINGS: &[Setting] = &[
     broker("log.cleaner.enable", Boolean, "true",
         "Compact the topics that ask for it."),
     broker("log.cleaner.backoff.ms", Long(0), "15000",
-        "The cleaner's pause after it has found nothing to compact."),
+        "The cleaner's pause after it has found nothing to compact.").live(),
     broker("log.cleaner.dedupe.buffer.size", Long(1024), "134217728",
         "Memory for the keys of the logs that are being compacted, up to a sixteenth of \
-         `--memory`. A log with more keys takes several passes."),
-    broker("log.cleaner.io.max.bytes.per.second", Long(1024), LONG_MAX,
-        "The most that a node's compaction reads and writes. It gives way to clients anyway."),
+         `--memory`. A log with more keys takes several passes.").live(),
+    broker("log.cleaner.io.max.bytes.per.second", Real(1024.0), "1.7976931348623157E308",
+        "The most that a node's compaction reads and writes. It gives way to clients anyway.").live(),
+    broker("log.retention.minutes", int(-1), "",
+        "Counts in place of `log.retention.ms` while that is not set. It must not be 0."),
+    broker("log.retention.hours", int(-1), "168",
+        "Counts while neither of those is set. It must not be 0."),
+    broker("log.roll.hours", int(1), "168",
+        "Counts in place of `log.roll.ms` while that is not set."),
+    broker("log.roll.jitter.hours", int(0), "0",
+        "Counts in place of `log.roll.jitter.ms` while that is not set."),
+    broker("log.flush.scheduler.interval.ms", Long(0), LONG_MAX,
+        "The time between looks for logs to flush.").unused(ALWAYS_FLUSHED),
 
     topic("max.message.bytes", Some("message.max.bytes"), int(0), "1048588",
         "The largest record batch, as sent."),
@@ -133,7 +152,8 @@ pub const SETTINGS: &[Setting] = &[
         "`delete` drops old segments. `compact` keeps each key's last record, so a record needs a \
          key, and with that alone DeleteRecords is refused."),
     topic("retention.ms", Some("log.retention.ms"), Long(-1), "604800000",
-        "How long records are kept, by their timestamps. -1 is for ever."),
+        "How long records are kept, by their timestamps. -1 is for ever.")
+        .or(&[("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)]),
     topic("retention.bytes", Some("log.retention.bytes"), Long(i64::MIN), "-1",
         "How much of a partition is kept. -1 is all."),
     topic("delete.retention.ms", Some("log.cleaner.delete.retention.ms"), Long(0), "86400000",
@@ -147,9 +167,9 @@ pub const SETTINGS: &[Setting] = &[
     topic("file.delete.delay.ms", Some("log.segment.delete.delay.ms"), Long(0), "60000",
         "How long an expired segment stays on disk.").unused(AT_ONCE),
     topic("segment.ms", Some("log.roll.ms"), Long(1), "604800000",
-        "The age at which a partition starts a new segment."),
+        "The age at which a partition starts a new segment.").or(&[("log.roll.hours", HOUR_MS)]),
     topic("segment.jitter.ms", Some("log.roll.jitter.ms"), Long(0), "0",
-        "The random part of that age."),
+        "The random part of that age.").or(&[("log.roll.jitter.hours", HOUR_MS)]),
     topic("segment.index.bytes", Some("log.index.size.max.bytes"), int(4), "10485760",
         "The size of a segment's index.").unused(OWN_FORMAT),
     topic("index.interval.bytes", Some("log.index.interval.bytes"), int(0), "4096",
@@ -159,7 +179,8 @@ pub const SETTINGS: &[Setting] = &[
     topic("flush.messages", Some("log.flush.interval.messages"), Long(1), LONG_MAX,
         "The records between flushes.").unused(ALWAYS_FLUSHED),
     topic("flush.ms", Some("log.flush.interval.ms"), Long(0), LONG_MAX,
-        "The time between flushes.").unused(ALWAYS_FLUSHED),
+        "The time between flushes.").unused(ALWAYS_FLUSHED)
+        .or(&[("log.flush.scheduler.interval.ms", 1)]),
     topic("compression.type", Some("compression.type"),
         OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), "producer",
         "The codec of stored batches.").unused(AS_SENT),
@@ -188,13 +209,21 @@ pub const SETTINGS: &[Setting] = &[
         "Stop copying segments to remote storage.").unused(NO_TIERS),
     topic("remote.log.delete.on.disable", None, Boolean, "false",
         "Delete remote segments when remote storage is turned off.").unused(NO_TIERS),
+    topic("remote.copy.lag.ms", Some("log.remote.copy.lag.ms"), Long(-1), "0",
+        "How old a segment is before it is copied.").unused(NO_TIERS),
+    topic("remote.copy.lag.bytes", Some("log.remote.copy.lag.bytes"), Long(-1), "-1",
+        "How much follows a segment before it is copied.").unused(NO_TIERS),
     topic("local.retention.ms", Some("log.local.retention.ms"), Long(-2), "-2",
         "How long records stay on the local disk.").unused(NO_TIERS),
     topic("local.retention.bytes", Some("log.local.retention.bytes"), Long(-2), "-2",
         "How much of a partition stays on the local disk.").unused(NO_TIERS),
+    topic("errors.deadletterqueue.group.enable", None, Boolean, "false",
+        "Let share groups write undeliverable records here.").unused(NO_SHARE_GROUPS),
 ];
 
 const LONG_MAX: &str = "9223372036854775807";
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
 
 const fn int(min: i64) -> Kind {
     Int(min, i32::MAX as i64)
@@ -225,6 +254,8 @@ const fn broker(
         topic_name: None,
         kind,
         default,
+        fallbacks: &[],
+        is_live: false,
         text,
         no_effect: None,
     }
@@ -242,6 +273,8 @@ const fn topic(
         topic_name: Some(name),
         kind,
         default,
+        fallbacks: &[],
+        is_live: true,
         text,
         no_effect: None,
     }
@@ -253,6 +286,17 @@ impl Setting {
             no_effect: Some(reason),
             ..self
         }
+    }
+
+    const fn live(self) -> Self {
+        Self {
+            is_live: true,
+            ..self
+        }
+    }
+
+    const fn or(self, fallbacks: &'static [(&'static str, i64)]) -> Self {
+        Self { fallbacks, ..self }
     }
 
     pub fn of_broker(name: &str) -> Option<&'static Self> {

@@ -23,7 +23,7 @@ fn refused(result: Result<Config, ConfigError>, words: &str) {
 
 #[test]
 fn every_default_is_valid_and_canonical() {
-    for setting in SETTINGS {
+    for setting in SETTINGS.iter().filter(|row| !row.default.is_empty()) {
         assert_eq!(
             setting.check(setting.default).as_deref(),
             Ok(setting.default)
@@ -34,16 +34,20 @@ fn every_default_is_valid_and_canonical() {
 #[test]
 fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
     let typed = |config: Config| {
-        let topic = config.for_topic(&Overrides::new());
+        let topic = config.at_start().for_topic(&NO_OVERRIDES);
+        let live = config.at_start().live();
         (
             Config {
                 given: BTreeMap::new(),
                 ..config
             },
             topic,
+            live,
         )
     };
-    let defaults = typed(Config::from_pairs(&[]).unwrap());
+    // Some settings count only with both policies.
+    let both = ("log.cleanup.policy", "compact,delete");
+    let defaults = typed(Config::from_pairs(&[both]).unwrap());
     let values = [
         "7",
         "1048577",
@@ -59,9 +63,48 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
             continue;
         };
         let mut others = values.iter().filter(|value| **value != setting.default);
-        let changed = others.find_map(|value| Config::from_pairs(&[(name, value)]).ok());
-        let has_effect = typed(changed.expect(name)) != defaults;
-        assert_eq!(has_effect, setting.no_effect.is_none(), "{name}");
+        let changed = others.find_map(|value| Config::from_pairs(&[both, (name, value)]).ok());
+        let changed = typed(changed.expect(name));
+        assert_eq!(changed != defaults, setting.no_effect.is_none(), "{name}");
+        // A `Config` is never read again.
+        assert!(!setting.is_live || changed.0 == defaults.0, "{name}");
+    }
+}
+
+#[test]
+fn the_finest_unit_that_is_given_counts() {
+    let cleanup = |pairs: &[(&str, &str)]| {
+        let config = Config::from_pairs(pairs).unwrap();
+        config.at_start().for_topic(&NO_OVERRIDES).cleanup
+    };
+    let all = [
+        ("log.retention.hours", "2"),
+        ("log.retention.minutes", "3"),
+        ("log.retention.ms", "4"),
+    ];
+    let retention = [0, 1, 2, 3].map(|count| cleanup(&all[..count]).retention_ms.unwrap());
+    assert_eq!(retention, [604_800_000, 7_200_000, 180_000, 4]);
+    assert_eq!(cleanup(&[("log.retention.hours", "-1")]).retention_ms, None);
+    let rolls = cleanup(&[("log.roll.hours", "2"), ("log.roll.jitter.hours", "1")]);
+    assert_eq!(
+        (rolls.segment_ms, rolls.segment_jitter_ms),
+        (7_200_000, 3_600_000)
+    );
+    refused(from_file(b"log.retention.hours = 0"), "-1 for no limit");
+}
+
+#[test]
+fn a_fraction_reads_back_as_kafka_prints_it() {
+    let ratio = Setting::of_topic("min.cleanable.dirty.ratio").unwrap();
+    let rate = Setting::of_broker("log.cleaner.io.max.bytes.per.second").unwrap();
+    for (setting, given, printed) in [
+        (ratio, ".10", "0.1"),
+        (ratio, "0", "0.0"),
+        (ratio, "0.0001", "1.0E-4"),
+        (rate, "1048576", "1048576.0"),
+        (rate, "10485760", "1.048576E7"),
+    ] {
+        assert_eq!(setting.check(given).as_deref(), Ok(printed));
     }
 }
 
@@ -162,9 +205,10 @@ fn a_topic_takes_its_own_value_then_the_brokers() {
     let config =
         Config::from_pairs(&[("message.max.bytes", "100"), ("min.insync.replicas", "2")]).unwrap();
     let overrides = config
+        .at_start()
         .check_topic([("max.message.bytes", Some(" 0200"))], false)
         .unwrap();
-    let topic = config.for_topic(&overrides);
+    let topic = config.at_start().for_topic(&overrides);
     assert_eq!(
         (
             topic.max_message_bytes,

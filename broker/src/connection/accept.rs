@@ -22,7 +22,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
     let env = &broker.env;
     let descriptors = Descriptors::of_process(broker.mesh.count());
-    let limit = descriptors.connections.min(broker.config.max_connections);
+    let limit = || (descriptors.connections).min(broker.clients.max_connections.get());
     let open_count = broker
         .mesh
         .call(ShardId(0), |first| ready(first.clients.open_count.clone()))
@@ -37,7 +37,7 @@ pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
     };
     loop {
         match listener.accept().await {
-            Ok((stream, peer)) => match Seat::take(&open_count, limit) {
+            Ok((stream, peer)) => match Seat::take(&open_count, limit()) {
                 Some(seat) => {
                     let connection = task::run(broker.clone(), stream, peer);
                     env.spawn(Lane::Client, async move {
@@ -46,7 +46,7 @@ pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
                     });
                 }
                 None if may_warn() => tracing::warn!(
-                    %peer, limit,
+                    %peer, limit = limit(),
                     "refusing connections at the limit: raise max.connections or `ulimit -n`"
                 ),
                 None => {}

@@ -38,6 +38,8 @@ pub struct Clients {
     pub(crate) validator: RefCell<Validator>,
     /// Small reads land here, so that an idle connection needs no buffer.
     scratch: RefCell<BytesMut>,
+    /// For the whole node.
+    pub(crate) max_connections: Cell<usize>,
     /// Shard 0's counts the connections of the whole node.
     open_count: Arc<AtomicUsize>,
 }
@@ -48,6 +50,7 @@ impl Clients {
             memory: Memory::new(config.memory.request_bytes),
             validator: RefCell::default(),
             scratch: RefCell::new(BytesMut::with_capacity(inbox::SMALL_BYTES)),
+            max_connections: Cell::new(config.at_start().live().max_connections),
             open_count: Arc::default(),
         }
     }

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::{NodeId, PartitionId, ReplicaId, TopicId};
 
-use crate::config::Overrides;
+use crate::config::{Edits, Overrides};
 use crate::metadata::Node;
 
 #[derive(Clone, Debug)]
@@ -52,6 +52,21 @@ pub struct GrowTopic {
 pub enum DeleteTopic {
     Named(StrBytes),
     WithId(TopicId),
+}
+
+/// Changes settings: all that it names, or none.
+#[derive(Clone, Debug)]
+pub struct Alter {
+    pub resource: Resource,
+    pub edits: Edits,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Resource {
+    Topic(StrBytes),
+    /// One node, or with `None` the default of all.
+    Broker(Option<NodeId>),
 }
 
 /// Gives a partition other nodes, or with none goes back to those that it is moving from.

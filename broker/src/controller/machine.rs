@@ -13,7 +13,7 @@ use millrace_proto::{NodeId, TopicId};
 
 use super::command::{AllocateProducerIds, Refresh, Refusal, TakeSnapshot};
 use super::names::collision_key;
-use crate::config::Config;
+use crate::config::{Config, Layers};
 use crate::metadata::{Image, Topic, records};
 
 /// As in Kafka. A restart wastes the rest of each shard's block.
@@ -60,6 +60,10 @@ impl Machine {
         let (changes, reply) = command.decide(self, random)?;
         changes.iter().for_each(|change| self.replay(change));
         Ok((changes, reply))
+    }
+
+    pub(super) fn layers(&self) -> Layers<'_> {
+        self.config.layers(&self.image.altered)
     }
 
     /// The topic whose name differs from this one in nothing but dots and underscores.

@@ -13,6 +13,7 @@ mod placement;
 mod producer_ids;
 mod proposer;
 mod rebalance;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -24,8 +25,8 @@ use millrace_proto::{ShardId, TopicId};
 use millrace_shard::env::Env;
 
 pub(crate) use command::{
-    Arrive, CreateTopic, CreatedTopic, Decommission, DeleteTopic, GrowTopic, Reassign, Rebalance,
-    Rebuild, Refresh, Refusal, RegisterNode, TakeSnapshot, TopicLayout,
+    Alter, Arrive, CreateTopic, CreatedTopic, Decommission, DeleteTopic, GrowTopic, Reassign,
+    Rebalance, Rebuild, Refresh, Refusal, RegisterNode, Resource, TakeSnapshot, TopicLayout,
 };
 pub(crate) use machine::Command;
 pub(crate) use moves::{has_arrived, may_rebuild};

@@ -29,7 +29,7 @@ impl Command for CreateTopic {
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_deref()));
         let overrides = machine
-            .config
+            .layers()
             .check_topic(configs, self.suggest)
             .map_err(|message| Refusal::new(InvalidConfig, message))?;
         let placements = match self.layout {

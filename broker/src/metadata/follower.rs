@@ -190,7 +190,10 @@ impl Round {
         Ok(())
     }
 
-    async fn publish<E: Env>(self, home: &Rc<Broker<E>>, trust: Trust) {
+    async fn publish<E: Env>(mut self, home: &Rc<Broker<E>>, trust: Trust) {
+        if self.image.altered != home.image().altered {
+            (self.changed).extend(self.image.topics().map(|topic| topic.id));
+        }
         let scope = match trust {
             Trust::Stale => Scope::NoReplicas,
             Trust::Fresh => Scope::AllReplicas,

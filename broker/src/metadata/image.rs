@@ -14,7 +14,7 @@ use millrace_proto::{ClusterId, IdMap, NodeId, Offset, PartitionId, ProducerId, 
 
 use super::Partition;
 use super::records::topic_id;
-use crate::config::{Address, Config, Overrides, TopicConfig};
+use crate::config::{Address, Altered, Config, NO_OVERRIDES, Overrides, TopicConfig};
 
 /// The first this many nodes of the metadata group vote, and the rest only learn.
 pub const MAX_VOTERS: usize = 5;
@@ -31,6 +31,7 @@ pub struct Image {
     pub retired: BTreeSet<u64>,
     /// The most members that the metadata group has reached.
     pub largest_quorum: usize,
+    pub altered: Arc<Altered>,
     nodes: BTreeMap<NodeId, Node>,
     /// The metadata group's placement, which has every node.
     quorum: Option<Partition>,
@@ -107,6 +108,7 @@ impl Image {
             offset: Offset(0),
             retired: BTreeSet::new(),
             largest_quorum: 0,
+            altered: Arc::default(),
             nodes: BTreeMap::new(),
             quorum: None,
             loads: BTreeMap::new(),
@@ -182,7 +184,7 @@ impl Image {
         self.next_producer_id
     }
 
-    /// Applies a record, and returns the topic that it changed. The controller wrote the record to
+    /// Applies a record, and returns the topic that it names. The controller wrote the record to
     /// follow this very image, so one that does not fit is a broken invariant.
     pub fn replay(&mut self, change: &Change, config: &Config) -> Option<TopicId> {
         match change {
@@ -196,6 +198,7 @@ impl Image {
             Change::NodeRemoval(removal) => {
                 let node = self.nodes.remove(&NodeId(removal.id));
                 (self.retired).insert(node.expect("the node exists").incarnation);
+                self.set_for_brokers(Some(NodeId(removal.id)), &NO_OVERRIDES, config);
                 None
             }
             Change::Placed(placed) => self.place(placed),
@@ -211,6 +214,11 @@ impl Image {
                 None
             }
             Change::Topic(topic) => Some(self.add_topic(topic, config)),
+            Change::TopicSettings(settings) => Some(self.set_for_topic(settings, config)),
+            Change::BrokerSettings(settings) => {
+                self.set_for_brokers(settings.node_id.map(NodeId), &settings.configs, config);
+                None
+            }
             Change::Partitions(partitions) => Some(self.add_partitions(partitions)),
             Change::TopicRemoval(removal) => Some(self.remove_topic(topic_id(&removal.id))),
             Change::ProducerIds(block) => {
@@ -230,7 +238,7 @@ impl Image {
             id,
             name: TopicName(record.name.clone().into()),
             partitions: Vec::new(),
-            config: config.for_topic(&record.configs),
+            config: config.layers(&self.altered).for_topic(&record.configs),
             overrides: record.configs.clone(),
             internal: record.name == OFFSETS_TOPIC,
         };
@@ -238,6 +246,34 @@ impl Image {
         let same_id = self.topics.insert(id, Arc::new(topic));
         assert!(same_name.is_none() && same_id.is_none(), "a topic is new");
         id
+    }
+
+    fn set_for_topic(&mut self, record: &stored::TopicSettings, config: &Config) -> TopicId {
+        let id = topic_id(&record.topic_id);
+        let topic = Arc::make_mut(self.topics.get_mut(&id).expect("the topic exists"));
+        topic.config = config.layers(&self.altered).for_topic(&record.configs);
+        topic.overrides = record.configs.clone();
+        id
+    }
+
+    /// This changes every topic that follows one of the settings.
+    fn set_for_brokers(&mut self, node: Option<NodeId>, values: &Overrides, config: &Config) {
+        Arc::make_mut(&mut self.altered).replace(node, values.clone());
+        if node.is_some_and(|node| node != config.node_id) {
+            return;
+        }
+        let layers = config.layers(&self.altered);
+        let plain = layers.for_topic(&NO_OVERRIDES);
+        for id in self.topic_ids.values() {
+            let topic = self.topics.get_mut(id).expect("a name has its topic");
+            let new = match topic.overrides.is_empty() {
+                true => plain,
+                false => layers.for_topic(&topic.overrides),
+            };
+            if new != topic.config {
+                Arc::make_mut(topic).config = new;
+            }
+        }
     }
 
     fn add_partitions(&mut self, record: &stored::Partitions) -> TopicId {

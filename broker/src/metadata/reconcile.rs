@@ -1,4 +1,4 @@
-//! Makes a shard's replicas match the image.
+//! Makes a shard's replicas and its settings match the image.
 //!
 //! Only an image that is known to be no older than any this node has acted on may do that. An older
 //! one could bring back, empty, a replica that has voted, or delete one that has just been made.
@@ -41,9 +41,14 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
             (topics.collect(), partitions.collect())
         }
     };
+    if image.altered != old.altered {
+        apply_settings(&broker, &image);
+    }
     for topic in topics {
+        let may_skip = matches!(scope, Scope::Topics(_))
+            && (old.topic_by_id(topic.id)).is_some_and(|old| old.config == topic.config);
         for (id, partition) in topic.partitions_by_id() {
-            let is_same = matches!(scope, Scope::Topics(_)) && old.partition(id) == Some(partition);
+            let is_same = may_skip && old.partition(id) == Some(partition);
             if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
                 broker.replicas.ensure(ReplicaSpec {
                     cleanup: topic.config.cleanup,
@@ -71,6 +76,13 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
             broker.env.yield_if_needed().await;
         }
     }
+}
+
+fn apply_settings<E: Env>(broker: &Broker<E>, image: &Image) {
+    let live = broker.config.layers(&image.altered).live();
+    broker.clients.max_connections.set(live.max_connections);
+    broker.replicas.set_upkeep(live.upkeep);
+    (broker.replicas).set_catch_up_rate(live.catch_up_bytes_per_second);
 }
 
 fn reconcile_quorum<E: Env>(broker: &Broker<E>, quorum: &Partition) {

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use millrace_proto::batch::{Batch, BatchBuilder, Codec};
 use millrace_proto::stored::metadata::{self as stored, Record, record::Change};
-use millrace_proto::{PartitionId, Timestamp, TopicId};
+use millrace_proto::{NodeId, PartitionId, Timestamp, TopicId};
 use prost::Message;
 use uuid::Uuid;
 
 use super::{Image, Partition};
+use crate::config::Overrides;
 
 pub(crate) fn encode(changes: Vec<Change>, now: Timestamp) -> Batch {
     let mut batch = BatchBuilder::new(Codec::None);
@@ -51,6 +52,13 @@ pub(crate) fn added(topic: TopicId, first_index: i32, partitions: &[Partition]) 
     })
 }
 
+pub(crate) fn broker_settings(node: Option<NodeId>, configs: Overrides) -> Change {
+    Change::BrokerSettings(stored::BrokerSettings {
+        node_id: node.map(|node| node.0),
+        configs,
+    })
+}
+
 /// Records after which the log before them is not needed.
 pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
     let mut changes = vec![Change::Snapshot(stored::Snapshot {
@@ -60,6 +68,8 @@ pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
     })];
     changes.extend(image.nodes().map(|node| Change::Node(node.into())));
     changes.extend(image.quorum().map(|q| placed(PartitionId::METADATA, q)));
+    let altered = image.altered.iter();
+    changes.extend(altered.map(|(node, values)| broker_settings(node, values.clone())));
     for topic in image.topics() {
         changes.push(Change::Topic(stored::Topic {
             id: id_bytes(topic.id),

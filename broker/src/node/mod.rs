@@ -209,13 +209,14 @@ pub async fn run<E: Env>(
 }
 
 fn settings(config: &Config) -> Settings {
+    let live = config.at_start().live();
     Settings {
         node: config.node_id,
         storage: config.storage.clone(),
         queue_bytes: config.memory.request_bytes / 2,
-        catch_up_bytes_per_second: config.catch_up_bytes_per_second / config.shards as u64,
+        catch_up_bytes_per_second: live.catch_up_bytes_per_second,
         balance_leaders: config.balance_leaders,
-        upkeep: config.upkeep,
+        upkeep: live.upkeep,
     }
 }
 

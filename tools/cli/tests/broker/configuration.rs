@@ -83,11 +83,10 @@ fn tables() -> [(&'static str, Vec<String>); 4] {
     });
     let rows = |wanted: fn(&Setting) -> bool| {
         let row = |setting: &Setting| {
-            let names = [
-                setting.topic_name.map(|name| code(Some(name))),
-                Some(code(setting.broker_name)),
-            ];
-            let names: Vec<_> = names.into_iter().flatten().collect();
+            let names = match (setting.topic_name, code(setting.broker_name)) {
+                (Some(topic_name), broker_name) => [code(Some(topic_name)), broker_name],
+                (None, name) => [name, if setting.is_live { "yes" } else { "" }.to_owned()],
+            };
             format!(
                 "| {} | {} | {} | {} |",
                 names.join(" | "),
@@ -105,7 +104,7 @@ fn tables() -> [(&'static str, Vec<String>); 4] {
     [
         ("| Flag | Default | Meaning |", options.collect()),
         (
-            "| Broker setting | Default | Values | Meaning |",
+            "| Broker setting | Live | Default | Values | Meaning |",
             rows(|setting| setting.topic_name.is_none()),
         ),
         (

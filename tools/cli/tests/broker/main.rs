@@ -14,4 +14,5 @@ mod lifecycle;
 mod memory;
 mod offsets;
 mod produce;
+mod settings;
 mod topic_command;

@@ -1,7 +1,6 @@
 //! The admin APIs, at every advertised version and through librdkafka.
 
 mod cluster;
-mod configs;
 mod librdkafka;
 pub mod log_dirs;
 mod metadata;

@@ -14,6 +14,7 @@ mod reassignment;
 mod refusals;
 mod replication;
 mod requests;
+mod settings;
 
 use load::Load;
 use nodes::{Cluster, free_address};

@@ -1,0 +1,40 @@
+//! AlterConfigs, v0-2. It replaces all of a resource's settings: those that it leaves out are deleted.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use super::config_resources::{self, Asked, Manner, SET};
+use crate::Broker;
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    _: Call,
+    request: AlterConfigsRequest,
+) -> AlterConfigsResponse {
+    let resources = Vec::from_iter(request.resources.into_iter().map(|resource| {
+        let configs = resource.configs.into_iter();
+        Asked {
+            kind: resource.resource_type,
+            name: resource.resource_name,
+            operations: configs.map(|c| (c.name, SET, c.value)).collect(),
+        }
+    }));
+    let manner = Manner {
+        replaces_all: true,
+        validate_only: request.validate_only,
+    };
+    let outcomes = config_resources::alter(&broker, &resources, manner).await;
+    let responses = resources.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let refusal = outcome.err();
+        AlterConfigsResourceResponse::default()
+            .with_resource_type(asked.kind)
+            .with_resource_name(asked.name)
+            .with_error_code(refusal.as_ref().map_or(0, |refusal| refusal.error.code()))
+            .with_error_message(refusal.map(|refusal| refusal.message.into()))
+    });
+    AlterConfigsResponse::default().with_responses(responses.collect())
+}

@@ -1,0 +1,45 @@
+//! The typed broker settings that are read again whenever a client changes one.
+
+use std::time::Duration;
+
+use millrace_shard::replicas::Upkeep;
+
+use super::{Layers, typed};
+
+/// A slower follower would time out on a single read.
+const MIN_CATCH_UP_BYTES_PER_SECOND: u64 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LiveConfig {
+    /// For the whole node.
+    pub max_connections: usize,
+    /// For each shard.
+    pub catch_up_bytes_per_second: u64,
+    /// For each shard.
+    pub upkeep: Upkeep,
+}
+
+impl Layers<'_> {
+    pub fn live(self) -> LiveConfig {
+        let (shards, memory) = (self.config.shards, self.config.memory);
+        let number = |name| typed::<u64>(&self.of_broker(name));
+        let duration = |name| Duration::from_millis(number(name));
+        let catch_up_rate = number("leader.replication.throttled.rate");
+        let cleaner_rate: f64 = typed(&self.of_broker("log.cleaner.io.max.bytes.per.second"));
+        let map_bytes = number("log.cleaner.dedupe.buffer.size").min(memory.total_bytes / 16);
+        LiveConfig {
+            max_connections: number("max.connections") as usize,
+            catch_up_bytes_per_second: catch_up_rate.max(MIN_CATCH_UP_BYTES_PER_SECOND)
+                / shards as u64,
+            upkeep: Upkeep {
+                retention_check: duration("log.retention.check.interval.ms"),
+                cleaner_enabled: typed(&self.of_broker("log.cleaner.enable")),
+                cleaner_backoff: duration("log.cleaner.backoff.ms"),
+                cleaner_bytes_per_second: cleaner_rate / shards as f64,
+                cleaner_map_bytes: map_bytes as usize / shards,
+                producer_expiry: duration("producer.id.expiration.ms"),
+                producer_check: duration("producer.id.expiration.check.interval.ms"),
+            },
+        }
+    }
+}
