@@ -50,7 +50,6 @@ pub const OPTIONS: &[NodeOption] = &[
 const AT_ONCE: &str = "a read holds its own copy, so a file goes as soon as no log needs it";
 const OWN_FORMAT: &str = "Millrace lays out its own segments and indexes";
 const ALWAYS_FLUSHED: &str = "every write is on disk before it is acknowledged";
-const AS_SENT: &str = "batches are stored with the codec that the producer chose";
 const RAFT: &str = "Raft never elects such a replica";
 const ALL_PACED: &str =
     "every replica that catches up is paced, by leader.replication.throttled.rate";
@@ -139,7 +138,10 @@ pub const SETTINGS: &[Setting] = &[
         "The time between looks for logs to flush.").unused(ALWAYS_FLUSHED),
 
     topic("max.message.bytes", Some("message.max.bytes"), int(0), "1048588",
-        "The largest record batch, as sent."),
+        "The largest record batch, as sent and as stored."),
+    topic("max.decompressed.message.bytes", Some("max.decompressed.message.bytes"),
+        Int(1, 2_147_483_639), "2147483639",
+        "The largest record that may be produced in a compressed batch."),
     topic("segment.bytes", Some("log.segment.bytes"), int(1 << 20), "1073741824",
         "The size at which a partition starts a new segment file."),
     topic("message.timestamp.type", Some("log.message.timestamp.type"),
@@ -183,13 +185,14 @@ pub const SETTINGS: &[Setting] = &[
         .or(&[("log.flush.scheduler.interval.ms", 1)]),
     topic("compression.type", Some("compression.type"),
         OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), "producer",
-        "The codec of stored batches.").unused(AS_SENT),
+        "The codec of stored batches. Unless it is `producer`, the broker recompresses those that \
+         come with another."),
     topic("compression.gzip.level", Some("compression.gzip.level"), Int(-1, 9), "-1",
-        "The broker's gzip level.").unused(AS_SENT),
+        "The level at which the broker recompresses to gzip. -1 is 6."),
     topic("compression.lz4.level", Some("compression.lz4.level"), Int(1, 17), "9",
-        "The broker's lz4 level.").unused(AS_SENT),
+        "The same for lz4. As in Kafka, 9 is the fast compressor, and any other the thorough one."),
     topic("compression.zstd.level", Some("compression.zstd.level"), Int(-131_072, 22), "3",
-        "The broker's zstd level.").unused(AS_SENT),
+        "The same for zstd."),
     topic("message.timestamp.before.max.ms", Some("log.message.timestamp.before.max.ms"),
         Long(0), LONG_MAX,
         "How far behind the broker's clock a producer's time may be."),

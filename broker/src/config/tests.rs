@@ -45,9 +45,8 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
             live,
         )
     };
-    // Some settings count only with both policies.
+    // Some settings count only with both policies, and a level only with its codec.
     let both = ("log.cleanup.policy", "compact,delete");
-    let defaults = typed(Config::from_pairs(&[both]).unwrap());
     let values = [
         "7",
         "1048577",
@@ -62,8 +61,14 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         let Some(name) = setting.broker_name else {
             continue;
         };
+        let codec = name
+            .strip_prefix("compression.")
+            .and_then(|rest| rest.strip_suffix(".level"));
+        let codec = ("compression.type", codec.unwrap_or("producer"));
+        let defaults = typed(Config::from_pairs(&[both, codec]).unwrap());
         let mut others = values.iter().filter(|value| **value != setting.default);
-        let changed = others.find_map(|value| Config::from_pairs(&[both, (name, value)]).ok());
+        let changed =
+            others.find_map(|value| Config::from_pairs(&[both, codec, (name, value)]).ok());
         let changed = typed(changed.expect(name));
         assert_eq!(changed != defaults, setting.no_effect.is_none(), "{name}");
         // A `Config` is never read again.

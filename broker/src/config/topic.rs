@@ -1,5 +1,6 @@
 //! A topic's settings as typed fields.
 
+use millrace_proto::batch::{Codec, Compression};
 use millrace_shard::replicas::{Cleanup, Compaction};
 
 use super::{Layers, Overrides, typed};
@@ -14,6 +15,9 @@ pub enum TimestampType {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
+    pub max_decompressed_record_bytes: usize,
+    /// `None` keeps the producer's.
+    pub compression: Option<Compression>,
     pub cleanup: Cleanup,
     pub timestamp_type: TimestampType,
     pub min_insync_replicas: usize,
@@ -32,8 +36,21 @@ impl<'a> Layers<'a> {
         let limit = |name| {
             Some(typed::<i64>(&value(name))).filter(|&n| n >= 0 && policy.contains("delete"))
         };
+        let at_level = |codec, name| Compression {
+            codec,
+            level: typed(&value(name)),
+        };
         TopicConfig {
             max_message_bytes: typed(&value("max.message.bytes")),
+            max_decompressed_record_bytes: typed(&value("max.decompressed.message.bytes")),
+            compression: match &*value("compression.type") {
+                "uncompressed" => Some(Codec::None.into()),
+                "gzip" => Some(at_level(Codec::Gzip, "compression.gzip.level")),
+                "snappy" => Some(Codec::Snappy.into()),
+                "lz4" => Some(at_level(Codec::Lz4, "compression.lz4.level")),
+                "zstd" => Some(at_level(Codec::Zstd, "compression.zstd.level")),
+                _ => None,
+            },
             cleanup: Cleanup {
                 segment_bytes: typed(&value("segment.bytes")),
                 segment_ms: typed(&value("segment.ms")),

@@ -28,6 +28,10 @@ pub(crate) struct Memory {
     reply_limit_bytes: usize,
     pub sessions: Budget,
     pub disk_reads: Budget,
+    /// One batch at a time is decompressed and compressed again.
+    pub rework_turn: Budget,
+    /// The batches that this made, until they have committed.
+    pub recompressed: Budget,
     /// For one fetch, so that it leaves room for another's.
     pub max_disk_read_bytes: usize,
 }
@@ -44,6 +48,8 @@ impl Memory {
             reply_limit_bytes: 2 * eighth,
             sessions: Budget::new(2 * eighth),
             disk_reads: Budget::new(eighth),
+            rework_turn: Budget::new(1),
+            recompressed: Budget::new(eighth),
             max_disk_read_bytes: eighth / 2,
         }
     }

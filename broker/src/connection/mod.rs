@@ -11,6 +11,7 @@ mod task;
 mod watchdog;
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use bytes::BytesMut;
+use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::Validator;
 use millrace_proto::wire::WireError;
@@ -63,12 +65,20 @@ pub(crate) struct Client<E: Env> {
     pub sessions: RefCell<Sessions<E>>,
     pub refusals: RefCell<Refusals>,
     has_gone: Cell<bool>,
+    held: RefCell<Option<oneshot::Receiver<Infallible>>>,
 }
 
 impl<E: Env> Client<E> {
     /// Whether the client will send no more. Its request is polled again when this becomes true.
     pub fn has_gone(&self) -> bool {
         self.has_gone.get()
+    }
+
+    /// The connection starts no further request until this is dropped.
+    pub fn hold(&self) -> oneshot::Sender<Infallible> {
+        let (hold, held) = oneshot::channel();
+        self.held.replace(Some(held));
+        hold
     }
 }
 

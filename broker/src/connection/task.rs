@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use futures::FutureExt;
 use millrace_proto::wire::WireError;
 use millrace_shard::env::Env;
 
@@ -41,6 +42,7 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
             sessions: RefCell::new(Sessions::new()),
             refusals: RefCell::default(),
             has_gone: Cell::new(false),
+            held: RefCell::default(),
         }),
     };
     let reason = loop {
@@ -85,6 +87,7 @@ struct Connection<E: Env> {
 impl<E: Env> Connection<E> {
     /// Does a little, or waits until it can.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        (self.client.held.borrow_mut()).take_if(|held| held.poll_unpin(cx).is_ready());
         self.collect_responses(cx);
         // Starting comes before writing, so that quick responses share a write.
         if self.start_request() || self.write(cx) || self.read(cx) {
@@ -119,7 +122,9 @@ impl<E: Env> Connection<E> {
 
     fn may_start(&self, is_pipelined: bool) -> bool {
         let may_join = is_pipelined && !self.runs_alone && self.in_flight.len() < MAX_IN_FLIGHT;
-        (self.in_flight.is_empty() || may_join) && self.outbox.held_bytes() <= SMALL_BYTES
+        (self.in_flight.is_empty() || may_join)
+            && self.outbox.held_bytes() <= SMALL_BYTES
+            && self.client.held.borrow().is_none()
     }
 
     fn start_request(&mut self) -> bool {

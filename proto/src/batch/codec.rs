@@ -29,7 +29,7 @@ const MAX_ZSTD_WINDOW_LOG: u8 = 27;
 const ZSTD_SINGLE_SEGMENT: u8 = 1 << 5;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
-const XERIAL_HEADER_BYTES: usize = 16;
+pub(super) const XERIAL_HEADER: &[u8] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Codec {
@@ -219,7 +219,7 @@ fn snappy(input: &[u8], out: &mut [u8]) -> Result<usize, Failure> {
     if !input.starts_with(XERIAL_MAGIC) {
         return snappy_block(input, out);
     }
-    let mut rest = input.get(XERIAL_HEADER_BYTES..).ok_or(Failure::Invalid)?;
+    let mut rest = input.get(XERIAL_HEADER.len()..).ok_or(Failure::Invalid)?;
     let mut length = 0;
     while !rest.is_empty() {
         let (size, after) = rest.split_first_chunk().ok_or(Failure::Invalid)?;

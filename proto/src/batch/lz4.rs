@@ -17,6 +17,8 @@ const CONTENT_SIZE: u8 = 1 << 3;
 const CONTENT_CHECKSUM: u8 = 1 << 2;
 /// The bit of a block's size that says that it is not compressed.
 const STORED: u32 = 1 << 31;
+/// The smallest that a frame can declare, and the one that Kafka writes.
+pub(super) const WRITTEN_BLOCK_BYTES: usize = 64 << 10;
 
 struct Header {
     flags: u8,
@@ -46,6 +48,27 @@ pub(super) fn inflate(mut input: &[u8], out: &mut [u8]) -> Result<usize, Failure
     }
     require(input.is_empty() && header.content_bytes.is_none_or(|n| n == length as u64))?;
     Ok(length)
+}
+
+pub(super) fn start_frame(out: &mut Vec<u8>) {
+    let descriptor = [REQUIRED_FLAGS, 0x40];
+    out.extend(MAGIC.to_le_bytes());
+    out.extend(descriptor);
+    out.push((XxHash32::oneshot(0, &descriptor) >> 8) as u8);
+}
+
+/// Appends whichever form of a block is shorter.
+pub(super) fn put_block(out: &mut Vec<u8>, plain: &[u8], compressed: &[u8]) {
+    let (block, flag) = match compressed.len() < plain.len() {
+        true => (compressed, 0),
+        false => (plain, STORED),
+    };
+    out.extend((block.len() as u32 | flag).to_le_bytes());
+    out.extend_from_slice(block);
+}
+
+pub(super) fn end_frame(out: &mut Vec<u8>) {
+    out.extend([0; 4]);
 }
 
 fn header(input: &mut &[u8]) -> Result<Header, Failure> {

@@ -1,10 +1,11 @@
 //! Produce validates each batch on the connection's shard, and appends it on the partition's.
 //!
-//! Batches are on their way to their shards when `start` returns, so they reach a partition in
-//! arrival order. Every `acks` waits for the commit: with 0 nothing is sent back, and an error
-//! closes the connection. Version 13 names topics by id.
+//! Batches are on their way to their shards before the connection's next request starts, so they
+//! reach a partition in arrival order. Every `acks` waits for the commit: with 0 nothing is sent
+//! back, and an error closes the connection. Version 13 names topics by id.
 
 mod refusals;
+mod rework;
 
 use std::rc::Rc;
 
@@ -28,6 +29,7 @@ use crate::config::{TimestampType, TopicConfig};
 use crate::connection::{Client, Close};
 use crate::metadata::Topic;
 pub(crate) use refusals::Refusals;
+use rework::{Queued, Rework};
 
 const FIRST_ZSTD_VERSION: i16 = 7;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
@@ -43,13 +45,22 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
         lease,
     } = incoming;
     let (version, acks) = (call.version, request.acks);
-    let (mut response, appends) = sort_out(client, request, version, lease.frame_bytes());
+    let (mut response, appends, queue) = sort_out(client, request, version, lease.frame_bytes());
     let results = appends.send(&client.broker, append);
+    let reworked = rework::start(client, queue);
     Box::pin(async move {
-        for (place, result) in results.await {
+        let mut fill = |place: Place, result: Result<_, Refusal>| {
             let topic = &mut response.responses[place.topic];
-            report(&mut topic.partition_responses[place.partition], result);
+            let partition = &mut topic.partition_responses[place.partition];
+            match result {
+                Ok(outcome) => report(partition, outcome),
+                Err(refusal) => refusal.fill(partition),
+            }
+        };
+        for (place, outcome) in results.await {
+            fill(place, Ok(outcome));
         }
+        reworked.finish(fill).await;
         drop(lease);
         if acks != 0 {
             return Ok(Some(Response::encode(correlation_id, version, &response)?));
@@ -63,13 +74,13 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
     })
 }
 
-/// The response with its refusals filled in, and the batches to append.
+/// The response with its refusals filled in, the batches to append now, and those for later.
 fn sort_out<E: Env>(
     client: &Client<E>,
     request: ProduceRequest,
     version: i16,
     frame_bytes: usize,
-) -> (ProduceResponse, Scatter<Append>) {
+) -> (ProduceResponse, Scatter<Append>, Vec<Queued>) {
     let broker = &client.broker;
     let image = broker.image();
     let mut refusals = client.refusals.borrow_mut();
@@ -80,7 +91,7 @@ fn sort_out<E: Env>(
         version,
         frame_bytes,
     };
-    let mut appends = Scatter::new(broker);
+    let (mut appends, mut queue) = (Scatter::new(broker), Vec::new());
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let key = match version {
@@ -101,7 +112,19 @@ fn sort_out<E: Env>(
             match checker.check(topic, data.index, records.clone()) {
                 Ok((id, mut append)) => {
                     append.follows_refusal = refusals.holds_back(&key, data.index, &append.batch);
-                    appends.push(id, place, append);
+                    let rework = topic
+                        .ok()
+                        .and_then(|t| Rework::due(&append.batch, &t.config));
+                    if rework.is_none() && queue.is_empty() {
+                        appends.push(id, place, append);
+                    } else {
+                        queue.push(Queued {
+                            id,
+                            place,
+                            append,
+                            rework,
+                        });
+                    }
                 }
                 Err(refusal) => {
                     if refusal.code.is_retriable() {
@@ -120,7 +143,11 @@ fn sort_out<E: Env>(
         );
     }
     checker.validator.end_request();
-    (ProduceResponse::default().with_responses(topics), appends)
+    (
+        ProduceResponse::default().with_responses(topics),
+        appends,
+        queue,
+    )
 }
 
 struct Checker<'a> {
@@ -220,7 +247,7 @@ struct Refusal {
 }
 
 impl Refusal {
-    fn new(code: ResponseError, reason: &'static str) -> Self {
+    fn new(code: ResponseError, reason: impl Into<StrBytes>) -> Self {
         Self {
             reason: Some(reason.into()),
             ..code.into()

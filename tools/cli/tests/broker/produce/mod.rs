@@ -3,6 +3,7 @@
 mod durability;
 mod idempotence;
 mod librdkafka;
+mod recompression;
 mod refusals;
 
 use std::time::{SystemTime, UNIX_EPOCH};
