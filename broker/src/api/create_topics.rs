@@ -34,7 +34,7 @@ pub(crate) async fn handle<E: Env>(
         let suggest = commands.len() < MAX_SUGGESTIONS;
         match size
             .clone()
-            .and_then(|()| command(topic, suggest, request.validate_only))
+            .map(|()| command(topic, suggest, request.validate_only))
         {
             Ok(command) => {
                 names.push(name);
@@ -69,27 +69,18 @@ fn check_size(config: &Config, topics: &[CreatableTopic]) -> Result<(), Refusal>
     admin::check_new_partitions(topics.iter().map(partitions))
 }
 
-fn command(
-    topic: CreatableTopic,
-    suggest: bool,
-    validate_only: bool,
-) -> Result<CreateTopic, Refusal> {
+fn command(topic: CreatableTopic, suggest: bool, validate_only: bool) -> CreateTopic {
     let partitions = Some(topic.num_partitions).filter(|count| *count != -1);
     let replication_factor = Some(topic.replication_factor).filter(|count| *count != -1);
-    let both = |field| {
-        let message =
-            format!("A manual partition assignment was specified, but {field} was not set to -1.");
-        Err(Refusal::new(InvalidRequest, message))
-    };
     let layout = if topic.assignments.is_empty() {
         TopicLayout::Counts {
             partitions,
             replication_factor,
         }
     } else if replication_factor.is_some() {
-        return both("replication factor");
+        TopicLayout::Both("replication factor")
     } else if partitions.is_some() {
-        return both("numPartitions");
+        TopicLayout::Both("numPartitions")
     } else {
         let assigned = topic
             .assignments
@@ -101,13 +92,13 @@ fn command(
         .configs
         .into_iter()
         .map(|config| (config.name, config.value));
-    Ok(CreateTopic {
+    CreateTopic {
         name: topic.name.0,
         layout,
         configs: configs.collect(),
         suggest,
         validate_only,
-    })
+    }
 }
 
 fn created(layers: Layers, name: TopicName, topic: &CreatedTopic) -> CreatableTopicResult {

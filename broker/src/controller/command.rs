@@ -27,6 +27,8 @@ pub enum TopicLayout {
     },
     /// Each partition's index and nodes, in any order.
     Assigned(Vec<(i32, Vec<NodeId>)>),
+    /// Assigned, and given this count too. Kafka refuses that only after it has checked the name.
+    Both(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

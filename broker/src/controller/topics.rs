@@ -44,6 +44,12 @@ impl Command for CreateTopic {
             TopicLayout::Assigned(assignments) => {
                 machine.place_as_assigned(&self.name, assignments)
             }
+            TopicLayout::Both(count) => Err(Refusal::new(
+                InvalidRequest,
+                format!(
+                    "A manual partition assignment was specified, but {count} was not set to -1."
+                ),
+            )),
         }?;
         let mut created = CreatedTopic {
             id: None,

@@ -18,7 +18,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::batch::{BatchError, Rules, Validator};
 use millrace_proto::wire::{Response, TopicKey};
-use millrace_proto::{PartitionId, Timestamp, TopicId};
+use millrace_proto::{Offset, PartitionId, Timestamp, TopicId};
 use millrace_shard::env::Env;
 use millrace_shard::replicas::{Append, Appended, PartitionError, Terms};
 
@@ -210,8 +210,13 @@ impl Checker<'_> {
     }
 }
 
-/// What became of an append, and whether the broker chose its time.
-type Outcome = (Result<Appended, PartitionError>, bool);
+/// What became of an append.
+struct Outcome {
+    result: Result<Appended, PartitionError>,
+    has_log_append_time: bool,
+    /// Also for a producer that is out of step, which tells by it whether retention took its records.
+    log_start: Option<Offset>,
+}
 
 fn append<E: Env>(
     broker: &Rc<Broker<E>>,
@@ -219,16 +224,29 @@ fn append<E: Env>(
     append: Append,
 ) -> impl Future<Output = Outcome> + use<E> {
     let has_log_append_time = append.batch.has_log_append_time();
-    let appended = broker.replicas.append(id, append);
-    futures::FutureExt::map(appended, move |result| (result, has_log_append_time))
+    let (appended, broker) = (broker.replicas.append(id, append), broker.clone());
+    futures::FutureExt::map(appended, move |result| {
+        let log_start = match result {
+            Ok(appended) => Some(appended.log_start),
+            Err(PartitionError::OutOfOrderSequence | PartitionError::StaleProducerEpoch) => {
+                (broker.replicas.committed(id).ok()).map(|offsets| offsets.start)
+            }
+            Err(_) => None,
+        };
+        Outcome {
+            result,
+            has_log_append_time,
+            log_start,
+        }
+    })
 }
 
-fn report(partition: &mut PartitionProduceResponse, (result, has_log_append_time): Outcome) {
-    match result {
+fn report(partition: &mut PartitionProduceResponse, outcome: Outcome) {
+    partition.log_start_offset = outcome.log_start.map_or(-1, |offset| offset.0);
+    match outcome.result {
         Ok(appended) => {
             partition.base_offset = appended.offset.0;
-            partition.log_start_offset = appended.log_start.0;
-            if has_log_append_time {
+            if outcome.has_log_append_time {
                 partition.log_append_time_ms = appended.timestamp.0;
             }
         }

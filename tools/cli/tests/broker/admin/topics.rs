@@ -188,6 +188,13 @@ fn a_bad_new_topic_is_refused_with_its_cause() {
             "numPartitions",
         ),
         (
+            assigned(&[(0, &[1])])
+                .with_num_partitions(1)
+                .with_name(name("a.b")),
+            TopicAlreadyExists,
+            "already exists",
+        ),
+        (
             assigned(&[(1, &[1])]),
             InvalidReplicaAssignment,
             "consecutive",

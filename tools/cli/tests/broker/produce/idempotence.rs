@@ -104,3 +104,20 @@ fn no_batch_gets_in_ahead_of_one_that_must_be_sent_again() {
         [Err(CorruptMessage), OUT_OF_ORDER]
     );
 }
+
+#[test]
+fn a_producer_that_is_out_of_step_is_told_the_log_start() {
+    let broker = Broker::start();
+    let topic = broker.topic("a", 1, &[]);
+    let batches = [pair(1, 1, 0), pair(1, 1, 5), pair(1, 0, 2)];
+    let reply = broker.call(
+        9,
+        &topic.produce(&batches.each_ref().map(|batch| (0, batch))),
+    );
+    assert_eq!(
+        outcomes(&reply),
+        [Ok(0), OUT_OF_ORDER, Err(InvalidProducerEpoch)]
+    );
+    let partitions = &reply.responses[0].partition_responses;
+    assert!(partitions.iter().all(|one| one.log_start_offset == 0));
+}

@@ -8,7 +8,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::harness::records::*;
 use crate::harness::settings::TOPIC;
-use crate::harness::{Broker, Launch, PATIENCE};
+use crate::harness::{Broker, Launch, PATIENCE, eventually};
 
 const NAMES: [&str; 5] = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
@@ -160,26 +160,26 @@ fn other_clients_of_the_shard_are_served_during_a_long_recompression() {
     let broker = Launch::new().flag("shards", "1").start();
     let settings = [
         ("compression.type", "zstd"),
-        ("compression.zstd.level", "19"),
-        ("max.message.bytes", "9000000"),
+        ("compression.zstd.level", "22"),
+        ("max.message.bytes", "30000000"),
     ];
     let (slow, quick) = (
         broker.topic("slow", 1, &settings),
         broker.topic("quick", 2, &[]),
     );
-    let value = (0..200_000_u64).flat_map(|n| (n * n % 99_991).to_string().into_bytes());
+    // At that level this takes so long that the test ends first.
+    let value = (0..2_000_000_u64).flat_map(|n| (n * n % 99_999_989).to_string().into_bytes());
     // The first batch is stored at once, which shows that the request has been started.
     let mut request = quick.produce(&[(1, &batch("started"))]);
     let long = slow.produce(&[(0, &batch(Vec::from_iter(value)))]);
     request.topic_data.extend(long.topic_data);
     let (mut first, other) = (broker.connect(), &mut broker.connect());
-    let sent = first.send(9, &request).unwrap();
-    while quick.read(other, 1).is_empty() {}
+    let _unanswered = first.send(9, &request).unwrap();
+    eventually("the first batch", || quick.read(other, 1).pop());
 
     assert_eq!(quick.append(other, 0, &batch("meanwhile")), Ok(0));
     let end = other.call(&slow.list_offsets(&[(0, -1)])).unwrap();
     assert_eq!(end.topics[0].partitions[0].offset, 0);
-    assert_eq!(outcomes(&first.receive(sent).unwrap()), [Ok(0), Ok(0)]);
 }
 
 #[test]
