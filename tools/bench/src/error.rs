@@ -22,6 +22,15 @@ pub enum Error {
     Stalled(Duration),
     #[error("a workload that follows leaders needs a rate, not full speed")]
     Unpaced,
+    #[error("ageing spreads its clean-up over a turn, so it takes --duration and not --bytes")]
+    Untimed,
+    #[error(
+        "the broker {0} nothing during the ageing turn: start it with {settings}, or give a longer --duration",
+        settings = crate::AGEING_SETTINGS.map(|(name, value)| format!("{name}={value}")).join(" and ")
+    )]
+    NoCleanUp(&'static str),
+    #[error("old data shrank during the quiet turn, though its topics were set to keep everything")]
+    NotQuiet,
     #[error("interrupted")]
     Interrupted,
     #[error("cannot wait for events: {0}")]

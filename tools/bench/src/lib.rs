@@ -2,8 +2,10 @@
 //!
 //! One thread drives every connection through epoll, and encodes Produce and Fetch itself, so that
 //! it costs less than the broker it measures. A [`Session`] owns a topic and its connections, and
-//! runs turns of load on them. [`run`] is a whole benchmark: a warm-up, then one turn or a [`Sweep`].
+//! runs turns of load on them. [`run`] is a whole benchmark: a warm-up, then one turn, a [`Sweep`],
+//! or a pair of turns beside [`OldData`].
 
+mod ageing;
 mod clock;
 mod consumer;
 mod error;
@@ -22,6 +24,7 @@ mod tally;
 mod turn;
 mod workload;
 
+pub use ageing::{AGEING_SETTINGS, Aged, Freed, OldData};
 pub use error::{Error, Result};
 pub use overrides::Overrides;
 pub use run::{Report, run};

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{Endpoint, Faults, Length, Pace, Result, Session, Sweep, Turn, Workload};
+use crate::{
+    Aged, Endpoint, Faults, Length, OldData, Pace, Preset, Result, Session, Sweep, Turn, Workload,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -13,6 +15,9 @@ pub struct Report {
     pub turns: Vec<Turn>,
     /// A sweep's answer.
     pub held_rate: Option<u64>,
+    /// What ageing's turn is compared with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ageing: Option<Aged>,
     /// Those of the warm-up or of the last turn, as a run ends at its first faulty turn.
     pub faults: Faults,
 }
@@ -25,6 +30,8 @@ pub fn run(
     mut progress: impl FnMut(&Turn),
 ) -> Result<Report> {
     let mut session = Session::open(endpoint, workload)?;
+    let old = (workload.name == Preset::Ageing).then(|| OldData::write(endpoint, workload));
+    let (mut old, mut ageing) = (old.transpose()?, None);
     let mut faults = Faults::default();
     if !warm_up.is_zero() {
         faults = session.turn(workload.pace, Length::Time(warm_up))?.faults;
@@ -36,7 +43,19 @@ pub fn run(
     let mut turns = Vec::new();
     let mut next_pace = Some(workload.pace);
     while let Some(pace) = next_pace.filter(|_| !faults.any()) {
-        let turn = session.turn(pace, workload.length)?;
+        let turn = match &mut old {
+            Some(old) => {
+                let aged = ageing.insert(old.measure(&mut session, pace)?);
+                // A fault in either turn fails the run.
+                (if aged.quiet.faults.any() {
+                    &aged.quiet
+                } else {
+                    &aged.ageing
+                })
+                .clone()
+            }
+            None => session.turn(pace, workload.length)?,
+        };
         progress(&turn);
         next_pace = sweep.as_mut().and_then(|sweep| {
             sweep.record(&turn);
@@ -46,10 +65,12 @@ pub fn run(
         turns.push(turn);
     }
     session.close()?;
+    old.map_or(Ok(()), OldData::close)?;
     Ok(Report {
         workload: workload.clone(),
         turns,
         held_rate: sweep.map(|sweep| sweep.held_rate()),
+        ageing,
         faults,
     })
 }

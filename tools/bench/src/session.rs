@@ -39,6 +39,15 @@ pub struct Endpoint {
     pub interrupt: Arc<AtomicBool>,
 }
 
+impl Endpoint {
+    pub(crate) fn check_interrupt(&self) -> Result<()> {
+        match self.interrupt.load(Ordering::Relaxed) {
+            true => Err(Error::Interrupted),
+            false => Ok(()),
+        }
+    }
+}
+
 /// What all the connections of a session work on.
 pub(crate) struct Shared {
     pub workload: Workload,

@@ -38,6 +38,8 @@ pub enum Preset {
     Bulk,
     /// The same with 100 B records
     Flood,
+    /// Steady, while retention and compaction clean up other topics, after a quiet turn to compare with
+    Ageing,
     /// Light with 3 replicas; follows leaders that move, and reports the longest pause
     Replicated,
 }
@@ -149,6 +151,11 @@ impl Preset {
                 pace: Pace::Rate(5_000),
                 ..light
             },
+            Self::Ageing => Workload {
+                name: self,
+                length: Length::Time(Duration::from_secs(5)),
+                ..Self::Steady.workload()
+            },
             Self::Scatter => Workload {
                 partitions: 1_000,
                 producers: 50,
@@ -214,6 +221,7 @@ pub(crate) fn validate_turn(workload: &Workload, pace: Pace, length: Length) -> 
         Pace::FullSpeed => {}
     }
     match length {
+        Length::Bytes(_) if workload.name == Preset::Ageing => Err(Error::Untimed),
         Length::Bytes(bytes) => within("the bytes to send", bytes, 1, MAX_TURN_BYTES),
         Length::Time(time) => {
             let ms = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);

@@ -91,6 +91,18 @@ fn text(report: &Report) -> String {
         }
         _ = writeln!(text, "\n{}\n", latencies(turn));
     }
+    if let Some(aged) = &report.ageing {
+        let mib = |bytes| bytes as f64 / f64::from(1 << 20);
+        _ = writeln!(
+            text,
+            "Freed      {:.0} MiB by retention and {:.0} MiB by compaction during the turn\n\
+             Ageing     p99 is {:.2} × the quiet turn's {} ms",
+            mib(aged.freed.deleted_bytes),
+            mib(aged.freed.compacted_bytes),
+            aged.p99_ratio,
+            ms(aged.quiet.p99_us())
+        );
+    }
     _ = write!(text, "Check      {}", report.faults);
     text
 }

@@ -150,3 +150,29 @@ fn numbers_beyond_the_limits_are_refused() {
         .assert_fails(&["larger than the topic allows"]);
     assert!(broker.client().topics().unwrap().is_empty());
 }
+
+#[test]
+fn ageing_proves_that_retention_and_compaction_ran_and_fails_where_one_did_not() {
+    let line = "bench ageing --rate 100 --warm-up 0s --format json --duration";
+    let broker = Broker::with(&millrace_bench::AGEING_SETTINGS);
+    // How soon the broker gets to the work depends on the machine's load.
+    let mut durations = ["2s", "4s", "8s"].into_iter();
+    let report = loop {
+        let outcome = broker.run(&format!("{line} {}", durations.next().unwrap()), b"");
+        if !outcome.stderr.contains("nothing during the ageing turn") {
+            break outcome.json();
+        }
+    };
+    let aged = &report["ageing"];
+    assert!(aged["deleted_bytes"].as_u64() >= Some(32 << 20), "{aged}");
+    assert!(aged["compacted_bytes"].as_u64() >= Some(1 << 20), "{aged}");
+    let [quiet, ageing] = [&aged["quiet"], &report["turns"][0]]
+        .map(|turn| turn["end_to_end"]["p99_us"].as_f64().unwrap());
+    assert!((aged["p99_ratio"].as_f64().unwrap() - ageing / quiet).abs() < 1e-9);
+    assert!(broker.client().topics().unwrap().is_empty());
+
+    let idle = Broker::start();
+    let outcome = idle.run(&format!("{line} 200ms"), b"");
+    outcome.assert_fails(&["deleted nothing", "log.retention.check.interval.ms=100"]);
+    assert!(idle.client().topics().unwrap().is_empty());
+}

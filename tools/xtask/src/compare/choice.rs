@@ -1,4 +1,4 @@
-//! What a run can be asked for. Each run has either single nodes or clusters.
+//! What a run can be asked for. Each run has one suite: single nodes, ageing or clusters.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
-use millrace_bench::Preset;
+use millrace_bench::{AGEING_SETTINGS, Preset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
@@ -40,29 +40,31 @@ impl ValueEnum for Choice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suite {
     Single,
+    /// Its brokers look for clean-up ten times a second, which other workloads should not pay for.
+    Ageing,
     Cluster,
 }
 
 impl Suite {
     pub fn of(choices: &[Choice]) -> Result<Self> {
-        let is_cluster = |choice: &&Choice| Self::Cluster.full_run().contains(choice);
-        let count = choices.iter().filter(is_cluster).count();
+        let of = |choice: &Choice| {
+            let mut others = [Self::Ageing, Self::Cluster].into_iter();
+            (others.find(|suite| suite.full_run().contains(choice))).unwrap_or(Self::Single)
+        };
+        let suite = choices.first().map_or(Self::Single, of);
         ensure!(
-            count == 0 || count == choices.len(),
-            "replicated, failover and footprint use clusters: run the other workloads separately"
+            choices.iter().all(|choice| of(choice) == suite),
+            "ageing has brokers of its own, and replicated, failover and footprint use clusters: run the other workloads separately"
         );
-        Ok(if count == 0 {
-            Self::Single
-        } else {
-            Self::Cluster
-        })
+        Ok(suite)
     }
 
     pub fn full_run(self) -> &'static [Choice] {
         use Choice::{Failover, Footprint, Load};
-        use Preset::{Bulk, Ping, Replicated, Scatter, Steady};
+        use Preset::{Ageing, Bulk, Ping, Replicated, Scatter, Steady};
         match self {
             Self::Single => &[Load(Ping), Load(Steady), Load(Scatter), Load(Bulk)],
+            Self::Ageing => &[Load(Ageing)],
             Self::Cluster => &[Load(Replicated), Failover, Footprint],
         }
     }
@@ -71,6 +73,7 @@ impl Suite {
     pub fn file_stem(self) -> &'static str {
         match self {
             Self::Single => "compare",
+            Self::Ageing => "ageing",
             Self::Cluster => "cluster",
         }
     }
@@ -78,21 +81,29 @@ impl Suite {
     /// Three JVMs share the CPUs, and their load is light. After 70 s, their p99 was still falling.
     pub fn warm_up(self) -> Duration {
         match self {
-            Self::Single => Duration::from_secs(70),
+            Self::Single | Self::Ageing => Duration::from_secs(70),
             Self::Cluster => Duration::from_mins(5),
         }
     }
 
     pub fn time_limit(self) -> Duration {
         match self {
-            Self::Single => Duration::from_mins(15),
+            Self::Single | Self::Ageing => Duration::from_mins(15),
             Self::Cluster => Duration::from_mins(28),
+        }
+    }
+
+    /// For every broker, beyond its defaults.
+    pub fn settings(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Ageing => &AGEING_SETTINGS,
+            Self::Single | Self::Cluster => &[],
         }
     }
 
     pub fn node_count(self) -> usize {
         match self {
-            Self::Single => 1,
+            Self::Single | Self::Ageing => 1,
             Self::Cluster => 3,
         }
     }
@@ -103,10 +114,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_has_single_nodes_or_clusters_but_not_both() {
+    fn a_run_has_one_suite() {
         let light = Choice::Load(Preset::Light);
         assert_eq!(Suite::of(&[light]).unwrap(), Suite::Single);
         assert_eq!(Suite::of(&[Choice::Failover]).unwrap(), Suite::Cluster);
         assert!(Suite::of(&[light, Choice::Load(Preset::Replicated)]).is_err());
+        assert!(Suite::of(&[light, Choice::Load(Preset::Ageing)]).is_err());
     }
 }

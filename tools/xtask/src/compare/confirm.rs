@@ -87,7 +87,7 @@ impl Check {
                 markers: ("Avg latency: ", " ms"),
             },
             Preset::Light | Preset::Replicated => paced(500, ""),
-            Preset::Steady => paced(5_000, ""),
+            Preset::Steady | Preset::Ageing => paced(5_000, ""),
             Preset::Scatter => paced(
                 5_000,
                 " --key-distribution random --record-key-range 1000000",

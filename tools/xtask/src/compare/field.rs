@@ -147,10 +147,11 @@ pub struct Starter {
     millrace: Option<Millrace>,
     /// `None` if Millrace runs alone, which needs no Java.
     pub kafka: Option<Kafka>,
+    suite: Suite,
 }
 
 impl Starter {
-    pub fn new(args: &Args) -> Result<Self> {
+    pub fn new(args: &Args, suite: Suite) -> Result<Self> {
         let millrace = match &args.millrace {
             _ if !args.brokers.contains(&Kind::Millrace) => None,
             Some(binary) => Some(Millrace::at(binary)?),
@@ -158,7 +159,11 @@ impl Starter {
         };
         let has_kafka = args.brokers.iter().any(|&kind| kind != Kind::Millrace);
         let kafka = has_kafka.then(Kafka::install).transpose()?;
-        Ok(Self { millrace, kafka })
+        Ok(Self {
+            millrace,
+            kafka,
+            suite,
+        })
     }
 
     /// A new broker of `node_count` nodes, unpinned unless it is given a CPU. `name` is for its logs.
@@ -178,6 +183,8 @@ impl Starter {
             cpus: cpu.map(|cpu| cpu.to_string()),
             ..Options::named(&format!("{name}-{kind}{suffix}").to_lowercase())
         };
+        let settings = self.suite.settings().iter();
+        let options = settings.fold(options, |options, (key, value)| options.set(key, value));
         let servers = if kind == Kind::Millrace {
             let millrace = self.millrace.as_ref().expect("it is among the brokers");
             match node_count {

@@ -3,6 +3,7 @@
 //! The generator runs in this process, so a debug xtask builds a release one and becomes it. The
 //! results are written again after each workload, so that a run which is cut short keeps its part.
 
+mod ageing;
 mod choice;
 mod confirm;
 mod failover;
@@ -44,7 +45,7 @@ const FOOTPRINT_TIME: Duration = Duration::from_secs(3 * 60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The workloads to run: of single nodes, or any of replicated, failover and footprint
+    /// The workloads to run: of single nodes, or ageing, or any of replicated, failover and footprint
     #[arg(value_enum, default_values_t = Suite::Single.full_run().to_vec())]
     workloads: Vec<Choice>,
     /// The brokers to run
@@ -78,7 +79,7 @@ pub struct Args {
     /// Use debug builds, to try the machinery: the figures mean nothing
     #[arg(long)]
     debug: bool,
-    /// Where to write compare.json and compare.md, or cluster.json and cluster.md
+    /// Where to write compare.json and compare.md, or the pair named ageing or cluster
     /// [default: benches/results for a full run, or else target/xtask/results]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -120,7 +121,7 @@ pub fn run(args: Args) -> Result<()> {
     if cfg!(debug_assertions) && !args.debug {
         return become_release_build();
     }
-    let starter = Starter::new(&args)?;
+    let starter = Starter::new(&args, suite)?;
     let output = output_dir(&args, suite)?.join(suite.file_stem());
     let started = Instant::now();
     let end = started
@@ -148,7 +149,15 @@ pub fn run(args: Args) -> Result<()> {
         save(results)
     };
     let standard = args.overrides == Overrides::default();
-    if !plans.is_empty() || failover.is_some() {
+    if suite == Suite::Ageing {
+        let mut field = Field::start(&args, suite, &starter)?;
+        let mut sheets = ageing::sheets(&field, standard);
+        let warm_up = args.warm_up.unwrap_or(suite.warm_up());
+        let measured = ageing::warm_up(&field, &plans[0], warm_up)
+            .and_then(|()| ageing::run(&field, &plans[0], end, &mut sheets));
+        (sheets.into_iter()).try_for_each(|(_, sheet)| keep(&mut results, sheet))?;
+        field.explain(measured)?;
+    } else if !plans.is_empty() || failover.is_some() {
         let mut field = Field::start(&args, suite, &starter)?;
         let warming = if plans.is_empty() {
             failover.as_slice()

@@ -34,7 +34,7 @@ impl Plan {
         let seconds = |count| Length::Time(Duration::from_secs(count));
         let (length, rounds, usual_seconds) = match preset {
             Preset::Ping => (seconds(1), 5, 55),
-            Preset::Light | Preset::Steady => (seconds(3), 5, 115),
+            Preset::Light | Preset::Steady | Preset::Ageing => (seconds(3), 5, 115),
             Preset::Replicated => (seconds(3), 5, 150),
             Preset::Scatter => (seconds(2), 3, 230),
             Preset::Bulk | Preset::Flood => (Length::Bytes(2 << 30), 4, 230),

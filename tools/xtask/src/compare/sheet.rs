@@ -1,4 +1,4 @@
-//! The results of failover or footprint: several figures for each broker, and their targets.
+//! The results of ageing, failover or footprint: several figures for each broker, and their targets.
 
 use serde::Serialize;
 

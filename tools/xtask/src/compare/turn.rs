@@ -14,7 +14,7 @@ use super::plan::Plan;
 pub const MAX_STEAL_PERCENT: f64 = 2.0;
 const MAX_REPEATS: u32 = 3;
 /// Free space that a turn needs beyond twice its own bytes.
-const SPARE_BYTES: u64 = 4 << 30;
+pub const SPARE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Serialize)]
 pub struct Sample {
