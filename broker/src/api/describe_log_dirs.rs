@@ -53,6 +53,7 @@ pub(crate) async fn handle<E: Env>(
     let result = DescribeLogDirsResult::default()
         .with_log_dir(dir.to_string_lossy().into_owned().into())
         .with_topics(topics.collect())
+        .with_total_bytes(disk.total_bytes(dir).await.map_or(UNKNOWN_BYTES, signed))
         .with_usable_bytes(disk.free_bytes(dir).await.map_or(UNKNOWN_BYTES, signed));
     DescribeLogDirsResponse::default().with_results(vec![result])
 }

@@ -29,6 +29,7 @@ pub(crate) fn handle<E: Env>(
     let join = command(&broker.env, call, request);
     async move {
         let outcome = match join {
+            _ if group.is_empty() => Err(ResponseError::InvalidGroupId),
             Some(join) => group::submit(&broker, group, Command::Join(join)).await,
             None => Err(ResponseError::InvalidSessionTimeout),
         };

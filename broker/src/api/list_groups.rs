@@ -1,7 +1,7 @@
 //! ListGroups: the groups that this node coordinates, by name.
 //!
 //! v4 adds a filter on the state and v5 one on the type. An empty filter lets everything through,
-//! and case does not matter.
+//! and case does not matter. As in Kafka, space round a state does not either.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -23,13 +23,13 @@ pub(crate) async fn handle<E: Env>(
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
     let mut groups = match group::list(&broker).await {
-        Ok(_) if !passes(&request.types_filter, GROUP_TYPE) => Vec::new(),
+        Ok(_) if !passes(&request.types_filter, |wanted| wanted, GROUP_TYPE) => Vec::new(),
         Ok(groups) => groups,
         Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
     };
     // Each state is judged once, as both the list and the filter may be long.
     let mut verdicts = BTreeMap::new();
-    let judge = |state: &&str| passes(&request.states_filter, state);
+    let judge = |state: &&str| passes(&request.states_filter, str::trim, state);
     groups.retain(|group| *verdicts.entry(group.state).or_insert_with_key(judge));
     groups.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     let groups = groups.iter().map(|group| {
@@ -42,7 +42,7 @@ pub(crate) async fn handle<E: Env>(
     ListGroupsResponse::default().with_groups(groups.collect())
 }
 
-fn passes(filter: &[StrBytes], value: &str) -> bool {
-    let matches = |wanted: &StrBytes| wanted.trim().eq_ignore_ascii_case(value);
+fn passes(filter: &[StrBytes], tidy: fn(&str) -> &str, value: &str) -> bool {
+    let matches = |wanted: &StrBytes| tidy(wanted).eq_ignore_ascii_case(value);
     filter.is_empty() || filter.iter().any(matches)
 }

@@ -1,6 +1,6 @@
 //! SyncGroup: the leader hands in the assignment, and each member waits for its share.
 //!
-//! v3 adds static members, and v5 a check of the protocol's type and name.
+//! v3 adds static members, and v5 the protocol's type and name, which must be given and be right.
 
 use std::rc::Rc;
 
@@ -16,11 +16,18 @@ use crate::{Broker, group};
 
 pub(crate) fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: &Call,
+    call: &Call,
     request: &SyncGroupRequest,
 ) -> impl Future<Output = SyncGroupResponse> + use<E> {
     let (group, sync) = (text(&request.group_id), command(request));
-    async move { response(group::submit(&broker, group, Command::Sync(sync)).await) }
+    let lacks_protocol =
+        call.version >= 5 && (sync.protocol_type.is_none() || sync.protocol.is_none());
+    async move {
+        response(match lacks_protocol {
+            true => Err(ResponseError::InconsistentGroupProtocol),
+            false => group::submit(&broker, group, Command::Sync(sync)).await,
+        })
+    }
 }
 
 fn response(outcome: Outcome) -> SyncGroupResponse {

@@ -25,6 +25,7 @@ impl Coordinator {
         let ids: Vec<_> = (commit.offsets.iter())
             .map(|o| id_of(topics, &o.topic, o.partition))
             .collect();
+        let is_new = self.group(group).is_none();
         // As in Kafka, a commit that names no real partition does not reach its group.
         let allowed = match ids.iter().any(Option::is_some) {
             true => self.allow_commit(now, group, &commit),
@@ -55,6 +56,10 @@ impl Coordinator {
                 };
                 records.push(Record::Offset(key, Some(value)));
             }
+        }
+        if is_new && (records.is_empty() || write_bytes > MAX_WRITE_BYTES) {
+            // A commit that stores nothing makes no group.
+            self.untrack(group);
         }
         if write_bytes > MAX_WRITE_BYTES {
             return Err(ResponseError::InvalidCommitOffsetSize);

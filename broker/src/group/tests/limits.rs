@@ -143,7 +143,7 @@ fn a_commit_that_is_too_large_writes_nothing() {
     let mut w = with_long_name();
     let commit = w.simple_commit(vec![at("t", 0, 1); MAX_WRITE_BYTES / MAX_STRING_BYTES]);
     assert_eq!(w.error(commit), InvalidCommitOffsetSize);
-    assert_eq!(w.log, []);
+    assert_eq!((w.log.len(), w.state()), (0, "Dead"));
 }
 
 #[test]

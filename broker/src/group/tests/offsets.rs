@@ -30,6 +30,8 @@ fn each_partition_of_a_commit_has_its_own_result() {
     let mut w = World::new();
     let mut wordy = at("t", 1, 1);
     wordy.position.metadata = "x".repeat(4097).into();
+    w.simple_commit(vec![wordy.clone()]);
+    assert_eq!(w.state(), "Dead");
     let offsets = vec![
         at("none", 0, 1),
         at("t", 4, 1),

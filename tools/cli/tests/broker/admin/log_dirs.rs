@@ -26,7 +26,14 @@ pub fn sizes(
     };
     assert_eq!((reply.error_code, dir.error_code), (0, 0));
     assert_eq!(*dir.log_dir, *broker.data_dir().to_string_lossy());
-    assert_eq!(dir.usable_bytes > 0, version >= 4);
+    let volume = rustix::fs::statvfs(broker.data_dir()).unwrap();
+    match version {
+        ..4 => assert_eq!((dir.total_bytes, dir.usable_bytes), (-1, -1)),
+        _ => {
+            assert_eq!(dir.total_bytes as u64, volume.f_blocks * volume.f_frsize);
+            assert!((1..dir.total_bytes).contains(&dir.usable_bytes));
+        }
+    }
     let replicas = dir.topics.iter().flat_map(|topic| {
         assert!(!topic.partitions.is_empty());
         topic.partitions.iter().map(|p| {

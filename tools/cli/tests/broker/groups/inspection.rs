@@ -47,7 +47,8 @@ fn groups_are_listed_at_every_version_and_filtered_by_state_and_type() {
     }
     assert_eq!(list(&broker, 5, &["sTABLE", "nonsense"], &[]), both[..1]);
     assert_eq!(list(&broker, 5, &["Empty"], &["Classic"]), both[1..]);
-    assert!(list(&broker, 5, &[], &["consumer"]).is_empty());
+    assert_eq!(list(&broker, 5, &[" empty "], &[]), both[1..]);
+    assert!(list(&broker, 5, &[], &["consumer", " classic"]).is_empty());
 }
 
 #[test]

@@ -88,6 +88,10 @@ fn a_bad_join_is_refused_at_every_version() {
         for (request, expected) in [
             (new.with_group("").join(), InvalidGroupId),
             (
+                new.with_group("").join().with_session_timeout_ms(-1),
+                InvalidGroupId,
+            ),
+            (
                 new.join().with_session_timeout_ms(-1),
                 InvalidSessionTimeout,
             ),
@@ -137,11 +141,14 @@ fn a_sync_heartbeat_or_leave_from_the_wrong_member_is_refused_at_every_version()
             }
         }
     }
-    let other = member.sync(&[]).with_protocol_name(Some(text("other")));
-    assert_eq!(
-        error(broker.call(5, &other).error_code),
-        Some(InconsistentGroupProtocol)
-    );
+    for request in [
+        member.sync(&[]).with_protocol_name(Some(text("other"))),
+        member.sync(&[]).with_protocol_name(None),
+        member.with_group("").sync(&[]).with_protocol_type(None),
+    ] {
+        let synced = broker.call(5, &request);
+        assert_eq!(error(synced.error_code), Some(InconsistentGroupProtocol));
+    }
 }
 
 #[test]
