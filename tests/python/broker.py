@@ -1,4 +1,4 @@
-"""What the Python suites share. $BROKERS names a new, empty broker."""
+"""What the Python suites share. $BROKERS names a new, empty broker, or a cluster's."""
 
 import os
 import subprocess
@@ -23,10 +23,21 @@ def until(what: str, condition: Callable[[], bool]) -> None:
         time.sleep(0.01)
 
 
-def run(command: Sequence[str], lines: Sequence[str] = ()) -> list[str]:
-    """Feeds `lines` to a program that must succeed, and gives the lines that it prints."""
-    text = "".join(f"{line}\n" for line in lines)
+def run(
+    command: Sequence[str],
+    lines: Sequence[str] = (),
+    *,
+    check: bool = True,
+    with_errors: bool = False,
+) -> list[str]:
+    """Feeds `lines` to a program, which must succeed if `check`, and gives the lines it prints."""
     done = subprocess.run(
-        command, input=text, stdout=subprocess.PIPE, text=True, timeout=PATIENCE_S, check=True
+        command,
+        input="".join(f"{line}\n" for line in lines),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if with_errors else None,
+        text=True,
+        timeout=PATIENCE_S,
+        check=check,
     )
     return done.stdout.splitlines()

@@ -1,11 +1,14 @@
 """Runs Kafka's command-line tools, from the jars that $KAFKA_CLASSPATH names."""
 
+import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from broker import ADDRESS, run
 
-JAVA = ["java", *os.environ["JVM_OPTIONS"].split(), "-cp", os.environ["KAFKA_CLASSPATH"]]
+QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+JAVA = ["java", *os.environ["JVM_OPTIONS"].split(), QUIET, "-cp", os.environ["KAFKA_CLASSPATH"]]
 
 
 def command(name: str, options: str) -> list[str]:
@@ -19,6 +22,24 @@ def tool(name: str, options: str, lines: Sequence[str] = ()) -> list[str]:
 
 def topics(options: str) -> list[str]:
     return tool("TopicCommand", options)
+
+
+def groups(options: str, *, check: bool = True) -> list[list[str]]:
+    """The words of each line."""
+    lines = run(command("consumer.group.ConsumerGroupCommand", options), check=check)
+    return [line.split() for line in lines]
+
+
+def reassign(options: str) -> list[str]:
+    return tool("reassign.ReassignPartitionsCommand", options)
+
+
+def plan(directory: Path, topic: str, **fields: object) -> Path:
+    """A file that gives a tool these fields for the topic's partition 0."""
+    file = directory / "plan.json"
+    partition = {"topic": topic, "partition": 0, **fields}
+    file.write_text(json.dumps({"version": 1, "partitions": [partition]}))
+    return file
 
 
 def produce(topic: str, lines: Sequence[str], options: str = "") -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from broker import ADDRESS, PATIENCE_S, numbered, until
-from kafka_tools import command, consume, produce, tool, topics
+from kafka_tools import command, consume, plan, produce, reassign, tool, topics
 
 BINARY = os.environ["NODE_BINARY"]
 IDS = [1, 2, 3]
@@ -77,13 +77,6 @@ def describe(topic: str) -> dict[str, str]:
     return {name: value.strip() for name, _, value in fields}
 
 
-def plan(directory: Path, topic: str, **fields: object) -> Path:
-    file = directory / "plan.json"
-    partition = {"topic": topic, "partition": 0, **fields}
-    file.write_text(json.dumps({"version": 1, "partitions": [partition]}))
-    return file
-
-
 def test_the_metadata_quorum_is_described() -> None:
     lines = (line.partition(":") for line in tool("MetadataQuorumCommand", "describe --status"))
     status = {name: value.strip() for name, _, value in lines}
@@ -94,20 +87,15 @@ def test_the_metadata_quorum_is_described() -> None:
     assert sorted(row.split()[-1] for row in rows) == ["Follower", "Follower", "Leader"]
 
 
-def test_a_placement_is_verified_but_the_tool_cannot_start_a_move(tmp_path: Path) -> None:
-    name = "reassign.ReassignPartitionsCommand"
+def test_a_partition_is_moved_with_its_records(tmp_path: Path) -> None:
     topics("--create --topic placed --replica-assignment 3:2")
-    file = f"--reassignment-json-file {plan(tmp_path, 'placed', replicas=[3, 2])}"
-    verdict = tool(name, f"{file} --verify --preserve-throttles")
-    assert "Reassignment of partition placed-0 is completed." in verdict
-    assert tool(name, "--list") == ["No partition reassignments found."]
-
-    # It asks for the replicas' directories first, to print a plan for going back.
+    produce("placed", numbered(0, 10))
     file = f"--reassignment-json-file {plan(tmp_path, 'placed', replicas=[1, 2])}"
-    with pytest.raises(subprocess.CalledProcessError) as refusal:
-        tool(name, f"{file} --execute")
-    assert "DESCRIBE_LOG_DIRS" in refusal.value.stdout
-    assert describe("placed")["Replicas"] == "3,2"
+    reassign(f"--execute {file}")
+    settle()
+    assert "Reassignment of partition placed-0 is completed." in reassign(f"--verify {file}")
+    assert describe("placed")["Replicas"] == "1,2"
+    assert consume("placed", 10) == numbered(0, 10)
 
 
 def test_records_are_deleted(tmp_path: Path) -> None:

@@ -3,12 +3,7 @@
 import pytest
 
 from broker import CODECS, numbered
-from kafka_tools import consume, produce, tool, topics
-
-
-def groups(options: str) -> list[list[str]]:
-    lines = tool("consumer.group.ConsumerGroupCommand", options)
-    return [line.split() for line in lines]
+from kafka_tools import consume, groups, produce, tool, topics
 
 
 def test_a_topic_is_created_grown_described_and_deleted() -> None:

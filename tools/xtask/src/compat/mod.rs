@@ -1,10 +1,11 @@
 //! `cargo xtask compat`: real Kafka clients against a real broker process.
 //!
-//! Each suite gets a new, empty broker, which must outlive the suite and then stop cleanly. The
+//! Each suite gets a new, empty broker or three, which must outlive the suite and then stop cleanly. The
 //! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exception is
 //! `cluster`, which starts Millrace nodes of its own.
 
 mod cluster;
+mod kgo;
 mod log_file;
 mod runner;
 mod stored;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
+use clap::{ValueEnum, value_parser};
 
 use crate::kafka::{Kafka, LIGHT_JVM};
 use crate::millrace::Millrace;
@@ -34,6 +35,9 @@ pub struct Args {
     /// The text that the log-file suite pipes through the broker
     #[arg(long, value_name = "FILE", default_value = "/var/log/dpkg.log")]
     log_file: PathBuf,
+    /// The records in franz-go's longest tests; its own default is 500000
+    #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = value_parser!(u32).range(1000..))]
+    kgo_records: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,25 +52,28 @@ enum Broker {
 }
 
 impl Broker {
-    fn start(&self, suite: Suite) -> Result<Server> {
-        // The default delay adds three seconds to each new group; the main job keeps it.
+    fn start(&self, suite: Suite) -> Result<Vec<Server>> {
         let mut options = Options::named(&format!("compat-{suite}-broker"));
-        if suite != Suite::LogFile {
-            options = options.set("group.initial.rebalance.delay.ms", "0");
+        for (key, value) in suite.settings() {
+            options = options.set(key, value);
         }
-        match self {
+        match (self, suite.node_count()) {
             // Two shards on any machine, so that requests cross between them.
-            Self::Millrace(millrace) => millrace.start(&options, Some(2)),
-            Self::Kafka(kafka) => kafka.start(&options, LIGHT_JVM),
+            (Self::Millrace(millrace), 1) => Ok(vec![millrace.start(&options, Some(2))?]),
+            (Self::Kafka(kafka), 1) => Ok(vec![kafka.start(&options, LIGHT_JVM)?]),
+            (Self::Millrace(millrace), count) => millrace.start_cluster(&options, count),
+            (Self::Kafka(kafka), count) => kafka.start_cluster(&options, LIGHT_JVM, count),
         }
     }
 
-    fn stop(&self, mut server: Server) -> Result<()> {
-        server.check_running()?;
+    fn stop(&self, mut servers: Vec<Server>) -> Result<()> {
+        servers.iter_mut().try_for_each(Server::check_running)?;
         if let Self::Millrace(_) = self {
-            let status = server.stop()?;
-            let log = server.log().display();
-            ensure!(status.success(), "SIGTERM gave {status}; see {log}");
+            for server in &mut servers {
+                let status = server.stop()?;
+                let log = server.log().display();
+                ensure!(status.success(), "SIGTERM gave {status}; see {log}");
+            }
         }
         Ok(())
     }
@@ -129,7 +136,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> Result<()> {
-    let runner = match (suite, suite.prepare()?) {
+    let runner = match (suite, suite.prepare(args)?) {
         (Suite::Cluster, Some(runner)) => {
             let Broker::Millrace(millrace) = broker else {
                 bail!("it runs only against Millrace");
@@ -139,13 +146,19 @@ fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> R
         }
         (_, runner) => runner,
     };
-    let mut server = broker.start(suite)?;
+    let mut servers = broker.start(suite)?;
     match runner {
         Some(runner) => {
-            *tally = runner.run(&suite.to_string(), &server.address().to_string())?;
-            tally.check("stored batches", stored::check(server.address()));
+            let addresses = Vec::from_iter(servers.iter().map(|s| s.address().to_string()));
+            *tally = runner.run(&suite.to_string(), &addresses.join(","))?;
         }
-        None => tally.check("the main job", log_file::check(&mut server, &args.log_file)),
+        None => tally.check(
+            "the main job",
+            log_file::check(&mut servers[0], &args.log_file),
+        ),
     }
-    broker.stop(server)
+    if let Some(result) = suite.check_stored(servers[0].address()) {
+        tally.check("stored batches", result);
+    }
+    broker.stop(servers)
 }

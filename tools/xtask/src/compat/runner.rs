@@ -19,13 +19,15 @@ const SUITE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub struct Runner {
     pub command: Command,
     pub marks: Marks,
+    /// Where the suite looks for its brokers' addresses.
+    pub brokers_variable: &'static str,
 }
 
 /// Words that appear on one line for each case.
 #[derive(Clone, Copy)]
 pub struct Marks {
     pub passed: &'static str,
-    pub failed: &'static str,
+    pub failed: &'static [&'static str],
 }
 
 impl Marks {
@@ -33,8 +35,8 @@ impl Marks {
         let mut tally = Tally::default();
         for line in output.lines() {
             let line = format!(" {line} ");
-            let has = |words| line.contains(&format!(" {words} "));
-            if has(self.failed) {
+            let has = |words: &str| line.contains(&format!(" {words} "));
+            if self.failed.iter().any(|words| has(words)) {
                 tally.failed += 1;
             } else if has(self.passed) {
                 tally.passed += 1;
@@ -52,7 +54,7 @@ impl Runner {
     pub fn run(mut self, name: &str, brokers: &str) -> Result<Tally> {
         let log = workspace::scratch_dir("logs")?.join(format!("compat-{name}.log"));
         fs::write(&log, "")?;
-        self.command.env("BROKERS", brokers);
+        self.command.env(self.brokers_variable, brokers);
         let status = Process::spawn_logged(&mut self.command, &log)?.wait(SUITE_TIMEOUT);
 
         let output = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
@@ -75,7 +77,7 @@ mod tests {
     fn count(output: &str, succeeded: bool) -> (usize, usize) {
         let marks = Marks {
             passed: "ok",
-            failed: "not ok",
+            failed: &["not ok"],
         };
         let tally = marks.count(output, succeeded);
         (tally.passed, tally.failed)

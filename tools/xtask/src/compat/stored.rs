@@ -1,7 +1,7 @@
 //! Checks how a suite's batches were stored, which its own client cannot see.
 //!
 //! A client that dislikes the advertised versions silently stops compressing, or stops being
-//! idempotent, and its round trip still succeeds. So each suite writes to the topics
+//! idempotent, and its round trip still succeeds. So a client's suite writes to the topics
 //! `codec-<name>` and `idempotent`, and their batch headers are read here.
 
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ const CODEC_TOPICS: [(&str, Codec); 4] = [
     ("codec-zstd", Codec::Zstd),
 ];
 
-pub fn check(broker: SocketAddr) -> Result<()> {
+pub fn check_codecs(broker: SocketAddr) -> Result<()> {
     let mut client = Client::connect(&[broker.to_string()], TIMEOUT)?;
     for (topic, wanted) in CODEC_TOPICS {
         for batch in first_batches(&mut client, topic)? {
@@ -29,6 +29,11 @@ pub fn check(broker: SocketAddr) -> Result<()> {
             ensure!(codec == wanted, "{topic} has a batch with codec {codec:?}");
         }
     }
+    Ok(())
+}
+
+pub fn check_idempotent(broker: SocketAddr) -> Result<()> {
+    let mut client = Client::connect(&[broker.to_string()], TIMEOUT)?;
     for batch in first_batches(&mut client, "idempotent")? {
         ensure!(batch.producer_id().is_some(), "a batch has no producer id");
     }

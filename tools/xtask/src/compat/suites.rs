@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use super::runner::{Marks, Runner};
+use super::{Args, kgo, stored};
 use crate::kafka::{Kafka, LIGHT_JVM};
 use crate::process;
 use crate::workspace::{self, INSTALL_TIMEOUT};
@@ -21,9 +23,18 @@ pub enum Suite {
     ConsoleTools,
     Kcat,
     ConfluentKafka,
+    KafkaPython,
+    Aiokafka,
     FranzGo,
     Sarama,
+    KafkaGo,
     Kafkajs,
+    /// Kafka's administration tools against three nodes
+    AdminTools,
+    /// franz-go's own tests against one node
+    Kgo,
+    /// franz-go's own tests against three nodes
+    KgoCluster,
     /// Kafka's tools and Java client against three nodes, across kill -9
     Cluster,
 }
@@ -37,19 +48,54 @@ impl fmt::Display for Suite {
 
 impl Suite {
     /// Installs and compiles it. `None` is the suite that xtask runs itself, as it kills the broker.
-    pub(super) fn prepare(self) -> Result<Option<Runner>> {
+    pub(super) fn prepare(self, args: &Args) -> Result<Option<Runner>> {
         let runner = match self {
             Self::LogFile => return Ok(None),
             Self::Java => junit(),
             Self::ConsoleTools => kafka_tools("test_console_tools.py"),
             Self::Kcat => pytest("test_kcat.py"),
             Self::ConfluentKafka => pytest("test_confluent_kafka.py"),
-            Self::FranzGo => go_test("franz"),
-            Self::Sarama => go_test("sarama"),
+            Self::KafkaPython => pytest("test_kafka_python.py"),
+            Self::Aiokafka => pytest("test_aiokafka.py"),
+            Self::FranzGo => go_test("./franz"),
+            Self::Sarama => go_test("./sarama"),
+            Self::KafkaGo => go_test("./kafkago"),
+            Self::AdminTools => kafka_tools("test_admin_tools.py"),
+            Self::Kgo | Self::KgoCluster => kgo::runner(self.node_count(), args.kgo_records),
             Self::Kafkajs => node_test(),
             Self::Cluster => kafka_tools("test_cluster.py"),
         };
         runner.map(Some)
+    }
+
+    pub(super) fn node_count(self) -> usize {
+        match self {
+            Self::AdminTools | Self::KgoCluster | Self::Cluster => 3,
+            _ => 1,
+        }
+    }
+
+    /// The broker settings that it needs.
+    pub(super) fn settings(self) -> &'static [(&'static str, &'static str)] {
+        // The default delay adds three seconds to each new group.
+        const NO_DELAY: (&str, &str) = ("group.initial.rebalance.delay.ms", "0");
+        match self {
+            // The main job runs as a user's would.
+            Self::LogFile => &[],
+            // So that only an election moves a leader.
+            Self::AdminTools => &[NO_DELAY, ("auto.leader.rebalance.enable", "false")],
+            _ => &[NO_DELAY],
+        }
+    }
+
+    /// Checks the topics that it leaves behind for that, if any.
+    pub(super) fn check_stored(self, broker: SocketAddr) -> Option<Result<()>> {
+        match self {
+            Self::LogFile | Self::AdminTools | Self::Kgo | Self::KgoCluster | Self::Cluster => None,
+            // It has no idempotent producer.
+            Self::KafkaGo => Some(stored::check_codecs(broker)),
+            _ => Some(stored::check_codecs(broker).and_then(|()| stored::check_idempotent(broker))),
+        }
     }
 }
 
@@ -57,9 +103,17 @@ pub fn sources(language: &str) -> PathBuf {
     workspace::root().join("tests").join(language)
 }
 
-fn runner(command: Command, passed: &'static str, failed: &'static str) -> Result<Runner> {
+fn runner(
+    command: Command,
+    passed: &'static str,
+    failed: &'static [&'static str],
+) -> Result<Runner> {
     let marks = Marks { passed, failed };
-    Ok(Runner { command, marks })
+    Ok(Runner {
+        command,
+        marks,
+        brokers_variable: "BROKERS",
+    })
 }
 
 /// Compiles the Java suite, with every warning an error. Gives its classes and its libraries.
@@ -90,10 +144,10 @@ fn junit() -> Result<Runner> {
         .args(["--disable-ansi-colors", "--details=testfeed"])
         .arg("--scan-class-path")
         .arg(compiled);
-    runner(java, ":: SUCCESSFUL", ":: FAILED")
+    runner(java, ":: SUCCESSFUL", &[":: FAILED"])
 }
 
-/// The `bin` directory of a virtual environment with the Python client, pytest and the linters.
+/// The `bin` directory of a virtual environment with the Python clients, pytest and the linters.
 pub fn install_python() -> Result<PathBuf> {
     let requirements = sources("python").join("requirements.txt");
     let venv = workspace::install_once("python", &requirements, |dir| {
@@ -117,7 +171,7 @@ fn pytest(file: &str) -> Result<Runner> {
         "no:cacheprovider",
         file,
     ]);
-    runner(pytest, "PASSED", "FAILED")
+    runner(pytest, "PASSED", &["FAILED"])
 }
 
 fn kafka_tools(file: &str) -> Result<Runner> {
@@ -128,16 +182,18 @@ fn kafka_tools(file: &str) -> Result<Runner> {
     Ok(runner)
 }
 
-fn go_test(package: &str) -> Result<Runner> {
-    let binary = workspace::scratch_dir("go")?.join(package);
+/// A test that skips itself counts as failed: nothing is left out without a stated reason.
+pub(super) fn go_test(package: &str) -> Result<Runner> {
+    let name = package.rsplit('/').next().unwrap_or(package);
+    let binary = workspace::scratch_dir("go")?.join(name);
     let mut build = Command::new("go");
     build.current_dir(sources("go"));
-    build.args(["test", "-c", &format!("./{package}"), "-o"]);
+    build.args(["test", "-c", package, "-o"]);
     process::run(build.arg(&binary), INSTALL_TIMEOUT)?;
 
     let mut test = Command::new(binary);
     test.arg("-test.v");
-    runner(test, "--- PASS:", "--- FAIL:")
+    runner(test, "--- PASS:", &["--- FAIL:", "--- SKIP:"])
 }
 
 /// Installs the Node packages. Node looks for them beside the sources, so that is where they go.
@@ -155,5 +211,5 @@ fn node_test() -> Result<Runner> {
     let mut node = Command::new("node");
     node.current_dir(install_node()?);
     node.args(["--test", "--test-reporter=tap", "kafkajs.test.js"]);
-    runner(node, "ok", "not ok")
+    runner(node, "ok", &["not ok"])
 }
