@@ -1,7 +1,7 @@
 //! Groups on nodes 1 to 4, with disks and a network that move only when they are told to.
 
 use millrace_proto::batch::{BatchBuilder, Codec};
-use millrace_proto::{NodeId, Timestamp};
+use millrace_proto::{Gap, NodeId, Offset, Timestamp};
 
 use super::*;
 use crate::{Peers, Standing};
@@ -93,7 +93,8 @@ impl World {
             (None, None) => {}
         }
         for (to, index) in step.reads {
-            let entries = member.applied[index.0 as usize - 1..].to_vec();
+            let entries = member.applied.iter().filter(|entry| entry.index >= index);
+            let entries = entries.take(3).cloned().collect();
             member.group.supply(to, step.term, entries);
         }
         for message in step.messages {
@@ -130,6 +131,20 @@ impl World {
         let index = self.at(node).group.propose(record()).unwrap();
         self.settle();
         index.0 as usize
+    }
+
+    /// Puts a gap in place of these applied entries.
+    fn compact(&mut self, node: usize, first: usize, last: usize) {
+        let applied = &mut self.at(node).applied;
+        let (entries, end) = ((last - first + 1) as u64, Offset(last as i64));
+        applied[last - 1].payload = Payload::Gap(Gap { entries, end });
+        applied.drain(first - 1..last - 1);
+    }
+
+    /// The first and last index of each applied entry.
+    fn spans(&mut self, node: usize) -> Vec<(u64, u64)> {
+        let applied = self.at(node).applied.iter();
+        applied.map(|e| (e.first_index().0, e.index.0)).collect()
     }
 
     fn want(&mut self, epoch: u32, voters: &[usize]) {
@@ -370,4 +385,52 @@ fn a_leader_that_commits_its_own_removal_steps_down() {
     world.set_standing(1, Standing::Fit);
     world.tick(60);
     assert!(matches!(world.leaders()[..], [1 | 3]));
+}
+
+#[test]
+fn a_follower_takes_the_part_of_a_gap_that_it_lacks_and_applies_it_once_it_is_durable() {
+    let mut world = World::new(3);
+    (2..=3).for_each(|_| _ = world.propose(1));
+    world.set_standing(3, Standing::Silent);
+    (4..=9).for_each(|_| _ = world.propose(1));
+    world.compact(1, 2, 7);
+    world.at(3).stalled = Some(None);
+    world.set_standing(3, Standing::Fit);
+    world.tick(4);
+    assert_eq!(world.spans(3), [(1, 1), (2, 2), (3, 3)]);
+    assert_eq!(world.at(1).group.copies(LogIndex(4)), 2);
+
+    world.resume_disk(3);
+    assert_eq!(world.spans(3)[3..], [(4, 7), (8, 8), (9, 9)]);
+    assert_eq!(world.in_sync(1), [1, 2, 3]);
+}
+
+#[test]
+fn a_gap_replaces_a_deposed_leaders_uncommitted_entries() {
+    let mut world = World::new(3);
+    (2..=3).for_each(|node| world.set_standing(node, Standing::Silent));
+    (2..=5).for_each(|_| _ = world.propose(1));
+    world.set_standing(1, Standing::Silent);
+    (2..=3).for_each(|node| world.set_standing(node, Standing::Fit));
+    world.tick(25);
+    let leader = world.leaders()[0];
+    (3..=8).for_each(|_| _ = world.propose(leader));
+    world.compact(leader, 3, 7);
+    world.set_standing(1, Standing::Fit);
+    world.tick(4);
+    assert_eq!(world.spans(1), [(1, 1), (2, 2), (3, 7), (8, 8)]);
+    let applied = world.at(leader).applied.clone();
+    assert_eq!(world.at(1).applied, applied);
+}
+
+#[test]
+fn a_new_replica_learns_its_members_among_gaps_and_can_lead() {
+    let mut world = World::new(3);
+    (2..=9).for_each(|_| _ = world.propose(1));
+    world.compact(1, 2, 8);
+    world.want(2, &[4, 2, 3]);
+    world.tick(60);
+    assert_eq!(world.leaders(), [4]);
+    assert_eq!(world.spans(4)[..3], [(1, 1), (2, 8), (9, 9)]);
+    assert_eq!(world.at(4).group.reached(), Some(2));
 }

@@ -358,3 +358,39 @@ fn a_mutated_batch_is_refused_or_can_be_read() {
     }
     assert!((100..4000).contains(&accepted), "{accepted}");
 }
+
+#[test]
+fn a_sieve_leaves_records_as_they_were_and_the_batch_in_its_place() {
+    for codec in codecs() {
+        let (batch, mut sieve) = (sample(codec), Sieve::default());
+        let mut sift = |keep: fn(i32) -> bool| {
+            sieve.begin(&batch).unwrap();
+            while sieve.step(|record| keep(record.offset_delta)).unwrap() {}
+            sieve.finish()
+        };
+        assert_eq!(sift(|_| true), None);
+        let rest = sift(|delta| delta != 1).unwrap();
+        let mut expected = records(&batch);
+        expected.remove(1);
+        assert_eq!(records(&rest), expected);
+        assert_eq!(
+            Some(rest.max_timestamp()),
+            expected.iter().map(|r| r.timestamp).max()
+        );
+
+        let place = |b: &Batch| {
+            (
+                b.offset_count(),
+                b.producer_id(),
+                b.base_sequence(),
+                b.crc_matches(),
+            )
+        };
+        let empty = sift(|_| false).unwrap();
+        assert_eq!([place(&rest), place(&empty)], [place(&batch); 2]);
+        assert_eq!(
+            (empty.size(), empty.max_timestamp()),
+            (HEADER_BYTES, batch.max_timestamp())
+        );
+    }
+}

@@ -21,8 +21,11 @@ impl<E: Env> Replicas<E> {
         }
         let mut table = self.table.borrow_mut();
         // The leader takes this for a lost message, and goes on from where the follower is.
+        // A full disk still takes a trim, which is what gives the space back.
+        let is_batch = |e: &peer::Entry| matches!(e.payload, Some(peer::entry::Payload::Batch(_)));
+        let needs_room = || id != PartitionId::METADATA && message.entries.iter().any(is_batch);
         let is_swamped = table.unwritten_bytes > self.shared.settings.queue_bytes
-            || (self.is_disk_exhausted() && id != PartitionId::METADATA);
+            || (self.is_disk_exhausted() && needs_room());
         if is_swamped && !message.entries.is_empty() {
             return;
         }

@@ -1,9 +1,12 @@
 //! Storage through its public interface, on the real disk and the fake one.
 
+mod compaction;
 mod crashes;
 mod damage;
 mod disk_contract;
 mod fake_disk;
 mod harness;
+mod keyed;
+mod retention;
 mod space;
 mod trimming;

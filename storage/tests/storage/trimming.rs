@@ -42,7 +42,10 @@ struct Run {
 }
 
 /// None if the work cannot end.
-fn finish<T: 'static>(pool: &mut LocalPool, work: impl Future<Output = T> + 'static) -> Option<T> {
+pub fn finish<T: 'static>(
+    pool: &mut LocalPool,
+    work: impl Future<Output = T> + 'static,
+) -> Option<T> {
     let outcome = Rc::new(Cell::new(None));
     let slot = outcome.clone();
     let work = work.map(move |value| slot.set(Some(value)));
@@ -143,7 +146,7 @@ impl Run {
     }
 }
 
-fn segment_count(disk: &FakeDisk) -> usize {
+pub fn segment_count(disk: &FakeDisk) -> usize {
     let files = disk.files().into_keys();
     files
         .filter(|path| path.extension().is_some_and(|e| e == "segment"))

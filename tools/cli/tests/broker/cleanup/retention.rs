@@ -1,0 +1,101 @@
+//! Records and producers that are past keeping.
+
+use kafka_protocol::ResponseError::*;
+use millrace_proto::ProducerId;
+use millrace_proto::batch::Codec;
+
+use super::{HOUR_MS, OFTEN, keyed, now_ms};
+use crate::harness::records::timed;
+use crate::harness::{Broker, eventually};
+
+#[test]
+fn old_segments_expire_and_a_topic_that_keeps_all_loses_nothing() {
+    let mut broker = Broker::with(&OFTEN);
+    let kept = broker.topic("kept", 1, &[("retention.ms", "-1"), ("segment.ms", "1000")]);
+    let compacted = [("cleanup.policy", "compact"), ("retention.ms", "1")];
+    let compacted = broker.topic("compacted", 1, &compacted);
+    let topic = broker.topic(
+        "t",
+        1,
+        &[("retention.ms", "7200000"), ("segment.ms", "1000")],
+    );
+    let (now, connection) = (now_ms(), &mut broker.connect());
+    // The third starts a segment, and keeps the fourth in it.
+    for topic in [&kept, &compacted, &topic] {
+        for hours in [9, 3, 1, 5] {
+            let batch = timed(Codec::None, &[now - hours * HOUR_MS]);
+            topic.append(connection, 0, &batch).unwrap();
+        }
+    }
+    topic.until_start(&broker, 2);
+    assert_eq!(topic.rows(&broker), Err(OffsetOutOfRange));
+    assert_eq!(topic.find(&broker, 0), (2, now - HOUR_MS));
+
+    broker.kill();
+    broker.restart();
+    let starts = [&kept, &compacted, &topic].map(|topic| topic.find(&broker, -2).0);
+    assert_eq!(starts, [0, 0, 2]);
+}
+
+#[test]
+fn a_log_that_has_all_expired_numbers_on_and_knows_its_producers() {
+    let mut broker = Broker::with(&OFTEN);
+    let topic = broker.topic("t", 1, &[("retention.ms", "1")]);
+    let value = "v".repeat(200_000);
+    let sent = |sequence| {
+        let mut builder = keyed(Codec::None, now_ms(), &[("k", Some(&value))]);
+        builder.producer(ProducerId(9), 0, sequence).finish()
+    };
+    for sequence in 0..5 {
+        topic
+            .append(&mut broker.connect(), 0, &sent(sequence))
+            .unwrap();
+    }
+    topic.until_start(&broker, 5);
+    eventually("the files to go", || {
+        (broker.stored_bytes("partitions") < 100_000).then_some(())
+    });
+
+    broker.kill();
+    broker.restart();
+    assert_eq!(
+        [-2, -1, -3].map(|mark| topic.find(&broker, mark).0),
+        [5, 5, -1]
+    );
+    let offsets = [0, 5].map(|sequence| topic.append(&mut broker.connect(), 0, &sent(sequence)));
+    assert_eq!(offsets, [Ok(0), Ok(5)]);
+}
+
+#[test]
+fn a_size_limit_bounds_the_files_however_much_is_written() {
+    let broker = Broker::with(&OFTEN);
+    let settings = [("retention.bytes", "2097152"), ("segment.bytes", "1048576")];
+    let (topic, connection) = (broker.topic("t", 1, &settings), &mut broker.connect());
+    // Four fill a segment.
+    let batch = keyed(Codec::None, now_ms(), &[("k", Some(&"v".repeat(260_000)))]).finish();
+    for _ in 0..82 {
+        topic.append(connection, 0, &batch).unwrap();
+    }
+    topic.until_start(&broker, 72);
+    eventually("the files to go", || {
+        (broker.stored_bytes("partitions") < 3 << 20).then_some(())
+    });
+}
+
+#[test]
+fn an_idle_producer_is_forgotten_by_its_last_records_time() {
+    let broker = Broker::with(&OFTEN);
+    let topic = broker.topic("t", 1, &[]);
+    let send = |producer, hours: i64, sequence| {
+        let mut builder = keyed(Codec::None, now_ms() - hours * HOUR_MS, &[("k", None)]);
+        let batch = builder.producer(ProducerId(producer), 0, sequence).finish();
+        topic.append(&mut broker.connect(), 0, &batch)
+    };
+    assert_eq!([send(1, 23, 0), send(2, 25, 0)], [Ok(0), Ok(1)]);
+    // One that is unknown may start anywhere.
+    assert_eq!(
+        eventually("the producer to expire", || send(2, 0, 7).ok()),
+        2
+    );
+    assert_eq!(send(1, 0, 7), Err(OutOfOrderSequenceNumber));
+}
