@@ -38,6 +38,10 @@ fn take_batch(record_set: &mut Bytes) -> Result<Option<Batch>, BatchError> {
         return Err(BatchError::Length(length));
     }
     let size = at::LEADER_EPOCH + length as usize;
+    // Kafka looks at the magic before it finds the batch cut off.
+    if let Some(&magic @ 3..) = record_set.get(at::MAGIC) {
+        return Err(BatchError::Magic(magic as i8));
+    }
     if size > record_set.len() {
         return Ok(None);
     }

@@ -99,18 +99,3 @@ impl Sieve {
         Some(seal(bytes))
     }
 }
-
-impl Batch {
-    pub fn compressed(&self, codec: super::Codec) -> Self {
-        let mut bytes = self.bytes()[..HEADER_BYTES].to_vec();
-        set(
-            &mut bytes,
-            at::ATTRIBUTES,
-            (self.attributes() | codec as i16).to_be_bytes(),
-        );
-        codec
-            .compress(self.body(), &mut bytes)
-            .expect("into memory");
-        seal(bytes)
-    }
-}

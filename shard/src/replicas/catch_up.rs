@@ -1,8 +1,9 @@
 //! Reading applied entries back for followers that are behind.
 //!
-//! Entries that are still in memory go at once. Reads from segments are paced for the whole shard:
-//! they may take what the shard's leaders are being sent, and a set rate besides. So a follower
-//! always gains on the live traffic, and by no more than that rate.
+//! Entries that are still in memory go to a voter at once. Reads from segments, and all that a new
+//! replica is sent, are paced for the whole shard: they may take what the shard's leaders are being
+//! sent, and a set rate besides. So a follower always gains on the live traffic, and by no more
+//! than that rate.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -24,7 +25,7 @@ const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct CatchUp {
     turns: Budget,
-    pub bytes_per_second: Cell<u64>,
+    bytes_per_second: Cell<u64>,
     /// When the bytes that were read so far are paid for.
     paid_at: Cell<Instant>,
     /// What leaders have appended since the last read.
@@ -38,6 +39,13 @@ impl CatchUp {
             bytes_per_second: Cell::new(bytes_per_second),
             paid_at: Cell::default(),
             live_bytes: Cell::new(0),
+        }
+    }
+
+    /// What was owed at the old rate is forgotten.
+    pub fn set_rate(&self, bytes_per_second: u64) {
+        if self.bytes_per_second.replace(bytes_per_second) != bytes_per_second {
+            self.paid_at.take();
         }
     }
 
@@ -66,7 +74,8 @@ impl<E: Env> Replicas<E> {
         (to, term): (ReplicaId, Term),
         index: LogIndex,
     ) {
-        if let Ok(Some(cached)) = self.store.cached_entries(id, index) {
+        let is_urgent = id == PartitionId::METADATA || group.members().voters.contains(&to);
+        if is_urgent && let Ok(Some(cached)) = self.store.cached_entries(id, index) {
             return group.supply(to, term, entries(cached));
         }
         let this = self.clone();
@@ -76,7 +85,8 @@ impl<E: Env> Replicas<E> {
             let read = this.store.read_entries(id, index).await;
             let entries = entries(read.unwrap_or_default());
             let bytes = entries.iter().map(|e| e.payload.bytes().len()).sum();
-            env.sleep_until(pace.charge(env.now(), bytes)).await;
+            let due = pace.charge(env.now(), bytes);
+            this.sleep_until_due(|| due.min(pace.paid_at.get())).await;
             drop(turn);
             if entries.is_empty() {
                 env.sleep_until(env.now() + FAILURE_PAUSE).await;
@@ -105,5 +115,9 @@ mod tests {
         pace.note_live(750);
         assert_eq!(wait_ms(500), 980);
         assert_eq!(wait_ms(500), 1230);
+        pace.set_rate(1000);
+        assert_eq!(wait_ms(500), 1730);
+        pace.set_rate(5000);
+        assert_eq!(wait_ms(500), 80);
     }
 }

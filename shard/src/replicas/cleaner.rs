@@ -56,7 +56,9 @@ impl Throttle {
         if now < self.live_until.get() {
             seconds = seconds.max((bytes - credit_bytes) as f64 / GENTLE_BYTES_PER_SECOND);
         }
-        let due = now.max(self.rested_at.get() + Duration::from_secs_f64(seconds));
+        let due = now.max(
+            self.rested_at.get() + Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        );
         self.rested_at.set(due);
         due
     }
@@ -74,9 +76,13 @@ impl<E: Env> Pace for Cleaner<'_, E> {
 
     async fn rest(&self, bytes: usize) {
         let Replicas { env, shared, .. } = self.replicas;
-        let most_per_second = shared.upkeep.get().cleaner_bytes_per_second;
-        let due = (self.throttle).charge(env.now(), bytes as u64, &shared.traffic, most_per_second);
-        env.sleep_until(due).await;
+        let rate = || shared.upkeep.get().cleaner_bytes_per_second;
+        let (now, charged_rate) = (env.now(), rate());
+        let due = (self.throttle).charge(now, bytes as u64, &shared.traffic, charged_rate);
+        let due = || if rate() == charged_rate { due } else { now };
+        self.replicas.sleep_until_due(due).await;
+        self.throttle.rested_at.set(due());
+        env.yield_if_needed().await;
     }
 }
 

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use millrace_proto::{Offset, PartitionId, Timestamp};
+use millrace_proto::{Instant, Offset, PartitionId, Timestamp};
 
 use super::{Replicas, Upkeep};
 use crate::env::Env;
 
-/// A new interval takes effect within this long.
+/// A new setting takes effect within this long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// No setting makes a shard look without a pause.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -18,19 +18,18 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const TRIM_PAUSE: Duration = Duration::from_millis(2);
 
 impl<E: Env> Replicas<E> {
+    /// For a deadline that a change of settings may move.
+    pub(super) async fn sleep_until_due(&self, due: impl Fn() -> Instant) {
+        while self.env.now() < due() {
+            let next_look = self.env.now().next_round(LONGEST_SLEEP);
+            self.env.sleep_until(due().min(next_look)).await;
+        }
+    }
+
     pub(super) async fn wait_out(&self, interval: impl Fn(Upkeep) -> Duration) {
         let began = self.env.now();
-        loop {
-            let due = began + interval(self.shared.upkeep.get()).max(SHORTEST_INTERVAL);
-            match self.env.now() {
-                now if now >= due => return,
-                now => {
-                    self.env
-                        .sleep_until(due.min(now.next_round(LONGEST_SLEEP)))
-                        .await
-                }
-            }
-        }
+        self.sleep_until_due(|| began + interval(self.shared.upkeep.get()).max(SHORTEST_INTERVAL))
+            .await;
     }
 
     pub(super) async fn expire_records_forever(self) {

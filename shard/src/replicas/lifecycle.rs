@@ -224,7 +224,7 @@ impl<E: Env> Replicas<E> {
 
     /// The shard's part of `leader.replication.throttled.rate`.
     pub fn set_catch_up_rate(&self, bytes_per_second: u64) {
-        self.shared.catch_up.bytes_per_second.set(bytes_per_second);
+        self.shared.catch_up.set_rate(bytes_per_second);
     }
 
     /// Removes the replica and its data.

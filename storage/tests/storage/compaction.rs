@@ -260,7 +260,10 @@ fn a_log_is_compacted_just_as_far_as_another_replica_waits_for() {
     let mut keyed = Keyed::new();
     keyed.write(1, &[1, 1, 1, 1], 10);
     let awaited = |keyed: &Keyed| {
-        let mut pass = keyed.pass(Compaction { min_dirty_ratio: 1.0, ..PATIENT });
+        let mut pass = keyed.pass(Compaction {
+            min_dirty_ratio: 1.0,
+            ..PATIENT
+        });
         pass.need.awaited = Offset(2);
         pass
     };

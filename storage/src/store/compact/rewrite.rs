@@ -134,7 +134,9 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
         if codec == Codec::None || plain.record_count() == 0 {
             return plain;
         }
-        plain.compressed(codec)
+        let packed =
+            plain.recompressed(codec.into(), usize::MAX, async || self.pace.breathe().await);
+        packed.await.expect("it is plain, and may have any size")
     }
 
     async fn swap(&self, old: &[Segment], new: Segment) -> Result<(), Stop> {
