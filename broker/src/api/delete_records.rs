@@ -1,7 +1,7 @@
 //! DeleteRecords, v0-2: moves partitions' log starts up. Offset -1 is the high watermark.
 //!
 //! The reply comes once a majority of the replicas has the new start. Space comes back a whole
-//! segment at a time.
+//! segment at a time. A partition that is listed twice takes the last of its offsets.
 
 use std::rc::Rc;
 
@@ -14,7 +14,9 @@ use millrace_proto::wire::TopicKey;
 use millrace_proto::{Offset, PartitionId};
 use millrace_shard::env::{Env, timeout};
 
-use super::partition::{Place, Scatter, error_code, find_partition, find_topic};
+use super::partition::{
+    Place, Scatter, error_code, find_partition, find_topic, keep_last_mentions, merge_topics,
+};
 use super::{Call, admin};
 use crate::Broker;
 use crate::metadata::Topic;
@@ -24,12 +26,14 @@ const HIGH_WATERMARK: i64 = -1;
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     _: Call,
-    request: DeleteRecordsRequest,
+    mut request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
     let image = broker.image();
     let mut trims = Scatter::new(&broker);
     let mut topics = Vec::new();
-    for asked in request.topics {
+    for mut asked in request.topics {
+        keep_last_mentions(&mut asked.partitions, |p| p.partition_index);
         let topic = find_topic(&image, &TopicKey::Name(asked.name.0.clone()));
         let mut partitions = Vec::new();
         for partition in asked.partitions {

@@ -26,6 +26,9 @@ pub(crate) async fn handle<E: Env>(
     call: Call,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
+    if !broker.config.delete_topics {
+        return disabled(request, call.version);
+    }
     let mut results = Vec::new();
     let mut wanted: Vec<_> = request
         .topic_names
@@ -52,15 +55,26 @@ pub(crate) async fn handle<E: Env>(
             .zip(outcomes)
             .map(|(command, outcome)| match outcome {
                 Ok((name, id)) => result(Some(name), id.0, None),
-                Err(refusal)
-                    if refusal.error == TopicDeletionDisabled && call.version < KNOWS_DISABLED =>
-                {
-                    refused(command, Refusal::new(InvalidRequest, refusal.message))
-                }
                 Err(refusal) => refused(command, refusal),
             }),
     );
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+/// Every entry gets the same answer, whatever else is wrong with it.
+fn disabled(request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
+    let error = match version {
+        ..KNOWS_DISABLED => InvalidRequest,
+        _ => TopicDeletionDisabled,
+    };
+    let refusal = Refusal::new(
+        error,
+        "Topic deletion is disabled: delete.topic.enable is false.",
+    );
+    let names = (request.topic_names.into_iter()).map(|name| (Some(name), Uuid::nil()));
+    let topics = (request.topics.into_iter()).map(|topic| (topic.name, topic.topic_id));
+    let results = (names.chain(topics)).map(|(name, id)| result(name, id, Some(refusal.clone())));
+    DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
 fn command(topic: &DeleteTopicState) -> Result<DeleteTopic, &'static str> {

@@ -42,7 +42,11 @@ pub(crate) async fn handle<E: Env>(
     }
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
-            let unknown = || refusal(ResponseError::UnknownTopicOrPartition);
+            let unknown = || {
+                let message =
+                    "The only quorum is partition 0 of __cluster_metadata, asked for alone.";
+                refusal(ResponseError::UnknownTopicOrPartition, message)
+            };
             (quorum.take().unwrap_or_else(unknown)).with_partition_index(asked.partition_index)
         });
         TopicData::default()
@@ -59,7 +63,10 @@ pub(crate) async fn handle<E: Env>(
 fn describe<E: Env>(home: &Broker<E>, version: i16) -> PartitionData {
     let (image, now_ms) = (home.image(), home.env.wall_clock().0);
     let Some(leader) = home.metadata.leader(PartitionId::METADATA) else {
-        return refusal(ResponseError::NotLeaderOrFollower);
+        return refusal(
+            ResponseError::NotLeaderOrFollower,
+            "The metadata has no leader.",
+        );
     };
     let mut ends = home.cluster.roster.metadata_offsets(home.env.now());
     ends.insert(home.config.node_id, (image.offset, Duration::ZERO));
@@ -113,6 +120,8 @@ fn addresses(image: &Image) -> Vec<Node> {
     members(image).take(MAX_VOTERS).map(address).collect()
 }
 
-fn refusal(error: ResponseError) -> PartitionData {
-    PartitionData::default().with_error_code(error.code())
+fn refusal(error: ResponseError, message: &'static str) -> PartitionData {
+    PartitionData::default()
+        .with_error_code(error.code())
+        .with_error_message(Some(message.into()))
 }

@@ -1,9 +1,9 @@
 //! ElectLeaders, v0-2: hands partitions to their preferred replicas, and waits until those lead.
 //!
 //! From v1 a client may ask for an unclean election, which Raft never holds. With no partitions
-//! named, the reply leaves out those that needed nothing.
+//! named, the reply has every topic, without the partitions that needed nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError::{
     PreferredLeaderNotAvailable, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
-use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
+use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use millrace_proto::{Instant, NodeId, PartitionId};
 use millrace_shard::env::{Env, timeout};
 
@@ -29,25 +29,12 @@ pub(crate) async fn handle<E: Env>(
     _: Call,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
-    if !matches!(request.election_type, PREFERRED | UNCLEAN) {
-        return ElectLeadersResponse::default().with_error_code(InvalidRequest.code());
-    }
     let image = broker.image();
-    let mut asked = BTreeSet::new();
-    for topic in request.topic_partitions.iter().flatten() {
-        asked.extend(topic.partitions.iter().map(|&index| (&topic.topic, index)));
-    }
-    for topic in image
-        .topics()
-        .filter(|_| request.topic_partitions.is_none())
-    {
-        asked.extend(
-            topic
-                .partitions_by_id()
-                .map(|(id, _)| (&topic.name, id.index)),
-        );
-    }
-    let plan = |&(name, index): &(&kafka_protocol::messages::TopicName, i32)| {
+    let is_valid = matches!(request.election_type, PREFERRED | UNCLEAN);
+    let plan = |name: &TopicName, index: i32| {
+        if !is_valid {
+            return Err(InvalidRequest);
+        }
         let id = image
             .topic(name)
             .and_then(|topic| topic.partition_id(index));
@@ -61,35 +48,49 @@ pub(crate) async fn handle<E: Env>(
             _ => Err(PreferredLeaderNotAvailable),
         }
     };
-    let plans: Vec<_> = asked.iter().map(plan).collect();
+    let is_for_all = request.topic_partitions.is_none();
+    let asked = match request.topic_partitions {
+        Some(topics) => Vec::from_iter(topics.into_iter().map(|t| (t.topic, t.partitions))),
+        None if is_valid => Vec::from_iter(image.topics().map(|topic| {
+            let indexes = topic.partitions_by_id().map(|(id, _)| id.index);
+            (topic.name.clone(), indexes.collect())
+        })),
+        None => Vec::new(),
+    };
+    let plans = asked
+        .iter()
+        .flat_map(|(name, indexes)| indexes.iter().map(|&index| plan(name, index)));
+    let plans = Vec::from_iter(plans);
     let deadline = admin::deadline(&broker, request.timeout_ms).min(broker.env.now() + PATIENCE);
     elect(&broker, plans.iter().flatten().copied().collect(), deadline).await;
 
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for ((name, index), plan) in asked.into_iter().zip(plans) {
-        let error = match plan {
-            Ok(plan) => (!leads(&broker, plan)).then_some(PreferredLeaderNotAvailable),
-            Err(ElectionNotNeeded) if request.topic_partitions.is_none() => continue,
-            Err(error) => Some(error),
-        };
-        topics
-            .entry(name.clone())
-            .or_default()
-            .push(result(index, error));
-    }
-    let topics = topics.into_iter().map(|(name, partitions)| {
+    let mut plans = plans.into_iter();
+    let topics = asked.into_iter().map(|(name, indexes)| {
+        let planned = indexes.into_iter().zip(&mut plans);
+        let partitions = planned.filter_map(|(index, plan)| match plan {
+            Ok(plan) if leads(&broker, plan) => Some(result(index, None)),
+            Ok(_) => Some(result(index, Some(PreferredLeaderNotAvailable))),
+            Err(ElectionNotNeeded) if is_for_all => None,
+            Err(error) => Some(result(index, Some(error))),
+        });
         ReplicaElectionResult::default()
             .with_topic(name)
-            .with_partition_result(partitions)
+            .with_partition_result(partitions.collect())
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+    ElectLeadersResponse::default()
+        .with_error_code(if is_valid { 0 } else { InvalidRequest.code() })
+        .with_replica_election_results(topics.collect())
 }
 
 fn leads<E: Env>(broker: &Broker<E>, (id, node): (PartitionId, NodeId)) -> bool {
     (broker.metadata.leader(id)).is_some_and(|leader| leader.node == node)
 }
 
-async fn elect<E: Env>(broker: &Broker<E>, plans: Vec<(PartitionId, NodeId)>, deadline: Instant) {
+async fn elect<E: Env>(
+    broker: &Broker<E>,
+    plans: BTreeSet<(PartitionId, NodeId)>,
+    deadline: Instant,
+) {
     cluster::elect_preferred(broker, plans.iter().map(|(id, _)| *id));
     let all_lead = async {
         for &plan in &plans {
@@ -108,6 +109,7 @@ fn result(index: i32, error: Option<ResponseError>) -> PartitionResult {
         EligibleLeadersNotAvailable => {
             "A partition has a leader only while a majority of its replicas is up."
         }
+        InvalidRequest => "The election type must be 0 (preferred) or 1 (unclean).",
         _ => "This server does not host this topic-partition.",
     });
     PartitionResult::default()

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use millrace_proto::wire::FetchReply;
+use millrace_proto::Offset;
+use millrace_proto::wire::{FetchReply, FetchedPartition, TopicKey};
 use millrace_shard::env::{Env, timeout};
 
+use super::partition::is_read_committed;
 use super::{Incoming, Work};
 use crate::connection::Client;
 use crate::fetch::{Nearby, Session, Wait, gather};
@@ -19,7 +21,7 @@ use crate::fetch::{Nearby, Session, Wait, gather};
 const MAX_WAIT: Duration = Duration::from_secs(300);
 /// For a fetch whose partitions there is no room to remember. It is most clients' default.
 const MAX_WAIT_WITHOUT_ROOM: Duration = Duration::from_millis(500);
-const READ_COMMITTED: i8 = 1;
+const FIRST_TOP_LEVEL_ERROR_VERSION: i16 = 7;
 
 pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequest>) -> Work {
     let Incoming {
@@ -29,6 +31,13 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         ..
     } = incoming;
     let broker = &client.broker;
+    let read_committed = match is_read_committed(request.isolation_level) {
+        Ok(read_committed) => read_committed,
+        Err(error) => {
+            let reply = refusal_of_each(&request, call.version, error);
+            return Box::pin(async move { Ok(Some(reply.encode(correlation_id, call.version)?)) });
+        }
+    };
     let session = client
         .sessions
         .borrow_mut()
@@ -47,7 +56,6 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         deadline: broker.env.now() + max_wait,
     };
     let nearby = Nearby::new(broker, &request.rack_id);
-    let read_committed = request.isolation_level == READ_COMMITTED;
     let (client, version) = (client.clone(), call.version);
     Box::pin(async move {
         let reply = match session {
@@ -82,6 +90,27 @@ async fn fetch<E: Env>(client: &Client<E>, mut session: Session<E>, wait: Wait) 
         session_id: client.sessions.borrow_mut().keep(session),
         partitions,
         ..FetchReply::default()
+    }
+}
+
+/// Old versions have no place for an error but their partitions.
+fn refusal_of_each(request: &FetchRequest, version: i16, error: ResponseError) -> FetchReply {
+    let topics = request.topics.iter();
+    let topics = topics.filter(|_| version < FIRST_TOP_LEVEL_ERROR_VERSION);
+    let partitions = topics.flat_map(|topic| {
+        topic.partitions.iter().map(|asked| FetchedPartition {
+            topic: TopicKey::Name(topic.topic.0.clone()),
+            index: asked.partition,
+            error: Some(error),
+            high_watermark: Offset(-1),
+            log_start: Offset(-1),
+            read_from: None,
+            batches: Vec::new(),
+        })
+    });
+    FetchReply {
+        partitions: partitions.collect(),
+        ..refusal(error)
     }
 }
 

@@ -3,7 +3,6 @@
 //! Version 4 adds leader epochs, 7 the latest timestamp, and 8 and 9 the marks of tiered storage,
 //! where all of a log is local. With no transactions, both isolation levels see the same.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
@@ -17,7 +16,10 @@ use millrace_shard::env::Env;
 use millrace_shard::replicas::{Found, PartitionError};
 
 use super::Call;
-use super::partition::{Place, Scatter, claimed_epoch, error_code, find_partition, find_topic};
+use super::partition::{
+    Place, Scatter, claimed_epoch, error_code, find_partition, find_topic, is_read_committed,
+    keep_last_mentions, merge_topics,
+};
 use crate::Broker;
 
 #[derive(Clone, Copy)]
@@ -45,13 +47,14 @@ impl Target {
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     call: Call,
-    request: ListOffsetsRequest,
+    mut request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
     let image = broker.image();
-    let mentions = count_mentions(&request);
+    merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
     let mut lookups = Scatter::new(&broker);
     let mut topics = Vec::new();
-    for asked in &request.topics {
+    for mut asked in request.topics {
+        let repeated = keep_last_mentions(&mut asked.partitions, |p| p.partition_index);
         let topic = find_topic(&image, &TopicKey::Name(asked.name.0.clone()));
         let mut partitions = Vec::new();
         for partition in &asked.partitions {
@@ -60,10 +63,11 @@ pub(crate) async fn handle<E: Env>(
                 topic: topics.len(),
                 partition: partitions.len(),
             };
-            let lookup = match mentions[&(asked.name.as_str(), index)] {
-                1 => Target::parse(partition.timestamp, call.version)
+            let lookup = match is_read_committed(request.isolation_level) {
+                Err(error) => Err(error),
+                Ok(_) if repeated.contains(&index) => Err(ResponseError::InvalidRequest),
+                Ok(_) => Target::parse(partition.timestamp, call.version)
                     .and_then(|target| Ok((find_partition(topic, index)?, target))),
-                _ => Err(ResponseError::InvalidRequest),
             };
             let mut answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
             match lookup {
@@ -78,7 +82,7 @@ pub(crate) async fn handle<E: Env>(
             }
             partitions.push(answer);
         }
-        let topic = ListOffsetsTopicResponse::default().with_name(asked.name.clone());
+        let topic = ListOffsetsTopicResponse::default().with_name(asked.name);
         topics.push(topic.with_partitions(partitions));
     }
     let results = lookups.send(&broker, |broker, id, (target, epoch)| {
@@ -92,18 +96,6 @@ pub(crate) async fn handle<E: Env>(
         );
     }
     ListOffsetsResponse::default().with_topics(topics)
-}
-
-fn count_mentions(request: &ListOffsetsRequest) -> BTreeMap<(&str, i32), usize> {
-    let mut mentions = BTreeMap::new();
-    for topic in &request.topics {
-        for partition in &topic.partitions {
-            *mentions
-                .entry((topic.name.as_str(), partition.partition_index))
-                .or_default() += 1;
-        }
-    }
-    mentions
 }
 
 async fn look_up<E: Env>(

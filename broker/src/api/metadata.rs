@@ -38,20 +38,13 @@ pub(crate) async fn handle<E: Env>(
         Some(wanted) if !wanted.iter().any(is_by_id) => {
             by_name(&broker, wanted, request.allow_auto_topic_creation).await
         }
-        Some(wanted) if call.version >= 12 => by_id(&broker, &wanted).await,
-        Some(wanted) => wanted
-            .into_iter()
-            .map(|topic| {
-                missing(
-                    topic.name.unwrap_or_default(),
-                    ResponseError::InvalidRequest,
-                )
-                .with_topic_id(topic.topic_id)
-            })
-            .collect(),
+        Some(wanted) if call.version >= 12 && wanted.iter().any(has_id) => {
+            by_id(&broker, &wanted).await
+        }
+        Some(wanted) => return refusal(wanted),
     };
     if request.include_topic_authorized_operations {
-        for topic in &mut topics {
+        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
@@ -63,7 +56,22 @@ pub(crate) async fn handle<E: Env>(
 }
 
 fn is_by_id(topic: &MetadataRequestTopic) -> bool {
-    topic.name.is_none() || !topic.topic_id.is_nil()
+    topic.name.is_none() || has_id(topic)
+}
+
+fn has_id(topic: &MetadataRequestTopic) -> bool {
+    !topic.topic_id.is_nil()
+}
+
+/// For ids before v12, and for a topic with neither name nor id. As in Kafka, it lists no nodes.
+fn refusal(wanted: Vec<MetadataRequestTopic>) -> MetadataResponse {
+    let error = ResponseError::InvalidRequest;
+    let topics = wanted
+        .into_iter()
+        .map(|topic| missing(topic.name.unwrap_or_default(), error).with_topic_id(topic.topic_id));
+    MetadataResponse::default()
+        .with_error_code(error.code())
+        .with_topics(topics.collect())
 }
 
 fn cluster<E: Env>(broker: &Broker<E>, image: &Image) -> MetadataResponse {
@@ -96,7 +104,7 @@ async fn by_id<E: Env>(
     let image = broker.image();
     let ids: BTreeSet<_> = wanted
         .iter()
-        .filter(|topic| is_by_id(topic))
+        .filter(|topic| has_id(topic))
         .map(|topic| topic.topic_id)
         .collect();
     let mut topics = Vec::new();

@@ -47,13 +47,15 @@ pub(crate) async fn handle<E: Env>(
         let topic = OffsetForLeaderTopicResult::default().with_topic(asked.topic);
         topics.push(topic.with_partitions(partitions));
     }
-    let results =
-        lookups.send(&broker, |broker, id, (current, wanted)| {
-            let fenced = broker.replicas.position(id, current);
-            ready(fenced.and_then(|_| {
-                wanted.map_or(Ok(None), |epoch| broker.replicas.epoch_end(id, epoch))
-            }))
-        });
+    let results = lookups.send(&broker, |broker, id, (current, wanted)| {
+        let fenced = broker.replicas.position(id, current);
+        ready(fenced.and_then(|position| match wanted {
+            None => Ok(None),
+            // As in Kafka, an epoch before all others ends where the log starts.
+            Some(epoch @ LeaderEpoch(..0)) => Ok(Some((epoch, position.log_start))),
+            Some(epoch) => broker.replicas.epoch_end(id, epoch),
+        }))
+    });
     for (place, result) in results.await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match result {

@@ -1,8 +1,10 @@
 //! What the APIs that name partitions share: finding them, reaching their shards, and their errors.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 use millrace_proto::wire::TopicKey;
 use millrace_proto::{LeaderEpoch, PartitionId, ShardId};
 use millrace_shard::env::Env;
@@ -33,6 +35,51 @@ pub(crate) fn find_partition(
 /// The leader epoch that a client believes in, if it gave one.
 pub(crate) fn claimed_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+/// Whether an isolation level asks for committed transactions only.
+pub(crate) fn is_read_committed(isolation_level: i8) -> Result<bool, ResponseError> {
+    match isolation_level {
+        0 | 1 => Ok(isolation_level == 1),
+        _ => Err(ResponseError::InvalidRequest),
+    }
+}
+
+/// Leaves a request one entry for each topic that has partitions, as Kafka's replies have.
+/// `parts` gives an entry's name and its partitions.
+pub(super) fn merge_topics<T, P>(
+    topics: &mut Vec<T>,
+    parts: impl Fn(&mut T) -> (&TopicName, &mut Vec<P>),
+) {
+    let mut places = BTreeMap::new();
+    for mut topic in std::mem::take(topics) {
+        let (name, partitions) = parts(&mut topic);
+        if !partitions.is_empty() {
+            let place = *places.entry(name.clone()).or_insert(topics.len());
+            match topics.get_mut(place) {
+                Some(first) => parts(first).1.append(partitions),
+                None => topics.push(topic),
+            }
+        }
+    }
+}
+
+/// Keeps only the last mention of each partition, as Kafka does, and gives those that had several.
+pub(super) fn keep_last_mentions<P>(
+    partitions: &mut Vec<P>,
+    index: impl Fn(&P) -> i32,
+) -> BTreeSet<i32> {
+    let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+    partitions.reverse();
+    partitions.retain(|partition| {
+        let is_last = seen.insert(index(partition));
+        if !is_last {
+            repeated.insert(index(partition));
+        }
+        is_last
+    });
+    partitions.reverse();
+    repeated
 }
 
 /// Kafka's error for a partition that the metadata has, but that its shard cannot serve.

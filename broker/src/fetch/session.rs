@@ -138,16 +138,10 @@ impl<E: Env> Session<E> {
 
     /// The partitions of the response, within `limit`. The client is taken to have been told.
     pub fn answer(&mut self, mut news: Vec<News>, mut limit: ReadLimit) -> Vec<FetchedPartition> {
-        news.extend(self.unknown.iter().map(|(&slot, &error)| News {
-            slot,
-            rank: self.entries[slot].cursor.rank,
-            marks: Err(error),
-            read_from: None,
-            batches: Vec::new(),
-        }));
         news.sort_unstable_by_key(|news| news.rank);
         let mut partitions = Vec::with_capacity(news.len().max(self.listed.len()));
         let is_full = !self.listed.is_empty();
+        self.listed.retain(|slot| !self.unknown.contains_key(slot));
         let mut listed = std::mem::take(&mut self.listed).into_iter();
         for mut news in news {
             let quiet = listed.by_ref().take_while(|&slot| slot != news.slot);
@@ -172,6 +166,16 @@ impl<E: Env> Session<E> {
             }
         }
         partitions.extend(listed.map(|slot| self.entries[slot].describe()));
+        // As in Kafka, those that do not exist come last, and unknown ids first among them.
+        let mut unknown = Vec::from_iter(&self.unknown);
+        unknown.sort_unstable_by_key(|&(&slot, &error)| {
+            let is_known_topic_id = error != ResponseError::UnknownTopicId;
+            (is_known_topic_id, self.entries[slot].cursor.rank)
+        });
+        partitions.extend(unknown.into_iter().map(|(&slot, &error)| FetchedPartition {
+            error: Some(error),
+            ..self.entries[slot].describe()
+        }));
         partitions
     }
 
@@ -280,7 +284,8 @@ impl<E: Env> Session<E> {
             rank: rank.unwrap_or(old.rank),
             offset: Offset(asked.fetch_offset),
             max_bytes: asked.partition_max_bytes.try_into().unwrap_or(0),
-            epoch: claimed_epoch(asked.current_leader_epoch),
+            // Unlike the other APIs, Kafka's Fetch takes any negative epoch for none.
+            epoch: claimed_epoch(asked.current_leader_epoch.max(-1)),
             ..old
         };
         self.set_cursor(slot, cursor);

@@ -14,6 +14,7 @@ use crate::Broker;
 const MAX_SESSIONS: usize = 4;
 const NO_SESSION: i32 = 0;
 const OPENING_EPOCH: i32 = 0;
+const FIRST_EPOCH: i32 = 1;
 const SESSIONLESS_EPOCH: i32 = -1;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 
@@ -45,7 +46,7 @@ impl<E: Env> Sessions<E> {
             OPENING_EPOCH => self.unused_id(&broker.env),
             _ => NO_SESSION,
         };
-        session.next_epoch = 1;
+        session.next_epoch = FIRST_EPOCH;
         session.replace(&broker.image(), request);
         Ok(session)
     }
@@ -67,7 +68,7 @@ impl<E: Env> Sessions<E> {
             return Err(ResponseError::FetchSessionTopicIdError);
         }
         let mut session = self.0.remove(position);
-        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(FIRST_EPOCH);
         session.amend(&broker.image(), request);
         if !session.has_room() {
             return Err(ResponseError::FetchSessionIdNotFound);
@@ -77,7 +78,9 @@ impl<E: Env> Sessions<E> {
 
     /// Puts a session back if it is worth its memory, and returns the id to tell the client.
     pub fn keep(&mut self, session: Session<E>) -> i32 {
-        if session.is_empty() || !session.has_room() {
+        // As in Kafka, a session may begin with no partitions, and ends when a later fetch leaves none.
+        let is_new = session.id != NO_SESSION && session.next_epoch == FIRST_EPOCH;
+        if (session.is_empty() && !is_new) || !session.has_room() {
             return NO_SESSION;
         }
         let id = session.id;

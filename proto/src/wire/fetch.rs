@@ -147,7 +147,12 @@ impl Encoder {
         out.put_i64(partition.high_watermark.0);
         // With no transactions, everything committed is stable and nothing is aborted.
         let last_stable = partition.high_watermark;
-        let aborted_count = read_committed.then_some(0);
+        let aborted_count = match partition.error {
+            None => read_committed.then_some(0),
+            // As in Kafka, though no client reads it beside an error.
+            Some(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId) => Some(0),
+            Some(_) => None,
+        };
         out.put_i64(last_stable.0);
         if self.version >= 5 {
             out.put_i64(partition.log_start.0);

@@ -13,6 +13,7 @@ mod groups;
 mod harness;
 mod lifecycle;
 mod memory;
+mod odd_requests;
 mod offsets;
 mod produce;
 mod settings;

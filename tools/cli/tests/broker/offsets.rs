@@ -94,7 +94,7 @@ fn an_unknown_or_repeated_partition_is_refused_alone() {
     let (twice, unknown) = (Err(InvalidRequest), Err(UnknownTopicOrPartition));
     assert_eq!(
         found(&broker.call(7, &request)),
-        [Ok((0, -1)), twice, twice, unknown, unknown]
+        [Ok((0, -1)), twice, unknown, unknown]
     );
 }
 

@@ -1,5 +1,6 @@
 //! Fetch. A topic's neighbouring partitions are on different shards.
 
+mod odd_requests;
 mod sessions;
 mod waiting;
 
