@@ -4,10 +4,11 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::process;
 use crate::server::{Options, Server, Site};
@@ -29,9 +30,23 @@ pub struct Kafka {
 impl Kafka {
     /// Fetches the jars with Maven, the first time.
     pub fn install() -> Result<Self> {
-        let pom = workspace::root().join("tools/xtask/kafka/pom.xml");
-        let class_path = workspace::install_jars("kafka", &pom)?;
+        let class_path = workspace::install_jars("kafka", &pom())?;
         Ok(Self { class_path })
+    }
+
+    /// Unpacks the JSON files that define Kafka's messages, and gives their directory.
+    pub fn message_schemas(&self) -> Result<PathBuf> {
+        const INSIDE: &str = "common/message";
+        let dir = workspace::install_once("kafka-schemas", &pom(), |dir| {
+            let mut jars = fs::read_dir(self.class_path.trim_end_matches('*'))?.flatten();
+            let clients = jars
+                .find(|jar| (jar.file_name().to_string_lossy()).starts_with("kafka-clients-"))
+                .context("there is no kafka-clients jar")?;
+            let mut jar = Command::new("jar");
+            jar.current_dir(dir).arg("xf").arg(clients.path());
+            process::run(jar.arg(INSIDE), workspace::INSTALL_TIMEOUT)
+        })?;
+        Ok(dir.join(INSIDE))
     }
 
     pub fn class_path(&self) -> &str {
@@ -88,6 +103,10 @@ impl Kafka {
         broker.arg(&config);
         Ok(broker)
     }
+}
+
+fn pom() -> PathBuf {
+    workspace::root().join("tools/xtask/kafka/pom.xml")
 }
 
 fn properties(sites: &[&Site], id: usize, options: &Options) -> String {

@@ -3,6 +3,7 @@
 mod chaos;
 mod compare;
 mod compat;
+mod conform;
 mod kafka;
 mod lint;
 mod millrace;
@@ -24,6 +25,8 @@ enum Task {
     Compat(compat::Args),
     /// Measure Millrace beside Apache Kafka
     Compare(Box<compare::Args>),
+    /// Send the same requests to Apache Kafka and Millrace, and compare the replies
+    Conform(conform::Args),
     /// Run Apache Kafka in the foreground, as the reference for behaviour
     Kafka(kafka::Args),
     /// Lint everything that is not Rust
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Task::Chaos(args) => chaos::run(args),
         Task::Compat(args) => compat::run(args),
         Task::Compare(args) => compare::run(*args),
+        Task::Conform(args) => conform::run(args),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
         Task::Sim(args) => sim::run(args),
