@@ -1,7 +1,7 @@
 //! Checking the settings that a client gives a topic or a broker. Each error is a message for that
 //! client, and starts as Kafka's does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::NodeId;
@@ -88,14 +88,16 @@ impl Edit {
 }
 
 impl Layers<'_> {
-    /// The settings of a new topic.
+    /// The settings of a new topic. Of a name that comes twice, only the last value is looked at.
     pub fn check_topic<'a>(
         self,
         pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
         suggest: bool,
     ) -> Result<Overrides, String> {
         let mut overrides = Overrides::new();
-        for (name, value) in pairs {
+        let mut last = BTreeMap::new();
+        last.extend(pairs);
+        for (name, value) in last {
             let setting = topic_setting(name, suggest)?;
             let value = value
                 .ok_or_else(|| format!("Null value not supported for topic configs: {name}"))?;

@@ -62,7 +62,7 @@ const NO_TIERS: &str = "tiered storage is not built";
 pub const SETTINGS: &[Setting] = &[
     broker("num.partitions", int(1), "1",
         "Partitions of a topic that is created without a count."),
-    broker("default.replication.factor", Short(1), "1",
+    broker("default.replication.factor", Int(1, i16::MAX as i64), "1",
         "Replicas of each partition of a topic that is created without a factor. Unless it is \
          set, it is 3 once the cluster has three nodes."),
     broker("auto.leader.rebalance.enable", Boolean, "true",

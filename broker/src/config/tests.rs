@@ -211,7 +211,10 @@ fn a_topic_takes_its_own_value_then_the_brokers() {
         Config::from_pairs(&[("message.max.bytes", "100"), ("min.insync.replicas", "2")]).unwrap();
     let overrides = config
         .at_start()
-        .check_topic([("max.message.bytes", Some(" 0200"))], false)
+        .check_topic(
+            ["replaced", " 0200"].map(|value| ("max.message.bytes", Some(value))),
+            false,
+        )
         .unwrap();
     let topic = config.at_start().for_topic(&overrides);
     assert_eq!(

@@ -1,7 +1,7 @@
 //! Compressing records a piece at a time, for a caller that has other work to let in between.
 //!
-//! A piece takes about a millisecond. The framing is that of Kafka's own broker, so every consumer
-//! reads it.
+//! Slower codecs and levels get smaller pieces. The framing is that of Kafka's own broker, so every
+//! consumer reads it.
 
 use std::io::{self, Write};
 
@@ -16,7 +16,7 @@ use super::{Batch, BatchError, Codec, HEADER_BYTES, lz4};
 
 /// As in Kafka, this level asks for LZ4's fast compressor, and every other for the thorough one.
 const FAST_LZ4_LEVEL: i32 = 9;
-/// From here on zstd does a few megabytes a second.
+/// From here on zstd searches binary trees, which is several times slower.
 const SLOW_ZSTD_LEVEL: i32 = 13;
 /// The window bounds the tables too: about 17 MiB at the highest level.
 const MAX_ZSTD_WINDOW_LOG: u32 = 20;
@@ -77,7 +77,7 @@ impl Compression {
             (Codec::Lz4, _) => lz4::WRITTEN_BLOCK_BYTES,
             (Codec::Zstd, ..=zstd::DEFAULT_COMPRESSION_LEVEL) => 128 << 10,
             (Codec::Zstd, ..SLOW_ZSTD_LEVEL) => 32 << 10,
-            (Codec::Zstd, _) => 8 << 10,
+            (Codec::Zstd, _) => 4 << 10,
         }
     }
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::{InvalidRequest, NotEnoughReplicas};
 
 use super::Cluster;
-use super::requests::{create, new_topic};
+use super::requests::{create, new_topic, numbered, reassign, reassignment};
 use crate::harness::eventually;
 use crate::harness::records::batch;
 use crate::harness::settings::*;
@@ -59,4 +59,25 @@ fn min_insync_replicas_changes_on_a_running_leader_through_another_node() {
         cluster[2].unset(resource, "min.insync.replicas");
         until_writes(Ok(()));
     }
+}
+
+#[test]
+fn raising_the_throttle_lets_a_move_finish_that_would_take_an_hour() {
+    let mut cluster = Cluster::with(&[("leader.replication.throttled.rate", "1024")]);
+    let (topic, values) = (cluster.topic_on("t", &[&[1]], &[]), numbered(8, 500_000));
+    cluster.write(&topic, 0, &values);
+    // What is still in memory is sent at once.
+    cluster.stop(1);
+    cluster.restart(&[1]);
+    let request = reassignment("t", 0, Some(&[1, 2]));
+    assert_eq!(reassign(&cluster[1], 0, &request), Ok(()));
+    cluster.until_each("t", "the new replica", |p| p.replicas == [1, 2]);
+    cluster.topic("meanwhile", 1);
+    assert_eq!(cluster.placement("t")[0].in_sync, [1]);
+    cluster[1].set(
+        (BROKER, "1"),
+        "leader.replication.throttled.rate",
+        "100000000",
+    );
+    cluster.until_held((&topic, 0), 0, &values);
 }

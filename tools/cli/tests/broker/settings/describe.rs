@@ -80,6 +80,10 @@ fn a_broker_gives_its_flags_and_says_which_settings_can_change() {
     assert_eq!(find("log.retention.ms"), (None, 5, false));
     assert_eq!(find("node.id"), (Some("1"), 4, true));
     assert_eq!(find("listeners"), (Some(&*listener), 4, true));
+    let factor = entries
+        .iter()
+        .find(|entry| &*entry.name == "default.replication.factor");
+    assert_eq!(factor.unwrap().config_type, 3);
     assert_eq!(broker.setting((8, "1"), "root"), "INFO@6");
 }
 

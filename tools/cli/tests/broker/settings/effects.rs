@@ -2,6 +2,8 @@
 
 use kafka_protocol::ResponseError::MessageTooLarge;
 use millrace_client::Connection;
+use millrace_proto::Timestamp;
+use millrace_proto::batch::{BatchBuilder, Codec};
 
 use crate::harness::records::*;
 use crate::harness::settings::*;
@@ -95,4 +97,27 @@ fn max_connections_changes_for_new_connections() {
     assert!((0..8).all(|_| !is_open()));
     limit(DELETE, None);
     assert!((0..8).all(|_| is_open()));
+}
+
+#[test]
+fn a_shorter_back_off_wakes_the_cleaner() {
+    let broker = Broker::with(&[("log.cleaner.backoff.ms", "3600000")]);
+    let topic = broker.topic(
+        "a",
+        1,
+        &[("cleanup.policy", "compact"), ("segment.bytes", "1048576")],
+    );
+    let (connection, value) = (&mut broker.connect(), vec![7; 900_000]);
+    let large = BatchBuilder::new(Codec::None)
+        .push(Timestamp(1), Some(b"key"), Some(&value), &[])
+        .finish();
+    for _ in 0..8 {
+        topic.append(connection, 0, &large).unwrap();
+    }
+    broker.set(CLUSTER, "log.cleaner.backoff.ms", "10");
+    eventually("the first record to be compacted away", || {
+        let reply = connection.call(&topic.fetch(&[(0, 0)])).unwrap();
+        let first = batches(&reply.responses[0].partitions[0]).remove(0);
+        (first.base_offset().0 > 0 || first.record_count() == 0).then_some(())
+    });
 }
