@@ -95,6 +95,18 @@ impl Batch {
         Ok(None)
     }
 
+    /// The greatest timestamp of the records from this offset delta on.
+    pub fn latest_from(&self, from_delta: i64) -> Result<Timestamp, BatchError> {
+        self.records()?.try_fold(Timestamp::NONE, |latest, record| {
+            record.map(
+                |record| match i64::from(record.offset_delta) >= from_delta {
+                    true => latest.max(record.timestamp),
+                    false => latest,
+                },
+            )
+        })
+    }
+
     pub(super) fn plain(&self, inflater: &mut Inflater) -> Result<Bytes, BatchError> {
         Ok(match self.codec()? {
             Codec::None => self.bytes().slice(HEADER_BYTES..),

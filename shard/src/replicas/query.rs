@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use millrace_proto::batch::Placed;
+use millrace_proto::batch::{BatchError, Placed};
 use millrace_proto::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use millrace_storage::{StorageError, TermStart};
 
@@ -10,6 +10,11 @@ use super::replica::Replica;
 use super::state::State;
 use super::{ActiveProducer, PartitionError, ReadLimit, Replicas};
 use crate::env::Env;
+
+const SCAN: ReadLimit = ReadLimit {
+    max_bytes: 256 << 10,
+    at_least_one: true,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -34,6 +39,11 @@ impl From<StorageError> for PartitionError {
             _ => Self::Storage,
         }
     }
+}
+
+fn unreadable(id: PartitionId, placed: &Placed, error: BatchError) -> PartitionError {
+    tracing::error!(partition = %id, offset = %placed.offset, "cannot read a batch: {error}");
+    PartitionError::Storage
 }
 
 fn position(
@@ -163,10 +173,7 @@ impl<E: Env> Replicas<E> {
         let mut within = position.log_start..position.high_watermark;
         while let Some(placed) = self.store.find_time(id, time, within.clone()).await? {
             let record = (placed.batch).first_at_or_after(time, within.start.0 - placed.offset.0);
-            let record = record.map_err(|error| {
-                tracing::error!(partition = %id, offset = %placed.offset, "cannot read a batch: {error}");
-                PartitionError::Storage
-            })?;
+            let record = record.map_err(|error| unreadable(id, &placed, error))?;
             if let Some((offset_delta, timestamp)) = record {
                 return Ok(Some(Found {
                     offset: placed.offset + i64::from(offset_delta),
@@ -186,9 +193,43 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
     ) -> Result<Option<Found>, PartitionError> {
         let time = (self.table.borrow_mut().slot(id)?.replica.state).max_timestamp;
-        // The record that had that time may have been trimmed away.
-        let bound = self.store.time_bound(id).unwrap_or(time);
-        self.offset_for_time(id, time.min(bound)).await
+        if let Some(found) = self.offset_for_time(id, time).await? {
+            return Ok(Some(found));
+        }
+        // The record that had that time has been trimmed or compacted away.
+        let known = self.store.latest_time(id, self.committed(id)?);
+        let (mut time, edges) = known.ok_or(PartitionError::Unknown)?;
+        for edge in edges {
+            time = self.read_latest_time(id, time, edge).await?;
+        }
+        self.offset_for_time(id, time).await
+    }
+
+    /// The greatest of `latest` and the timestamps `within`.
+    async fn read_latest_time(
+        &self,
+        id: PartitionId,
+        mut latest: Timestamp,
+        mut within: Range<Offset>,
+    ) -> Result<Timestamp, PartitionError> {
+        let later = |time: Timestamp| Timestamp(time.0.saturating_add(1));
+        while !within.is_empty()
+            && let Some(first) = (self.store.find_time(id, later(latest), within.clone())).await?
+        {
+            let from_delta = within.start.0 - first.offset.0;
+            let time = first.batch.latest_from(from_delta);
+            latest = latest.max(time.map_err(|error| unreadable(id, &first, error))?);
+            within.start = first.next_offset();
+            // Where times rise, a search for each batch would be slow.
+            for placed in (self.store.read(id, within.start, within.end, SCAN)).await? {
+                if placed.batch.record_count() > 0 {
+                    latest = latest.max(placed.batch.max_timestamp());
+                }
+                within.start = placed.next_offset();
+            }
+            self.env.yield_if_needed().await;
+        }
+        Ok(latest)
     }
 
     fn with_terms<T>(

@@ -46,7 +46,10 @@ impl<E: Env> Replicas<E> {
         Some(Need {
             rules,
             horizon,
-            awaited: slot.reports.awaited,
+            // One that is still catching up would otherwise make a pass for each message.
+            awaited: Some(slot.reports.awaited)
+                .filter(|&awaited| awaited <= slot.replica.state.high_watermark)
+                .unwrap_or(Offset(0)),
         })
     }
 

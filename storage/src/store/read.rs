@@ -238,14 +238,25 @@ impl<D: Disk> Store<D> {
         Ok(found.filter(|placed| placed.offset < within.end))
     }
 
-    /// No record of the log is later than this.
-    pub fn time_bound(&self, id: PartitionId) -> Option<Timestamp> {
-        let latest = self.with_log(id, |log| {
+    /// The greatest timestamp of the segments and unflushed entries that lie wholly `within`, and
+    /// the offsets before and after those, of which it says nothing.
+    pub fn latest_time(
+        &self,
+        id: PartitionId,
+        within: Range<Offset>,
+    ) -> Option<(Timestamp, [Range<Offset>; 2])> {
+        self.with_log(id, |log| {
+            let flushed = log.segments.iter();
+            let flushed = flushed.map(|s| (s.base_offset, s.next_offset, s.max_timestamp));
             let unflushed = log.between(log.flushed(), log.last_index);
-            let flushed = log.segments.iter().map(|segment| segment.max_timestamp);
-            flushed.chain(unflushed.map(Stored::max_timestamp)).max()
-        });
-        latest.flatten()
+            let unflushed = unflushed.map(|s| (s.offset, s.next_offset(), s.max_timestamp()));
+            let inside = flushed
+                .chain(unflushed)
+                .filter(|part| within.start <= part.0 && part.1 <= within.end);
+            let all = inside.reduce(|all, part| (all.0, part.1, all.2.max(part.2)));
+            let (start, end, time) = all.unwrap_or((within.end, within.end, Timestamp::NONE));
+            (time, [within.start..start, end..within.end])
+        })
     }
 
     /// The first chunk that may hold a match. With none, it returns without having waited.

@@ -216,7 +216,11 @@ fn a_tombstone_stays_for_its_time_after_the_pass_and_the_last_batch_for_good() {
     let last = keyed.batches().pop().unwrap();
     assert_eq!((last.batch.size(), last.next_offset()), (61, Offset(3)));
     assert_eq!(last.batch.codec(), Ok(Codec::None));
-    assert_eq!(keyed.store.time_bound(partition(0)), Some(Timestamp(1)));
+    let (latest, _) = keyed
+        .store
+        .latest_time(partition(0), Offset(0)..Offset(3))
+        .unwrap();
+    assert_eq!(latest, Timestamp(1));
     keyed.write(6, &[3], 10);
     assert!(keyed.compact(EAGER));
     assert_eq!(keyed.batches().len(), 2, "it is no longer the last");

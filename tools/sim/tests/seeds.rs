@@ -38,6 +38,7 @@ const EXERCISED: &[&str] = &[
     "AlterPartitionReassignments done",
     "DeleteRecords done",
     "ElectLeaders done",
+    "IncrementalAlterConfigs done",
     "nodes decommissioned",
     "logs trimmed",
     "logs reset",

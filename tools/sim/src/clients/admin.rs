@@ -1,4 +1,4 @@
-//! The administrator makes topics. In a cluster it also deletes records, moves replicas and asks
+//! The administrator makes topics and changes their settings. In a cluster it also deletes records, moves replicas and asks
 //! for preferred leaders.
 
 use std::time::Duration;
@@ -12,9 +12,12 @@ use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, BrokerId, CreateTopicsRequest, DeleteRecordsRequest,
-    ElectLeadersRequest, TopicName,
+    ElectLeadersRequest, IncrementalAlterConfigsRequest, TopicName,
 };
 use millrace_history::{Event, Outcome, Partition};
 
@@ -29,6 +32,7 @@ pub const SHORTEST_TOMBSTONE_LIFE: Duration = Duration::from_millis(300);
 #[derive(Clone, Copy)]
 enum Chore {
     CreateTopic,
+    Alter,
     DeleteRecords,
     Reassign,
     ElectLeader,
@@ -39,7 +43,7 @@ pub fn replica_count(client: &Client) -> usize {
 }
 
 pub async fn run(mut client: Client) {
-    let mut chores = vec![Chore::CreateTopic];
+    let mut chores = vec![Chore::CreateTopic, Chore::Alter];
     if client.scene.node_count > 1 {
         let more = [Chore::DeleteRecords, Chore::Reassign, Chore::ElectLeader];
         chores.extend(more.into_iter().filter(|_| client.rng.bool()));
@@ -56,6 +60,7 @@ pub async fn run(mut client: Client) {
             (Chore::DeleteRecords, Some((p, route))) => {
                 delete_records(&mut client, p, &route).await
             }
+            (Chore::Alter, Some((partition, _))) => alter(&mut client, &partition).await,
             (Chore::Reassign, Some((partition, _))) => reassign(&mut client, &partition).await,
             (Chore::ElectLeader, Some((partition, _))) => elect(&mut client, &partition).await,
             _ => {}
@@ -148,6 +153,33 @@ async fn create_topic(client: &mut Client, number: u8) {
     }
     let topic = name;
     client.record(began, Event::Created { topic, partitions });
+}
+
+/// None of these changes what the history checker may expect.
+async fn alter(client: &mut Client, partition: &Partition) {
+    const TOPIC: i8 = 2;
+    let (name, value) = client.draw(&[
+        ("segment.ms", "100"),
+        ("segment.ms", "604800000"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("min.cleanable.dirty.ratio", "0.9"),
+        ("compression.type", "uncompressed"),
+        ("compression.type", "snappy"),
+        ("compression.type", "producer"),
+    ]);
+    let setting = AlterableConfig::default()
+        .with_name(text(name))
+        .with_value(Some(text(value)));
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC)
+        .with_resource_name(text(&partition.topic))
+        .with_configs(vec![setting]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    let to = client.any_node();
+    if let Some(reply) = client.call(&to, 1, request).await {
+        let codes = reply.responses.iter().map(|result| result.error_code);
+        conclude(client, "IncrementalAlterConfigs", 0, codes);
+    }
 }
 
 async fn delete_records(client: &mut Client, partition: Partition, route: &Route) {

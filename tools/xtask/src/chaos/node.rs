@@ -18,10 +18,13 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const LOG_LINES_IN_ERRORS: usize = 10;
 /// The least that is allowed. It makes the journal small, so that it is recycled within a run.
 const MEMORY_MIB_PER_SHARD: u32 = 64;
-const SETTINGS: [&str; 3] = [
+const SETTINGS: [&str; 5] = [
     "offsets.topic.num.partitions=3",
     "group.initial.rebalance.delay.ms=100",
     "group.min.session.timeout.ms=1000",
+    // So that `__consumer_offsets` is compacted under the faults.
+    "log.roll.ms=2000",
+    "log.cleaner.backoff.ms=500",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::{EAGER, HOUR_MS, OFTEN, keyed, now_ms, row};
 use crate::groups::requests::{Member, commit, fetch};
-use crate::harness::records::{CODECS, Topic};
+use crate::harness::records::{CODECS, Topic, batch};
+use crate::harness::settings::TOPIC;
 use crate::harness::{Broker, Launch, eventually, name};
 
 #[test]
@@ -152,5 +153,23 @@ fn the_offsets_topic_stays_small_and_keeps_the_last_commit() {
     assert_eq!(
         Vec::from_iter(committed.iter().map(|row| row.1)),
         [249; 100]
+    );
+}
+
+#[test]
+fn a_topic_that_becomes_compacted_keeps_its_records_with_no_key() {
+    let broker = Broker::with(&OFTEN);
+    let (topic, connection) = (
+        broker.topic("t", 1, &[EAGER[1], ("retention.ms", "-1")]),
+        &mut broker.connect(),
+    );
+    let twice = keyed(Codec::None, 1, &[("k", Some("old")), ("k", Some("new"))]).finish();
+    for batch in [batch("no key"), twice] {
+        topic.append(connection, 0, &batch).unwrap();
+    }
+    broker.set((TOPIC, "t"), "cleanup.policy", "compact");
+    topic.until_rows(
+        &broker,
+        &[row(0, "", Some("no key")), row(2, "k", Some("new"))],
     );
 }

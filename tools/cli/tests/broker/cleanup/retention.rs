@@ -5,7 +5,9 @@ use millrace_proto::ProducerId;
 use millrace_proto::batch::Codec;
 
 use super::{HOUR_MS, OFTEN, keyed, now_ms};
+use crate::cluster::requests::delete_records;
 use crate::harness::records::timed;
+use crate::harness::settings::TOPIC;
 use crate::harness::{Broker, eventually};
 
 #[test]
@@ -98,4 +100,41 @@ fn an_idle_producer_is_forgotten_by_its_last_records_time() {
         2
     );
     assert_eq!(send(1, 0, 7), Err(OutOfOrderSequenceNumber));
+}
+
+#[test]
+fn a_shorter_retention_applies_to_a_running_topic() {
+    let broker = Broker::with(&OFTEN);
+    let topic = broker.topic("t", 1, &[]);
+    let batch = timed(Codec::None, &[now_ms() - HOUR_MS]);
+    topic.append(&mut broker.connect(), 0, &batch).unwrap();
+    broker.set((TOPIC, "t"), "retention.ms", "60000");
+    topic.until_start(&broker, 1);
+}
+
+#[test]
+fn the_greatest_timestamp_is_that_of_the_records_that_are_left() {
+    let broker = Broker::start();
+    let topic = broker.topic("t", 1, &[("retention.ms", "-1")]);
+    // The large one takes the others to a segment, which the log start then divides.
+    let large = keyed(Codec::None, 10, &[("k", Some(&"v".repeat(200_000)))]).finish();
+    let batches = [
+        timed(Codec::Gzip, &[90, 20, 80, 30]),
+        timed(Codec::None, &[70]),
+        large,
+        timed(Codec::None, &[40]),
+    ];
+    for batch in &batches {
+        topic.append(&mut broker.connect(), 0, batch).unwrap();
+    }
+    for (start, found) in [
+        (0, (0, 90)),
+        (1, (2, 80)),
+        (3, (4, 70)),
+        (5, (6, 40)),
+        (7, (-1, -1)),
+    ] {
+        assert_eq!(delete_records(&broker, 2, ("t", 0), start), Ok(start));
+        assert_eq!(topic.find(&broker, -3), found);
+    }
 }

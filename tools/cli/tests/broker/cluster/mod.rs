@@ -14,7 +14,7 @@ mod racks;
 mod reassignment;
 mod refusals;
 mod replication;
-mod requests;
+pub mod requests;
 mod settings;
 
 use load::Load;
