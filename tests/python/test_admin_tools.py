@@ -266,6 +266,36 @@ def test_a_generated_plan_is_executed_and_verified(tmp_path: Path) -> None:
     assert "Reassignment of partition spread-1 is completed." in verdict
 
 
+def test_a_throttled_move_is_listed_cancelled_and_then_sped_up(tmp_path: Path) -> None:
+    create("heavy", [1, 2])
+    send("heavy", [os.urandom(500_000) for _ in range(60)])
+    file = f"--reassignment-json-file {plan(tmp_path, 'heavy', replicas=[1, 3])}"
+
+    def throttles() -> list[str | None]:
+        return [
+            setting(ResourceType.BROKER, "1", "leader.replication.throttled.rate"),
+            setting(ResourceType.TOPIC, "heavy", "follower.replication.throttled.replicas"),
+        ]
+
+    reassign(f"--execute {file} --throttle 10000")
+    until("it is throttled", lambda: throttles() == ["10000", "0:3"])
+    assert "heavy-0: replicas: 1,3,2. adding: 3. removing: 2." in reassign("--list")
+    assert "Reassignment of partition heavy-0 is still in progress." in reassign(f"--verify {file}")
+
+    assert "Successfully cancelled partition reassignment for: heavy-0" in reassign(
+        f"--cancel {file}"
+    )
+    until_placed("heavy", [1, 2])
+    until("the throttles are gone", lambda: throttles() == [None, None])
+    assert reassign("--list") == ["No partition reassignments found."]
+
+    reassign(f"--execute {file} --throttle 10000")
+    reassign(f"--execute {file} --throttle 1000000000 --additional")
+    until_placed("heavy", [1, 3])
+    assert "Reassignment of partition heavy-0 is completed." in reassign(f"--verify {file}")
+    until("the throttles are gone", lambda: throttles() == [None, None])
+
+
 def test_a_new_preferred_replica_leads_after_an_election(tmp_path: Path) -> None:
     create("elected", [1, 2, 3])
     until("node 1 leads", lambda: places("elected")[0][0] == 1)
