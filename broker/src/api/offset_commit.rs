@@ -15,6 +15,7 @@ use millrace_proto::{LeaderEpoch, Offset};
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::partition::merge_topics;
 use crate::group::convert::{each, error_code, identity, text};
 use crate::group::messages::{Command, Commit, PartitionOffset, Position};
 use crate::{Broker, group};
@@ -24,8 +25,9 @@ const BROKERS_RETENTION: i64 = -1;
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     call: Call,
-    request: OffsetCommitRequest,
+    mut request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
+    merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
     let commit = command(call.version, &request);
     let count = commit.offsets.len();
     let outcome = group::submit(&broker, text(&request.group_id), Command::Commit(commit)).await;

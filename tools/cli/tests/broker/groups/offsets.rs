@@ -179,3 +179,15 @@ fn a_topic_that_is_made_again_has_no_offsets() {
     find(&broker, "g");
     assert_eq!(fetch(&broker, 9, "g", None).unwrap(), [noted(1, 2)]);
 }
+
+#[test]
+fn a_commit_answers_a_topic_once_and_one_with_no_partitions_not_at_all() {
+    let broker = start();
+    let offsets = [("t", 0, 1), ("none", 0, 1), ("t", 0, 2)];
+    let mut request = Member::outside(&broker, "g").commit(&offsets);
+    request.topics[1].partitions.clear();
+    let topics = broker.call(9, &request).topics;
+    let shape = Vec::from_iter(topics.iter().map(|t| (t.name.as_str(), t.partitions.len())));
+    assert_eq!(shape, [("t", 2)]);
+    assert_eq!(fetch(&broker, 9, "g", None), Ok(vec![noted(0, 2)]));
+}
