@@ -155,12 +155,32 @@ impl Rolling {
         stored: &Stored,
         now: Timestamp,
     ) -> bool {
-        let is_late = |time: Timestamp| {
-            segment.begun.is_set() && time.or(now).ms_since(segment.begun) > self.span_ms
-        };
-        !segment.sealed
-            && end_byte + stored.frame_bytes() as u64 <= self.bytes
-            && !stored.time().is_some_and(is_late)
+        !segment.sealed && self.fits(end_byte, stored) && !self.is_late(segment.begun, stored, now)
+    }
+
+    pub(crate) fn fits(self, end_byte: u64, stored: &Stored) -> bool {
+        end_byte + stored.frame_bytes() as u64 <= self.bytes
+    }
+
+    fn is_late(self, begun: Timestamp, stored: &Stored, now: Timestamp) -> bool {
+        let is_late = |time: Timestamp| time.or(now).ms_since(begun) > self.span_ms;
+        begun.is_set() && stored.time().is_some_and(is_late)
+    }
+
+    /// The entries whose times would start a segment, after one that was `begun`.
+    pub(crate) fn rolls<'a>(
+        self,
+        mut begun: Timestamp,
+        entries: impl Iterator<Item = &'a Stored>,
+        now: Timestamp,
+    ) -> impl Iterator<Item = LogIndex> {
+        entries.filter_map(move |stored| {
+            let (time, is_late) = (stored.time()?.or(now), self.is_late(begun, stored, now));
+            if is_late || !begun.is_set() {
+                begun = time;
+            }
+            is_late.then_some(stored.entry.index)
+        })
     }
 }
 

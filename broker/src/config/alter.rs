@@ -17,6 +17,8 @@ const VALUE_BYTES_PER_PARTITION: usize = 128;
 const MAX_LIST_BYTES: usize = i16::MAX as usize;
 /// How many of the settings that cannot be changed an error names.
 const MAX_NAMED: usize = 16;
+/// Kafka's tools hold a connection for bootstrapping and one for each call.
+const MIN_LIVE_CONNECTIONS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
@@ -186,9 +188,23 @@ impl Config {
             return Err(EditError::Request(not_live(&fixed, edits.suggest)));
         }
         refuse_no_retention("log.retention.ms", &new).map_err(EditError::Request)?;
+        refuse_lock_out(&new).map_err(EditError::Request)?;
         trial.replace(node, new.clone());
         let together = self.layers(&trial).check_together(&NO_OVERRIDES);
         together.map(|()| new).map_err(EditError::Request)
+    }
+}
+
+/// The value outlives restarts, and only a client can take it back.
+fn refuse_lock_out(values: &Overrides) -> Result<(), String> {
+    match values
+        .get("max.connections")
+        .map(|value| typed::<u32>(value))
+    {
+        Some(count @ ..MIN_LIVE_CONNECTIONS) => Err(format!(
+            "Invalid value {count} for configuration max.connections: it must be at least {MIN_LIVE_CONNECTIONS} on a running broker, or no tool could connect to raise it"
+        )),
+        _ => Ok(()),
     }
 }
 

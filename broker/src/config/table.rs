@@ -88,7 +88,8 @@ pub const SETTINGS: &[Setting] = &[
     broker("connections.max.idle.ms", Long(-1), "600000",
         "Close a connection that has been idle this long. -1 is never."),
     broker("max.connections", int(0), "2147483647",
-        "The most client connections that the node holds at once. Lowering it closes none.").live(),
+        "The most client connections that the node holds at once. Lowering it closes none. On \
+         a running node it cannot be set below 4.").live(),
     broker("max.request.partition.size.limit", int(1), "2000",
         "The most partitions in a DescribeTopicPartitions reply."),
     broker("group.initial.rebalance.delay.ms", int(0), "3000",

@@ -51,7 +51,7 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
             let is_same = may_skip && old.partition(id) == Some(partition);
             if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
                 broker.replicas.ensure(ReplicaSpec {
-                    cleanup: topic.config.cleanup,
+                    cleanup: cleanup(topic),
                     // As in Kafka, it never asks for more replicas than there are.
                     min_in_sync: (topic.config.min_insync_replicas).min(partition.replicas.len()),
                     ..spec
@@ -83,6 +83,18 @@ fn apply_settings<E: Env>(broker: &Broker<E>, image: &Image) {
     broker.clients.max_connections.set(live.max_connections);
     broker.replicas.set_upkeep(live.upkeep);
     (broker.replicas).set_catch_up_rate(live.catch_up_bytes_per_second);
+}
+
+/// Retention would lose committed offsets, and an AlterConfigs that only leaves out the policy asks for it.
+fn cleanup(topic: &Topic) -> Cleanup {
+    match topic.internal {
+        true => Cleanup {
+            retention_ms: None,
+            retention_bytes: None,
+            ..topic.config.cleanup
+        },
+        false => topic.config.cleanup,
+    }
 }
 
 fn reconcile_quorum<E: Env>(broker: &Broker<E>, quorum: &Partition) {

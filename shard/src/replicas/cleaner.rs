@@ -1,13 +1,14 @@
 //! Choosing the logs to compact, and keeping that out of clients' way.
 //!
 //! Each replica compacts its own log. While the shard takes writes, the cleaner keeps to a low rate,
-//! and to a multiple of what compacted topics are being sent besides, so it never falls behind them.
+//! and to a multiple of what compacted topics are being sent besides. A log whose keys take several
+//! passes goes that many times faster, so the further it falls behind, the sooner it catches up.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use millrace_proto::{Instant, PartitionId};
-use millrace_storage::{Pace, Pass};
+use millrace_storage::{Compaction, Pace, Pass};
 
 use super::Replicas;
 use crate::env::Env;
@@ -18,6 +19,10 @@ const GENTLE_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
 const COST_PER_DIRTY_BYTE: u64 = 6;
 /// Credit that is not used goes on growing up to this, as a pass waits for a segment to close.
 const MAX_CREDIT_BYTES: u64 = 16 << 20;
+/// What a pass leaves free: more than clients' writes need, or what followers need once those are
+/// refused anyway.
+const SPARE_BYTES: u64 = 96 << 20;
+const LAST_SPARE_BYTES: u64 = 32 << 20;
 /// With no write for this long, the shard counts as idle.
 const IDLE: Duration = Duration::from_millis(100);
 
@@ -42,6 +47,8 @@ impl Traffic {
 struct Throttle {
     rested_at: Cell<Instant>,
     live_until: Cell<Instant>,
+    /// The passes that the log in hand needs after this one.
+    more_passes: Cell<f64>,
 }
 
 impl Throttle {
@@ -54,7 +61,8 @@ impl Throttle {
         traffic.credit_bytes.update(|all| all - credit_bytes);
         let mut seconds = bytes as f64 / most_per_second;
         if now < self.live_until.get() {
-            seconds = seconds.max((bytes - credit_bytes) as f64 / GENTLE_BYTES_PER_SECOND);
+            let rate = GENTLE_BYTES_PER_SECOND * (1.0 + self.more_passes.get());
+            seconds = seconds.max((bytes - credit_bytes) as f64 / rate);
         }
         let due = now.max(
             self.rested_at.get() + Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
@@ -66,6 +74,8 @@ impl Throttle {
 
 struct Cleaner<'a, E: Env> {
     replicas: &'a Replicas<E>,
+    id: PartitionId,
+    rules: Compaction,
     throttle: Throttle,
 }
 
@@ -74,7 +84,11 @@ impl<E: Env> Pace for Cleaner<'_, E> {
         self.replicas.env.yield_if_needed().await;
     }
 
-    async fn rest(&self, bytes: usize) {
+    fn expect_passes(&self, count: f64) {
+        self.throttle.more_passes.set(count - 1.0);
+    }
+
+    async fn rest(&self, bytes: usize) -> bool {
         let Replicas { env, shared, .. } = self.replicas;
         let rate = || shared.upkeep.get().cleaner_bytes_per_second;
         let (now, charged_rate) = (env.now(), rate());
@@ -83,15 +97,14 @@ impl<E: Env> Pace for Cleaner<'_, E> {
         self.replicas.sleep_until_due(due).await;
         self.throttle.rested_at.set(due());
         env.yield_if_needed().await;
+        // A record that the topic's new settings would keep must not go.
+        let mut table = self.replicas.table.borrow_mut();
+        (table.slot(self.id)).is_ok_and(|slot| slot.cleanup.compaction == Some(self.rules))
     }
 }
 
 impl<E: Env> Replicas<E> {
     pub(super) async fn clean_forever(self) {
-        let cleaner = Cleaner {
-            replicas: &self,
-            throttle: Throttle::default(),
-        };
         loop {
             self.wait_out(|upkeep| upkeep.cleaner_backoff).await;
             // Every log that is due has its turn before any has a second.
@@ -99,6 +112,13 @@ impl<E: Env> Replicas<E> {
             while std::mem::take(&mut has_cleaned) {
                 for id in self.due_for_cleaning().await {
                     if let Some(pass) = self.pass(id) {
+                        let cleaner = Cleaner {
+                            replicas: &self,
+                            id,
+                            rules: pass.need.rules,
+                            throttle: Throttle::default(),
+                        };
+                        cleaner.throttle.rested_at.set(self.env.now());
                         has_cleaned |= self.store.compact(id, pass, &cleaner).await;
                     }
                 }
@@ -120,7 +140,6 @@ impl<E: Env> Replicas<E> {
 
     fn pass(&self, id: PartitionId) -> Option<Pass> {
         let (mut table, upkeep) = (self.table.borrow_mut(), self.shared.upkeep.get());
-        // A pass needs room for one segment.
         if !upkeep.cleaner_enabled || self.is_disk_exhausted() {
             return None;
         }
@@ -134,7 +153,12 @@ impl<E: Env> Replicas<E> {
             need: self.need(id, slot)?,
             applied: state.store(),
             pinned,
-            expires: slot.cleanup.retention_ms.is_some(),
+            join_ms: (slot.cleanup.retention_ms).map_or(i64::MAX, |_| slot.cleanup.segment_ms),
+            spare_bytes: if self.is_disk_full() {
+                LAST_SPARE_BYTES
+            } else {
+                SPARE_BYTES
+            },
             key_bytes: upkeep.cleaner_map_bytes,
             seed: (self.env.random(), self.env.random()),
         })
@@ -166,5 +190,8 @@ mod tests {
         assert_eq!(wait_ms(1e9), 250);
         traffic.note(MIB, true);
         assert_eq!([wait_ms(1e9), wait_ms(1e9), wait_ms(1e9)], [0, 125, 0]);
+        traffic.note(100, false);
+        throttle.more_passes.set(9.0);
+        assert_eq!(wait_ms(1e9), 25);
     }
 }

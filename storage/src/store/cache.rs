@@ -10,6 +10,9 @@ use rustc_hash::FxBuildHasher;
 use super::{Slot, State};
 use crate::frame::Stored;
 
+/// Bounds the runs, which outlive their entries when those are trimmed or compacted.
+const BYTES_PER_RUN: usize = 1024;
+
 /// The entries that are flushed and committed, and still in their logs' tails. They go in the order
 /// in which they came, across all logs: readers at the tail want the newest, and reads from
 /// segments have a cache of their own.
@@ -44,7 +47,7 @@ impl State {
 
         while let Some(&(id, incarnation, through)) = cache.runs.front() {
             if let Some(slot) = (self.logs.get_mut(&id)).filter(|s| s.incarnation == incarnation) {
-                if cache.bytes <= limit_bytes {
+                if cache.bytes <= limit_bytes && cache.runs.len() <= limit_bytes / BYTES_PER_RUN {
                     break;
                 }
                 cache.bytes -= slot.log.evict(through);

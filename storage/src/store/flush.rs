@@ -20,6 +20,10 @@ use crate::log::Extent;
 use crate::segment::{self, Segment};
 use crate::{Limits, index};
 
+/// Of the rolls by time among a log's unflushed entries, only the last few are made. A file for each
+/// batch would hold up a checkpoint, and so every partition of the shard.
+const MAX_ROLLS: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     /// A large append is waiting. It takes the log's earlier unflushed entries with it.
@@ -63,10 +67,14 @@ impl Plan {
         let mut point_due = last_point.map_or(0, |point| point.byte + interval as u64);
         let mut byte = position.max(segment::HEADER_BYTES as u64);
         let mut entries = Vec::new();
-        for stored in log.between(log.flushed(), through) {
+        let pending = log.between(log.flushed(), through);
+        let rolls = Vec::from_iter(rolling.rolls(segment.begun, pending.clone(), now));
+        let next_roll = rolls.get(rolls.len().saturating_sub(MAX_ROLLS)).copied();
+        for stored in pending {
             let write_bytes = (byte - position) as usize + stored.frame_bytes();
             let has_room = write_bytes <= limits.segment_write_bytes
-                && rolling.admits(&segment, byte, stored, now);
+                && rolling.fits(byte, stored)
+                && Some(stored.entry.index) != next_roll;
             if !has_room && !entries.is_empty() {
                 break;
             }

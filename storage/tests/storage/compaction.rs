@@ -36,11 +36,15 @@ const PATIENT: Compaction = Compaction {
 /// Does something after each of a pass's reads and writes.
 struct Between<F>(F);
 
-impl<F: Fn()> Pace for Between<F> {
+impl<F: Fn() -> bool> Pace for Between<F> {
     async fn breathe(&self) {}
 
-    async fn rest(&self, _: usize) {
-        self.0();
+    async fn rest(&self, _: usize) -> bool {
+        self.0()
+    }
+
+    fn expect_passes(&self, count: f64) {
+        assert!(count > 1.0 && count.is_finite());
     }
 }
 
@@ -64,20 +68,21 @@ impl Keyed {
                 state: index.0.to_le_bytes().to_vec().into(),
             },
             pinned: vec![end - 1],
-            expires: false,
+            join_ms: i64::MAX,
+            spare_bytes: 0,
             key_bytes: 1 << 20,
             seed: (1, 2),
         }
     }
 
-    fn run(&mut self, pass: Pass, between: impl Fn() + 'static) -> bool {
+    fn run(&mut self, pass: Pass, between: impl Fn() -> bool + 'static) -> bool {
         let store = self.store.clone();
         let work = async move { store.compact(partition(0), pass, &Between(between)).await };
         finish(&mut self.pool, work) == Some(true)
     }
 
     fn compact(&mut self, rules: Compaction) -> bool {
-        self.run(self.pass(rules), || ())
+        self.run(self.pass(rules), || true)
     }
 
     fn write(&mut self, time: i64, keys: &[u32], value_bytes: usize) {
@@ -192,7 +197,7 @@ fn more_keys_than_fit_take_more_passes() {
         ..keyed.pass(EAGER)
     };
     let mut passes = 0;
-    while keyed.run(small(&keyed), || ()) {
+    while keyed.run(small(&keyed), || true) {
         passes += 1;
         assert_eq!(keyed.log(|log| log.compacted()).0, (33 * passes).min(300));
     }
@@ -272,22 +277,22 @@ fn a_log_is_compacted_just_as_far_as_another_replica_waits_for() {
         pass
     };
     assert!(!keyed.compact(PATIENT));
-    assert!(keyed.run(awaited(&keyed), || ()));
+    assert!(keyed.run(awaited(&keyed), || true));
     assert_eq!(keyed.offsets(), [1, 2, 3]);
 }
 
 #[test]
 fn segments_that_expire_are_not_joined_to_later_ones() {
-    for (expires, files) in [(false, 1), (true, 3)] {
+    for (join_ms, files) in [(i64::MAX, 1), (100, 2), (99, 3)] {
         let mut keyed = Keyed::new();
         keyed.roll_after(50);
         (1..=3).for_each(|key| keyed.write(i64::from(key) * 100, &[key], 10));
         assert!(keyed.run(
             Pass {
-                expires,
+                join_ms,
                 ..keyed.pass(EAGER)
             },
-            || ()
+            || true
         ));
         assert_eq!(segment_count(&keyed.disk), files);
     }
@@ -338,6 +343,7 @@ fn a_full_disk_or_a_trim_or_a_new_log_stops_a_pass_and_leaves_no_file_behind() {
                 true => store.create(partition(0), ReplicaId(2), Default::default()),
                 false => {}
             }
+            true
         });
         if interruption == 0 {
             keyed.disk.set_capacity(None);
@@ -378,4 +384,40 @@ fn a_gap_from_a_leader_is_committed_wherever_it_is_stored() {
             assert!(keyed.log(|log| log.commit.0) >= FAR);
         }
     }
+}
+
+#[test]
+fn a_pass_stops_when_it_is_told_to_or_would_use_the_spare_room() {
+    let (mut keyed, written) = filled();
+    assert!(!keyed.run(keyed.pass(EAGER), || false));
+    keyed
+        .disk
+        .set_capacity(Some(keyed.disk.bytes_stored() + (1 << 20)));
+    let leaving = |keyed: &Keyed, spare_bytes| Pass {
+        spare_bytes,
+        ..keyed.pass(EAGER)
+    };
+    assert!(!keyed.run(leaving(&keyed, 1 << 20), || true));
+    assert_eq!(keyed.records(), written);
+    assert!(keyed.run(leaving(&keyed, 1 << 19), || true));
+}
+
+#[test]
+fn a_pass_goes_on_when_retention_takes_the_segment_that_it_is_rewriting() {
+    let (mut keyed, _) = filled();
+    let (store, disk, pass) = (keyed.store.clone(), keyed.disk.clone(), keyed.pass(EAGER));
+    let (applied, has_trimmed) = (pass.applied.clone(), Cell::new(false));
+    // This flushes the log, so that the next new file is the pass's own.
+    assert!(!keyed.run(keyed.pass(EAGER), || false));
+    let files = segment_count(&disk);
+    assert!(keyed.run(pass, move || {
+        if segment_count(&disk) > files && !has_trimmed.replace(true) {
+            store
+                .trim(partition(0), Offset(100), applied.clone())
+                .unwrap();
+        }
+        true
+    }));
+    assert_eq!(keyed.log(|log| log.compacted()), Offset(120));
+    assert!(keyed.log(|log| log.start_offset) > Offset(0));
 }

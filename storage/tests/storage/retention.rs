@@ -1,6 +1,7 @@
 //! When segments roll, and which of them have expired.
 
 use millrace_proto::batch::Codec;
+use millrace_proto::{Entry, LogIndex, Payload, Term};
 
 use crate::harness::partition;
 use crate::keyed::{Keyed, batch};
@@ -56,4 +57,19 @@ fn records_with_no_timestamp_age_from_their_write() {
     assert_eq!(keyed.expired(Some(50), None), 0);
     keyed.now.set(1051);
     assert_eq!(keyed.expired(Some(50), None), 1);
+}
+
+#[test]
+fn a_backlog_of_rolls_by_time_makes_only_a_few_files() {
+    let mut keyed = Keyed::new();
+    keyed.roll_after(1);
+    let entry = |index: u64| Entry {
+        index: LogIndex(index),
+        term: Term(1),
+        payload: Payload::Data(batch(Codec::None, 10 * index as i64, &[(1, Some(10))])),
+    };
+    keyed.append_entries((1..=100).map(entry).collect());
+    keyed.pool.run_until_stalled();
+    assert!((1..=5).contains(&segment_count(&keyed.disk)));
+    assert_eq!(keyed.expired(Some(15), None), 98);
 }

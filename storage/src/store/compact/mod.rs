@@ -33,8 +33,11 @@ pub trait Pace {
     /// Called after each few microseconds of work.
     async fn breathe(&self);
 
-    /// Called after each read or write.
-    async fn rest(&self, bytes: usize);
+    /// Called after each read or write. False ends the pass.
+    async fn rest(&self, bytes: usize) -> bool;
+
+    /// Says that the dirty records need about this many passes, as their keys do not fit in one.
+    fn expect_passes(&self, count: f64);
 }
 
 /// The replica as a pass begins.
@@ -45,16 +48,19 @@ pub struct Pass {
     pub applied: Applied,
     /// Offsets, in order, whose batches stay even if they are emptied.
     pub pinned: Vec<Offset>,
-    /// Whether segments expire by time. Joining old records to new ones would then keep them.
-    pub expires: bool,
+    /// Segments are joined only within this time, as old records would not expire beside new ones.
+    pub join_ms: i64,
+    /// The pass ends before it leaves less of the disk free than this.
+    pub spare_bytes: u64,
     pub key_bytes: usize,
     pub seed: (u64, u64),
 }
 
 /// Why a pass ended early.
 enum Stop {
-    /// The log or its segments have gone, or the store is closing.
+    /// The log or its segments have gone, the store is closing, or its owner has said so.
     Overtaken,
+    NoRoom,
     Failed(StorageError),
 }
 
@@ -110,8 +116,14 @@ impl<D: Disk> Store<D> {
             pace,
         };
         let outcome = job.run().await;
-        if let Err(Stop::Failed(error)) = &outcome {
-            tracing::warn!(partition = %id, "compaction has stopped, and will be tried again: {error}");
+        match &outcome {
+            Err(Stop::Failed(error)) => {
+                tracing::warn!(partition = %id, "compaction has stopped, and will be tried again: {error}");
+            }
+            Err(Stop::NoRoom) => {
+                tracing::warn!(partition = %id, "the disk has too little room to compact a segment; free some, or lower segment.bytes");
+            }
+            _ => {}
         }
         outcome.unwrap_or(false)
     }
@@ -130,10 +142,12 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             return Ok(false);
         };
         let (keys, end) = self.read_keys(&segments, dirty.clone()).await?;
-        let count = match end < dirty.end {
-            true => segments.partition_point(|s| s.base_offset < end),
-            false => segments.len(),
-        };
+        let mut count = segments.len();
+        if end < dirty.end {
+            count = segments.partition_point(|s| s.base_offset < end);
+            let length = |end: Offset| (end.0 - dirty.start.0) as f64;
+            self.pace.expect_passes(length(dirty.end) / length(end));
+        }
         self.rewrite(&segments[..count], &keys, dirty.start..end)
             .await?;
 
@@ -293,10 +307,14 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             self.store.report(at, &error);
             self.stop_at(at, &error)
         })?;
-        self.pace
-            .rest((span.end_byte - span.start_byte) as usize)
-            .await;
+        self.rest((span.end_byte - span.start_byte) as usize)
+            .await?;
         Ok(entries)
+    }
+
+    async fn rest(&self, bytes: usize) -> Result<(), Stop> {
+        let goes_on = self.pace.rest(bytes).await;
+        goes_on.then_some(()).ok_or(Stop::Overtaken)
     }
 
     fn stop_at(&self, at: SegmentRef, error: &StorageError) -> Stop {

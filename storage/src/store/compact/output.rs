@@ -106,6 +106,11 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             whole_blocks(output.run.len()),
         );
         output.run.resize(bytes, 0);
+        let dir = self.store.0.layout.partitions_dir();
+        let free_bytes = self.store.0.disk.free_bytes(&dir).await;
+        if free_bytes.doing("measure", &dir)? < self.pass.spare_bytes + bytes as u64 {
+            return Err(Stop::NoRoom);
+        }
         if output.file.is_none() {
             let create = async {
                 (self.store.0.disk.open(&path, Open::Create).await).doing("create", &path)
@@ -120,8 +125,7 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             .doing("write", &path)?;
         output.position += bytes as u64;
         output.run.clear();
-        self.pace.rest(bytes).await;
-        Ok(())
+        self.rest(bytes).await
     }
 
     /// Holds back the removal of the log's directory, as the partition's next log uses the same names.

@@ -9,7 +9,6 @@ use millrace_proto::{Offset, Payload};
 use super::keys::Keys;
 use super::output::Output;
 use super::{Job, Pace, Stop};
-use crate::Rolling;
 use crate::disk::Disk;
 use crate::frame::Stored;
 use crate::segment::Segment;
@@ -35,11 +34,13 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
                 Ok(count) => segments = &segments[count..],
                 Err(stop) => {
                     // Otherwise the file goes with its directory, or at the next start.
-                    if self.with_slot(|_| ()).is_ok() {
-                        self.store
-                            .discard_segment(self.id, self.incarnation, at.number);
+                    let first_index = self.with_slot(|slot| slot.log.first_index)?;
+                    (self.store).discard_segment(self.id, self.incarnation, at.number);
+                    // If retention has taken its first segments, the keys still serve for the rest.
+                    match segments.partition_point(|s| s.last_index < first_index) {
+                        0 => return Err(stop),
+                        gone => segments = &segments[gone..],
                     }
-                    return Err(stop);
                 }
             }
         }
@@ -54,10 +55,10 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
         keys: &Keys,
         end: Offset,
     ) -> Result<usize, Stop> {
-        let rolling = self.with_slot(|slot| slot.rolling)?;
+        let max_bytes = self.with_slot(|slot| slot.rolling.bytes)?;
         let (mut sieve, mut count) = (Sieve::default(), 0);
         for segment in segments {
-            if count > 0 && !self.may_join(&output.segment, segment, rolling) {
+            if count > 0 && !self.may_join(&output.segment, segment, max_bytes) {
                 break;
             }
             for span in self.spans(segment).await? {
@@ -75,12 +76,11 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
         Ok(count)
     }
 
-    fn may_join(&self, output: &Segment, next: &Segment, rolling: Rolling) -> bool {
-        let would_linger = self.pass.expires
-            && output.begun.is_set()
-            && next.latest().ms_since(output.begun) > rolling.span_ms;
-        let is_empty = !output.begun.is_set() && output.durable_bytes <= rolling.bytes / 2;
-        (is_empty || output.durable_bytes + next.durable_bytes <= rolling.bytes) && !would_linger
+    fn may_join(&self, output: &Segment, next: &Segment, max_bytes: u64) -> bool {
+        let would_linger =
+            output.begun.is_set() && next.latest().ms_since(output.begun) > self.pass.join_ms;
+        let is_empty = !output.begun.is_set() && output.durable_bytes <= max_bytes / 2;
+        (is_empty || output.durable_bytes + next.durable_bytes <= max_bytes) && !would_linger
     }
 
     /// Gives the output what stays of one entry. A record with no key always does.

@@ -6,9 +6,10 @@ use millrace_proto::batch::Codec;
 
 use super::{HOUR_MS, OFTEN, keyed, now_ms};
 use crate::cluster::requests::delete_records;
-use crate::harness::records::timed;
+use crate::groups::requests::{Member, commit};
+use crate::harness::records::{Topic, timed};
 use crate::harness::settings::TOPIC;
-use crate::harness::{Broker, eventually};
+use crate::harness::{Broker, eventually, name};
 
 #[test]
 fn old_segments_expire_and_a_topic_that_keeps_all_loses_nothing() {
@@ -137,4 +138,30 @@ fn the_greatest_timestamp_is_that_of_the_records_that_are_left() {
         assert_eq!(delete_records(&broker, 2, ("t", 0), start), Ok(start));
         assert_eq!(topic.find(&broker, -3), found);
     }
+}
+
+#[test]
+fn committed_offsets_are_never_under_retention() {
+    let mut settings = OFTEN.to_vec();
+    settings.extend([
+        ("offsets.topic.num.partitions", "1"),
+        ("log.retention.ms", "1"),
+    ]);
+    let broker = Broker::with(&settings);
+    let topic = broker.topic("t", 1, &[]);
+    let member = Member::outside(&broker, "g");
+    assert_eq!(commit(&broker, 8, &member.commit(&[("t", 0, 1)])), [None]);
+    broker.unset((TOPIC, "__consumer_offsets"), "cleanup.policy");
+    // By the time that these have expired in turn, the other shard has had its looks too.
+    for end in 1..=5 {
+        topic
+            .append(&mut broker.connect(), 0, &timed(Codec::None, &[1]))
+            .unwrap();
+        topic.until_start(&broker, end);
+    }
+    let log = Topic {
+        name: name("__consumer_offsets"),
+        ..Topic::missing()
+    };
+    assert_eq!(log.find(&broker, -2).0, 0);
 }

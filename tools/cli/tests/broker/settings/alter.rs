@@ -109,6 +109,7 @@ fn a_bad_change_is_refused_with_its_cause_and_changes_nothing() {
         (CLUSTER, set("log.retention.hours", "2"), InvalidRequest, "[log.retention.hours]"),
         (CLUSTER, set("log.retention.ms", "0"), InvalidRequest, "-1 for no limit"),
         (CLUSTER, set("max.connections", "-1"), InvalidRequest, "from 0 to 2147483647"),
+        (CLUSTER, set("max.connections", "3"), InvalidRequest, "no tool could connect"),
         ((BROKER, "2"), set("max.connections", "1"), InvalidRequest, "expected 1, but received 2"),
         ((BROKER, "x"), set("max.connections", "1"), InvalidRequest, "must be an integer"),
         ((8, "1"), set("root", "DEBUG"), InvalidConfig, "--log-level"),

@@ -93,7 +93,8 @@ fn max_connections_changes_for_new_connections() {
         assert_eq!(first.call(&request).unwrap().responses[0].error_code, 0);
     };
     let is_open = || Connection::open(&broker.address, PATIENCE).is_ok();
-    limit(SET, Some("1"));
+    let _others = [(); 3].map(|()| broker.connect());
+    limit(SET, Some("4"));
     assert!((0..8).all(|_| !is_open()));
     limit(DELETE, None);
     assert!((0..8).all(|_| is_open()));
