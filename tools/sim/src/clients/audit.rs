@@ -73,7 +73,15 @@ async fn read_replicas(client: &mut Client, partition: &Partition) -> Option<Vec
     let start = list_offset(client, partition, &route, START).await?;
     let mut logs = Vec::new();
     for &node in &route.replicas {
-        logs.push(read_replica(client, partition, &route, node, start).await?);
+        let began = client.now();
+        let log = read_replica(client, partition, &route, node, start).await?;
+        // A slow reader may see a value and then miss its tombstone, but not twice.
+        let is_slow = client.now().since(began) >= admin::SHORTEST_TOMBSTONE_LIFE;
+        if is_slow && client.scene.is_compacted(partition) {
+            let again = read_replica(client, partition, &route, node, start).await;
+            again.filter(|again| *again == log)?;
+        }
+        logs.push(log);
     }
     Some(logs)
 }
@@ -86,7 +94,7 @@ async fn read_replica(
     mut from: i64,
 ) -> Option<FinalLog> {
     let to = client.view.nodes.get(&node)?.clone();
-    let (mut records, began) = (Vec::new(), client.now());
+    let mut records = Vec::new();
     loop {
         let topic = FetchTopic::default()
             .with_topic(topic_name(partition))
@@ -108,12 +116,6 @@ async fn read_replica(
                 from = next;
             }
             Err(flaw) => client.complain(format_args!("in the {what}, {flaw}")),
-        }
-        // A slower reader may see a value and then miss its tombstone.
-        if client.scene.is_compacted(partition)
-            && client.now().since(began) >= admin::SHORTEST_TOMBSTONE_LIFE
-        {
-            return None;
         }
         if from >= data.high_watermark {
             records.retain(|record| record.offset >= data.log_start_offset);
