@@ -151,8 +151,8 @@ impl<E: Env> Session<E> {
             let is_new =
                 news.marks.is_err() || news.read_from.is_some() || news.marks.ok() != cursor.told;
             cursor.told = news.marks.ok();
-            // A client with no session rotates its partitions itself.
-            if !news.batches.is_empty() && self.id != 0 {
+            // A full fetch gives its own order, which the session keeps, as in Kafka.
+            if !news.batches.is_empty() && !is_full {
                 cursor.rank = self.last_rank();
             }
             self.set_cursor(news.slot, cursor);

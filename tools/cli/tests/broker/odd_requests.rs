@@ -89,6 +89,14 @@ fn an_epoch_before_all_others_ends_where_the_log_starts() {
 }
 
 #[test]
+fn bytes_that_are_no_batch_are_corrupt() {
+    let (broker, topic) = five_records();
+    let mut request = topic.produce(&[(0, &batch("v"))]);
+    request.topic_data[0].partition_data[0].records = Some(vec![b'x'; 100].into());
+    assert_eq!(outcomes(&broker.call(9, &request)), [Err(CorruptMessage)]);
+}
+
+#[test]
 fn metadata_refuses_the_whole_request_for_a_topic_that_it_cannot_name() {
     let broker = Broker::start();
     let by_ids = |ids: &[u128]| {

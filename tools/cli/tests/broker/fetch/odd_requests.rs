@@ -73,3 +73,27 @@ fn a_session_may_begin_with_no_partitions() {
         (id, vec![(0, Ok(vec![]))])
     );
 }
+
+#[test]
+fn a_session_keeps_the_order_of_the_fetch_that_opened_it() {
+    let broker = Broker::start();
+    let (topic, mut connection) = (broker.topic("a", 2, &[]), broker.connect());
+    for index in [0, 1] {
+        topic.append(&mut connection, index, &batch("v")).unwrap();
+    }
+    let opening = topic.fetch(&[(0, 0), (1, 0)]).with_session_epoch(0);
+    let id = connection
+        .call(&opening.with_max_bytes(1))
+        .unwrap()
+        .session_id;
+    for (epoch, index) in [(1, 0), (2, 1)] {
+        let next = FetchRequest::default()
+            .with_session_id(id)
+            .with_session_epoch(epoch)
+            .with_max_bytes(1);
+        assert_eq!(
+            summary(&connection.call(&next).unwrap()),
+            [(index, Ok(vec![0]))]
+        );
+    }
+}
