@@ -239,8 +239,10 @@ fn commit(g: &mut Generator, id: &str, who: Value, generation: i64) -> Value {
     } else {
         generation
     };
+    // A commit that stores nothing can leave Kafka a group that shows only after some other write.
+    let longest = if generation < 0 { "@4096*x" } else { "@4097*x" };
     let at = g.at(3, |g, _, _| {
-        let odd = [Value::Null, json!("note"), json!("@4097*x")];
+        let odd = [Value::Null, json!("note"), json!(longest)];
         let (metadata, epoch) = (g.or_odd(json!(""), &odd), g.rng.i32(-1..3));
         let others = json!({"CommittedMetadata": metadata, "CommittedLeaderEpoch": epoch});
         vec![g.rng.i64(-1..50).into(), others]

@@ -164,7 +164,11 @@ pub fn fetch_in_session(g: &mut Generator) -> Result<()> {
         request["At"] = positions(g, 3);
     }
     if epoch > 0 && g.one_in(4) {
-        let places = g.places(2).into_iter();
+        // Kafka serves a partition that is both listed and forgotten, if that empties the session.
+        let is_listed = |(topic, index): &(String, i64)| {
+            (list(&request["At"]).iter()).any(|place| place[0] == *topic && place[1] == *index)
+        };
+        let places = g.places(2).into_iter().filter(|place| !is_listed(place));
         let forgotten = places.map(|(topic, index)| json!({"Topic": topic, "Partitions": [index]}));
         request["ForgottenTopicsData"] = forgotten.collect();
     }
@@ -218,7 +222,12 @@ pub fn new_producer(g: &mut Generator) -> Result<()> {
 }
 
 pub fn describe(g: &mut Generator) -> Result<()> {
-    let api = g.pick(&["DescribeProducers", "DescribeProducers", "DescribeLogDirs"]);
+    // Kafka frees the space of deleted records later.
+    let is_whole = g.topics.values().flatten().all(|log| log.start == 0);
+    let api = match is_whole && g.rng.bool() {
+        true => "DescribeLogDirs",
+        false => "DescribeProducers",
+    };
     let at = g.at(3, |_, _, _| vec![]);
     g.call(api, json!({"At": at})).map(drop)
 }

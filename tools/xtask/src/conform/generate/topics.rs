@@ -23,8 +23,10 @@ const SETTINGS: [(&str, &str); 12] = [
 ];
 
 pub fn create(g: &mut Generator) -> Result<()> {
-    let topics = (0..g.rng.usize(1..=2)).map(|_| {
-        let (name, count) = (g.pick(&TOPICS), g.rng.i32(1..=3));
+    // Kafka misses a collision between the names of one request, so only the first may cause one.
+    let choices = [&TOPICS[..], &TOPICS[..2]];
+    let topics = choices[..g.rng.usize(1..=2)].iter().map(|names| {
+        let (name, count) = (g.pick(names), g.rng.i32(1..=3));
         let settings = (0..g.pick(&[0, 0, 1])).map(|_| {
             let (name, value) = g.pick(&SETTINGS);
             json!({"Name": name, "Value": value})
