@@ -166,17 +166,27 @@ impl<E: Env> Session<E> {
             }
         }
         partitions.extend(listed.map(|slot| self.entries[slot].describe()));
-        // As in Kafka, those that do not exist come last, and unknown ids first among them.
-        let mut unknown = Vec::from_iter(&self.unknown);
-        unknown.sort_unstable_by_key(|&(&slot, &error)| {
+        self.answer_unknown(is_full, &mut partitions);
+        partitions
+    }
+
+    /// As in Kafka, partitions that do not exist come last, and unknown ids first among them. After
+    /// a full fetch they keep those places in the session.
+    fn answer_unknown(&mut self, is_full: bool, partitions: &mut Vec<FetchedPartition>) {
+        let mut unknown = Vec::from_iter(self.unknown.iter().map(|(&slot, &error)| (slot, error)));
+        unknown.sort_unstable_by_key(|&(slot, error)| {
             let is_known_topic_id = error != ResponseError::UnknownTopicId;
             (is_known_topic_id, self.entries[slot].cursor.rank)
         });
-        partitions.extend(unknown.into_iter().map(|(&slot, &error)| FetchedPartition {
-            error: Some(error),
-            ..self.entries[slot].describe()
-        }));
-        partitions
+        for (slot, error) in unknown {
+            if is_full {
+                self.entries[slot].cursor.rank = self.last_rank();
+            }
+            partitions.push(FetchedPartition {
+                error: Some(error),
+                ..self.entries[slot].describe()
+            });
+        }
     }
 
     /// The shards that own its partitions.

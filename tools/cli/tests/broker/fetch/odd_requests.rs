@@ -97,3 +97,19 @@ fn a_session_keeps_the_order_of_the_fetch_that_opened_it() {
         );
     }
 }
+
+#[test]
+fn a_partition_that_did_not_exist_when_its_session_opened_stays_last() {
+    let broker = Broker::start();
+    let (topic, mut connection) = (broker.topic("a", 2, &[]), broker.connect());
+    let mut opening = Topic::missing().fetch(&[(0, 0)]).with_session_epoch(0);
+    opening.topics.extend(topic.fetch(&[(1, 0)]).topics);
+    let id = connection.call_at(12, &opening).unwrap().session_id;
+    broker.topic("missing", 1, &[]);
+    topic.append(&mut connection, 1, &batch("v")).unwrap();
+    let next = FetchRequest::default()
+        .with_session_id(id)
+        .with_session_epoch(1);
+    let reply = connection.call_at(12, &next).unwrap();
+    assert_eq!(summary(&reply), [(1, Ok(vec![0])), (0, Ok(vec![]))]);
+}
