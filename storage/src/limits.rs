@@ -23,6 +23,9 @@ pub struct Limits {
     pub segment_write_bytes: usize,
     /// Compaction writes this much at a time. The journal waits behind each write.
     pub compaction_write_bytes: usize,
+    /// A file is deleted this much at a time while clients write. Where the file system tells the
+    /// disk what it frees, the journal waits behind that: nearly a millisecond a MiB on some.
+    pub removal_step_bytes: u64,
     /// A log starts a new segment at this size, even if its owner set a greater one.
     pub max_segment_bytes: u64,
     /// The distance between index points, which is also the size of a read.
@@ -56,6 +59,7 @@ impl Limits {
             flush_bytes: MIB,
             segment_write_bytes: 2 * MIB,
             compaction_write_bytes: 256 * KIB,
+            removal_step_bytes: MIB as u64,
             max_segment_bytes: u64::MAX,
             index_interval_bytes: 512 * KIB,
             carry_each_bytes: 32 * KIB,
@@ -77,6 +81,7 @@ impl Limits {
             flush_bytes: 8 * KIB,
             segment_write_bytes: 16 * KIB,
             compaction_write_bytes: 7 * KIB,
+            removal_step_bytes: 16 * KIB as u64,
             max_segment_bytes: 24 * KIB as u64,
             index_interval_bytes: 4 * KIB,
             carry_each_bytes: 2 * KIB,

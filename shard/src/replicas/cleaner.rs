@@ -29,13 +29,21 @@ const IDLE: Duration = Duration::from_millis(100);
 /// What the shard has been sent.
 #[derive(Default)]
 pub(super) struct Traffic {
-    is_live: Cell<bool>,
+    has_news: Cell<bool>,
+    live_until: Cell<Instant>,
     credit_bytes: Cell<u64>,
 }
 
 impl Traffic {
+    pub fn is_live(&self, now: Instant) -> bool {
+        if self.has_news.take() {
+            self.live_until.set(now + IDLE);
+        }
+        now < self.live_until.get()
+    }
+
     pub fn note(&self, bytes: usize, is_compacted: bool) {
-        self.is_live.set(self.is_live.get() || bytes > 0);
+        self.has_news.set(self.has_news.get() || bytes > 0);
         if is_compacted {
             let credit_bytes = self.credit_bytes.get() + COST_PER_DIRTY_BYTE * bytes as u64;
             self.credit_bytes.set(credit_bytes.min(MAX_CREDIT_BYTES));
@@ -46,7 +54,6 @@ impl Traffic {
 #[derive(Default)]
 struct Throttle {
     rested_at: Cell<Instant>,
-    live_until: Cell<Instant>,
     /// The passes that the log in hand needs after this one.
     more_passes: Cell<f64>,
 }
@@ -54,13 +61,10 @@ struct Throttle {
 impl Throttle {
     /// Charges a read or a write, and returns when the next may start.
     fn charge(&self, now: Instant, bytes: u64, traffic: &Traffic, most_per_second: f64) -> Instant {
-        if traffic.is_live.take() {
-            self.live_until.set(now + IDLE);
-        }
         let credit_bytes = traffic.credit_bytes.get().min(bytes);
         traffic.credit_bytes.update(|all| all - credit_bytes);
         let mut seconds = bytes as f64 / most_per_second;
-        if now < self.live_until.get() {
+        if traffic.is_live(now) {
             let rate = GENTLE_BYTES_PER_SECOND * (1.0 + self.more_passes.get());
             seconds = seconds.max((bytes - credit_bytes) as f64 / rate);
         }

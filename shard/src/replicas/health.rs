@@ -29,6 +29,12 @@ pub(super) struct DiskState {
     writing: Cell<Option<(u64, Instant)>>,
 }
 
+impl DiskState {
+    pub fn is_ample(&self) -> bool {
+        self.room.get() == Room::Ample
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Health {
     pub is_full: bool,
@@ -41,7 +47,7 @@ pub struct Health {
 
 impl<E: Env> Replicas<E> {
     pub(super) fn is_disk_full(&self) -> bool {
-        self.shared.disk.room.get() != Room::Ample || self.store.is_out_of_space()
+        !self.shared.disk.is_ample() || self.store.is_out_of_space()
     }
 
     pub(super) fn is_disk_exhausted(&self) -> bool {

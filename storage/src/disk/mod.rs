@@ -51,6 +51,9 @@ pub trait Disk: Clone + 'static {
 
     async fn remove_file(&self, path: &Path) -> io::Result<()>;
 
+    /// Cuts up to `bytes`, which is whole blocks, off the end of a file, and returns its new size.
+    async fn shrink(&self, path: &Path, bytes: u64) -> io::Result<u64>;
+
     /// Makes one directory, in a parent that exists. It is no error if it is there already.
     async fn create_dir(&self, path: &Path) -> io::Result<()>;
 

@@ -51,6 +51,15 @@ impl Disk for RealDisk {
         blocking(path, fs::remove_file).await
     }
 
+    async fn shrink(&self, path: &Path, bytes: u64) -> io::Result<u64> {
+        blocking(path, move |path| {
+            let file = fs::OpenOptions::new().write(true).open(path)?;
+            let size = file.metadata()?.len().saturating_sub(bytes);
+            file.set_len(size).map(|()| size)
+        })
+        .await
+    }
+
     async fn create_dir(&self, path: &Path) -> io::Result<()> {
         blocking(path, |path| match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),

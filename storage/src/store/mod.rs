@@ -82,6 +82,7 @@ struct Inner<D: Disk> {
     chunks: RefCell<Chunks>,
     applied_source: RefCell<Option<AppliedSource>>,
     wall_clock: RefCell<Box<dyn Fn() -> Timestamp>>,
+    removal_pause: RefCell<remove::Pause>,
     queues: Queues,
     space: Space,
     /// Raised when the store is sealed or fails.

@@ -85,6 +85,7 @@ impl<D: Disk> Store<D> {
             limits,
             applied_source: RefCell::default(),
             wall_clock: RefCell::new(Box::new(|| Timestamp::NONE)),
+            removal_pause: RefCell::new(Box::new(|| None)),
             queues: Queues {
                 direct,
                 flush,

@@ -3,10 +3,12 @@
 
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
+use std::path::Path;
 
+use futures::future::{LocalBoxFuture, OptionFuture};
 use futures::{TryStreamExt, stream};
 use millrace_proto::stored::storage::{Remove, change::Kind};
-use millrace_proto::{PartitionId, ShardId};
+use millrace_proto::{PartitionId, ShardId, Timestamp};
 
 use super::{Store, enqueue};
 use crate::Layout;
@@ -16,7 +18,15 @@ use crate::error::{Doing, Result};
 /// Directories that are looked through together at a start, where there may be thousands.
 const SWEEPS: usize = 32;
 
+/// A file goes one step faster for each time this long that it has waited, so removal keeps up.
+const PATIENCE_MS: i64 = 30_000;
+const MAX_STEPS_AT_ONCE: i64 = 16;
+
+/// Gives a short pause if clients are writing, and none if space is short.
+pub(super) type Pause = Box<dyn Fn() -> Option<LocalBoxFuture<'static, ()>>>;
+
 pub(super) struct Garbage {
+    since: Timestamp,
     /// The journal record that must be durable first.
     after: u64,
     id: PartitionId,
@@ -54,6 +64,7 @@ impl<D: Disk> Store<D> {
 
     fn discard(&self, id: PartitionId, incarnation: u64, segment: Option<u64>) {
         let garbage = Garbage {
+            since: self.now(),
             after: self.0.journal.recorded(),
             id,
             incarnation,
@@ -72,7 +83,9 @@ impl<D: Disk> Store<D> {
                 && garbage.segment.is_none_or(|only| only == file.number)
         });
         if let Some(number) = garbage.segment {
-            self.remove_file(&layout.segment_path(id, number)).await?;
+            let path = layout.segment_path(id, number);
+            self.wear_down(&path, garbage.since).await;
+            self.remove_file(&path).await?;
             return self.remove_file(&layout.index_path(id, number)).await;
         }
 
@@ -82,6 +95,9 @@ impl<D: Disk> Store<D> {
         };
         self.0.unblocked.until(idle).await;
         let dir = layout.partition_dir(id);
+        for name in self.0.disk.list(&dir).await.unwrap_or_default() {
+            self.wear_down(&dir.join(name), garbage.since).await;
+        }
         self.0.disk.remove_dir(&dir).await.doing("remove", &dir)?;
         let mut state = self.0.state.borrow_mut();
         if let Entry::Occupied(mut count) = state.removing.entry(id) {
@@ -95,7 +111,35 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
-    async fn remove_file(&self, path: &std::path::Path) -> Result<()> {
+    /// Says how removal gives way to clients.
+    pub fn pause_removal_by(
+        &self,
+        pause: impl Fn() -> Option<LocalBoxFuture<'static, ()>> + 'static,
+    ) {
+        *self.0.removal_pause.borrow_mut() = Box::new(pause);
+    }
+
+    /// Frees a file's space a piece at a time. If that fails, removing the file frees the rest.
+    async fn wear_down(&self, path: &Path, since: Timestamp) {
+        // A log that has replaced another can flush nothing until that one's files have gone.
+        let is_awaited = || {
+            let state = self.0.state.borrow();
+            state.removing.keys().any(|id| state.logs.contains_key(id))
+        };
+        let mut left_bytes = u64::MAX;
+        while left_bytes > 0 && !is_awaited() {
+            let pause = self.0.removal_pause.borrow()();
+            let steps = match pause {
+                Some(_) => 1 + self.now().ms_since(since) / PATIENCE_MS,
+                None => MAX_STEPS_AT_ONCE,
+            };
+            OptionFuture::from(pause).await;
+            let bytes = steps.clamp(1, MAX_STEPS_AT_ONCE) as u64 * self.0.limits.removal_step_bytes;
+            left_bytes = self.0.disk.shrink(path, bytes).await.unwrap_or(0);
+        }
+    }
+
+    async fn remove_file(&self, path: &Path) -> Result<()> {
         match self.0.disk.remove_file(path).await.doing("remove", path) {
             Err(error) if error.is_not_found() => Ok(()),
             removed => removed,

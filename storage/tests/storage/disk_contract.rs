@@ -45,6 +45,7 @@ contract!(
     rename_replaces_and_open_files_follow,
     a_removed_file_stays_readable_while_open,
     directories_are_listed_in_order_and_removed_whole,
+    a_file_shrinks_from_its_end,
     errors_have_their_errno,
     opening_races_with_removal,
     a_directory_that_exists_has_free_space,
@@ -200,4 +201,18 @@ async fn a_directory_that_exists_has_free_space(disk: impl Disk, dir: &Path) {
     assert!(disk.free_bytes(dir).await.unwrap() >= BLOCK);
     let error = disk.free_bytes(&dir.join("none")).await.unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::NotFound);
+}
+
+async fn a_file_shrinks_from_its_end(disk: impl Disk, dir: &Path) {
+    let path = dir.join("file");
+    let file = disk.open(&path, Open::Create).await.unwrap();
+    fill(&file, 0, 3, 7).await.unwrap();
+    assert_eq!(disk.shrink(&path, 2 * BLOCK).await.unwrap(), BLOCK);
+    assert_eq!(
+        file.read(0, 3 * BLOCK_BYTES).await.unwrap(),
+        vec![7; BLOCK_BYTES]
+    );
+    assert_eq!(disk.shrink(&path, 2 * BLOCK).await.unwrap(), 0);
+    let missing = disk.shrink(&dir.join("missing"), BLOCK).await.unwrap_err();
+    assert_eq!(missing.kind(), io::ErrorKind::NotFound);
 }

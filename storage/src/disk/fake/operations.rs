@@ -124,6 +124,16 @@ impl Disk for FakeDisk {
         .await
     }
 
+    async fn shrink(&self, path: &Path, bytes: u64) -> io::Result<u64> {
+        self.on_tree(Access::Mutates, |root| {
+            let file = Place::find(root, path)?.file()?;
+            let durable = &mut file.borrow_mut().durable;
+            durable.truncate(durable.len().saturating_sub(bytes as usize));
+            Ok(durable.len() as u64)
+        })
+        .await
+    }
+
     async fn create_dir(&self, path: &Path) -> io::Result<()> {
         self.on_tree(Access::Mutates, |root| {
             let place = Place::find(root, path)?;
