@@ -87,13 +87,13 @@ impl Check {
                 markers: ("Avg latency: ", " ms"),
             },
             Preset::Light | Preset::Replicated => paced(500, ""),
-            Preset::Steady | Preset::Ageing => paced(5_000, ""),
             Preset::Scatter => paced(
                 5_000,
                 " --key-distribution random --record-key-range 1000000",
             ),
             Preset::Bulk => full_speed(98_304),
             Preset::Flood => full_speed(6_000_000),
+            _ => paced(5_000, ""),
         }
     }
 
@@ -119,7 +119,7 @@ pub fn run(field: &Field, outcome: &Outcome, end: Instant) -> Result<Option<Conf
     let Some(kafka) = field.kafka.filter(|_| field.confirm) else {
         return Ok(None);
     };
-    let check = Check::of(outcome.workload.name);
+    let check = Check::of(outcome.preset);
     let mut readings = Vec::new();
     let entrants = field.entrants().into_iter().zip(&outcome.standings);
     for (entrant, _) in entrants.filter(|(_, standing)| standing.better) {
@@ -172,7 +172,7 @@ fn run_tool(
         "--topic",
         &topic.name,
     ]);
-    match workload.name {
+    match outcome.preset {
         Preset::Ping => java.args(["--record-size", &workload.record_bytes.to_string()]),
         _ => java.arg("--payload-file").arg(payloads.path()),
     };

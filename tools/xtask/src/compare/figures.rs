@@ -1,6 +1,6 @@
 //! From rounds to results: medians with their ranges, each broker's better placement, and ratios.
 
-use millrace_bench::Workload;
+use millrace_bench::{Preset, Workload};
 use serde::Serialize;
 
 use super::confirm::Confirmation;
@@ -84,6 +84,8 @@ impl Standing {
 
 #[derive(Serialize)]
 pub struct Outcome {
+    #[serde(skip)]
+    pub preset: Preset,
     pub workload: Workload,
     pub metric: Metric,
     pub planned_rounds: u16,
@@ -101,6 +103,7 @@ impl Outcome {
             .collect();
         mark_better(&mut standings, plan.metric);
         Self {
+            preset: plan.preset,
             workload: plan.workload.clone(),
             metric: plan.metric,
             planned_rounds: plan.rounds,

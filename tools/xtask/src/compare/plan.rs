@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Args;
 
 pub struct Plan {
+    pub preset: Preset,
     /// Its length is that of one turn.
     pub workload: Workload,
     pub rounds: u16,
@@ -34,10 +35,10 @@ impl Plan {
         let seconds = |count| Length::Time(Duration::from_secs(count));
         let (length, rounds, usual_seconds) = match preset {
             Preset::Ping => (seconds(1), 5, 55),
-            Preset::Light | Preset::Steady | Preset::Ageing => (seconds(3), 5, 115),
             Preset::Replicated => (seconds(3), 5, 150),
             Preset::Scatter => (seconds(2), 3, 230),
             Preset::Bulk | Preset::Flood => (Length::Bytes(2 << 30), 4, 230),
+            _ => (seconds(3), 5, 115),
         };
         let workload = args.overrides.apply(Workload {
             length,
@@ -51,6 +52,7 @@ impl Plan {
             (Pace::FullSpeed, _) => Metric::RecordsPerSecond,
         };
         Ok(Self {
+            preset,
             workload,
             rounds: args.rounds.unwrap_or(rounds),
             metric,

@@ -95,7 +95,7 @@ pub fn judge(plan: &Plan, standings: &[Standing], limits: &[Limit]) -> Vec<Verdi
         let ratio = ratio?;
         let row = TARGETS
             .iter()
-            .find(|row| (row.0, row.1) == (plan.workload.name, against));
+            .find(|row| (row.0, row.1) == (plan.preset, against));
         let target = row.filter(|_| plan.standard).map(|row| row.2);
         // A peer that held no rate at all was not given a fair run.
         let met = target
@@ -140,6 +140,7 @@ mod tests {
         .map(|(kind, placement, values)| Standing::new(kind, placement, scores(values).into()));
         mark_better(&mut standings, metric);
         let plan = Plan {
+            preset,
             workload: preset.workload(),
             rounds: 3,
             metric,
