@@ -1,16 +1,17 @@
 //! What a turn counts as it runs, and the result that it gives.
 
-use hdrhistogram::Histogram;
-use serde::Serialize;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
-use crate::clock::SECOND_NS;
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{SECOND_NS, now_ns};
+use crate::curves::{Recorder, TurnCurves, new_histogram, summary};
 use crate::ledger::Arrival;
 use crate::producer::Run;
-use crate::{Consume, Pace, Workload};
-
-/// Longer latencies are recorded as this one.
-const HIGHEST_LATENCY_US: u64 = 3_600_000_000;
-const SIGNIFICANT_DIGITS: u8 = 3;
+use crate::watch::{Beginning, Event, Phase, Slice, Watch};
+use crate::{Consume, Length, Pace, Workload};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Turn {
@@ -44,9 +45,12 @@ pub struct Turn {
     /// The same as a share of one core. Near 100, the figures may be the generator's own.
     pub generator_cpu_percent: f64,
     pub faults: Faults,
+    pub errors: Errors,
+    #[serde(skip_serializing_if = "TurnCurves::is_empty")]
+    pub curves: TurnCurves,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Latency {
     pub p50_us: u64,
     pub p90_us: u64,
@@ -63,6 +67,20 @@ pub struct Faults {
     pub repeated: u64,
     /// Not what any producer sent. A batch that cannot be read counts once.
     pub corrupt: u64,
+}
+
+/// What went wrong without ending the run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Errors {
+    /// By Kafka's name for the code.
+    pub refusals: BTreeMap<String, u64>,
+    pub lost_connections: u64,
+}
+
+impl Errors {
+    pub fn count(&self) -> u64 {
+        self.refusals.values().sum::<u64>() + self.lost_connections
+    }
 }
 
 impl Faults {
@@ -89,30 +107,6 @@ impl Turn {
     }
 }
 
-struct Latencies(Histogram<u64>);
-
-impl Latencies {
-    fn new() -> Self {
-        let histogram = Histogram::new_with_max(HIGHEST_LATENCY_US, SIGNIFICANT_DIGITS);
-        Self(histogram.expect("the bounds are valid"))
-    }
-
-    fn record(&mut self, run: Run, now_ns: u64) {
-        let us = now_ns.saturating_sub(run.due_ns) / 1_000;
-        self.0.saturating_record_n(us, run.count as u64);
-    }
-
-    fn summary(&self) -> Latency {
-        Latency {
-            p50_us: self.0.value_at_quantile(0.5),
-            p90_us: self.0.value_at_quantile(0.9),
-            p99_us: self.0.value_at_quantile(0.99),
-            p999_us: self.0.value_at_quantile(0.999),
-            max_us: self.0.max(),
-        }
-    }
-}
-
 pub(crate) struct Tally {
     /// Records that were put in a producer's queue.
     pub queued: u64,
@@ -120,14 +114,23 @@ pub(crate) struct Tally {
     pub requests: u64,
     pub last_ack_ns: u64,
     pub resent: u64,
+    pub errors: Errors,
+    /// Acknowledged bytes of values beyond `record_bytes` each, when sizes vary.
+    pub extra_bytes: u64,
+    /// How many times each record is to be read.
+    pub readers: u64,
     longest_pause_ns: u64,
     unsent: u64,
     sound: u64,
     repeated: u64,
     corrupt: u64,
-    ack: Latencies,
-    end_to_end: Option<Latencies>,
-    lateness: Latencies,
+    ack: Recorder,
+    end_to_end: Option<Recorder>,
+    lateness: Histogram<u64>,
+    start_ns: u64,
+    pub watch: Option<(Watch, Phase)>,
+    /// When the slice that the watcher gets next began, while a watched turn runs.
+    slice_start_ns: Option<u64>,
 }
 
 /// What the turn's loop measured around the tally.
@@ -147,14 +150,77 @@ impl Tally {
             requests: 0,
             last_ack_ns: 0,
             resent: 0,
+            errors: Errors::default(),
+            extra_bytes: 0,
+            readers: 1,
             longest_pause_ns: 0,
             unsent: 0,
             sound: 0,
             repeated: 0,
             corrupt: 0,
-            ack: Latencies::new(),
-            end_to_end: (consume == Consume::Live).then(Latencies::new),
-            lateness: Latencies::new(),
+            ack: Recorder::new(),
+            end_to_end: (consume == Consume::Live).then(Recorder::new),
+            lateness: new_histogram(),
+            start_ns: now_ns(),
+            watch: None,
+            slice_start_ns: None,
+        }
+    }
+
+    /// Forgets the last turn.
+    #[allow(dead_code)]
+    pub fn reset(&mut self, consume: Consume) {
+        let watch = self.watch.take();
+        *self = Self::new(consume);
+        self.watch = watch;
+    }
+
+    /// The timed part of a turn begins.
+    #[allow(dead_code)]
+    pub fn begin(&mut self, start_ns: u64, pace: Pace, length: Length) {
+        self.start_ns = start_ns;
+        if let Some((watch, phase)) = &self.watch {
+            watch.send(Event::Begin(Beginning {
+                phase: *phase,
+                time: SystemTime::now(),
+                pace,
+                length,
+            }));
+            self.slice_start_ns = Some(start_ns);
+            self.ack.take_recent();
+            self.end_to_end.as_mut().map(Recorder::take_recent);
+        }
+    }
+
+    /// The timed part is over.
+    pub fn end(&mut self) {
+        self.send_slice(now_ns());
+        if let (Some(_), Some((watch, _))) = (self.slice_start_ns.take(), &self.watch) {
+            watch.send(Event::End);
+        }
+    }
+
+    /// How far into the turn `now_ns` is. If that is a new second, the watcher gets the last.
+    fn advance_ms(&mut self, now_ns: u64) -> u64 {
+        let elapsed_ns = now_ns.saturating_sub(self.start_ns);
+        if (self.slice_start_ns).is_some_and(|start_ns| now_ns >= start_ns + SECOND_NS) {
+            self.send_slice(now_ns);
+            self.slice_start_ns = Some(now_ns - elapsed_ns % SECOND_NS);
+        }
+        elapsed_ns / 1_000_000
+    }
+
+    #[cold]
+    fn send_slice(&mut self, now_ns: u64) {
+        if let (Some(start_ns), Some((watch, _))) = (self.slice_start_ns, &self.watch) {
+            watch.send(Event::Slice(Box::new(Slice {
+                start: Duration::from_nanos(start_ns - self.start_ns),
+                length: Duration::from_nanos((now_ns - start_ns).min(SECOND_NS)),
+                ack: self.ack.take_recent().expect("the turn has begun"),
+                end_to_end: self.end_to_end.as_mut().and_then(Recorder::take_recent),
+                acknowledged: self.acknowledged,
+                errors: self.errors.count() + self.unsent + self.repeated + self.corrupt,
+            })));
         }
     }
 
@@ -164,13 +230,15 @@ impl Tally {
     }
 
     pub fn notice(&mut self, run: Run, now_ns: u64) {
-        self.lateness.record(run, now_ns);
+        let us = age_us(run.due_ns, now_ns);
+        self.lateness.saturating_record_n(us, run.count as u64);
     }
 
     pub fn acknowledge(&mut self, run: Run, now_ns: u64) {
-        self.acknowledged += run.count as u64;
+        let (at_ms, count) = (self.advance_ms(now_ns), run.count as u64);
+        self.acknowledged += count;
         self.last_ack_ns = now_ns;
-        self.ack.record(run, now_ns);
+        self.ack.record(age_us(run.due_ns, now_ns), count, at_ms);
     }
 
     /// For a batch that begins with `first`, from a queue that was last answered at `last_ack_ns`.
@@ -180,19 +248,21 @@ impl Tally {
     }
 
     pub fn give_up(&mut self, run: Run, now_ns: u64) {
-        self.unsent += run.count as u64;
-        self.ack.record(run, now_ns);
+        let (at_ms, count) = (self.advance_ms(now_ns), run.count as u64);
+        self.unsent += count;
+        self.ack.record(age_us(run.due_ns, now_ns), count, at_ms);
         if let Some(end_to_end) = &mut self.end_to_end {
-            end_to_end.record(run, now_ns);
+            end_to_end.record(age_us(run.due_ns, now_ns), count, at_ms);
         }
     }
 
     pub fn arrive(&mut self, arrival: Arrival, now_ns: u64) {
         match arrival {
             Arrival::Sound { due_ns } => {
+                let at_ms = self.advance_ms(now_ns);
                 self.sound += 1;
                 if let Some(end_to_end) = &mut self.end_to_end {
-                    end_to_end.record(Run { due_ns, count: 1 }, now_ns);
+                    end_to_end.record(age_us(due_ns, now_ns), 1, at_ms);
                 }
             }
             Arrival::Repeated => self.repeated += 1,
@@ -203,7 +273,7 @@ impl Tally {
     pub fn result(&self, workload: &Workload, timing: &Timing) -> Turn {
         let as_seconds = |ns: u64| ns.max(1) as f64 / SECOND_NS as f64;
         let seconds = as_seconds(self.last_ack_ns.saturating_sub(timing.start_ns));
-        let bytes = self.acknowledged * workload.record_bytes as u64;
+        let bytes = self.acknowledged * workload.record_bytes as u64 + self.extra_bytes;
         let mib = bytes as f64 / f64::from(1 << 20);
         let offered_rate = match timing.pace {
             Pace::Rate(rate) => Some(rate),
@@ -221,18 +291,34 @@ impl Tally {
             resent: self.resent,
             longest_pause_us: self.longest_pause_ns / 1_000,
             ack: self.ack.summary(),
-            end_to_end: self.end_to_end.as_ref().map(Latencies::summary),
-            lateness: offered_rate.map(|_| self.lateness.summary()),
+            end_to_end: self.end_to_end.as_ref().map(Recorder::summary),
+            lateness: offered_rate.map(|_| summary(&self.lateness)),
             read_back_mib_per_second: timing.read_back_ns.map(|ns| mib / as_seconds(ns)),
             generator_cpu_seconds: as_seconds(timing.cpu_ns),
             generator_cpu_percent: 100.0 * as_seconds(timing.cpu_ns) / as_seconds(timing.wall_ns),
             faults: Faults {
-                lost: self.acknowledged.saturating_sub(self.sound),
+                lost: (self.acknowledged * self.readers).saturating_sub(self.sound),
                 repeated: self.repeated,
                 corrupt: self.corrupt,
             },
+            errors: self.errors.clone(),
+            curves: TurnCurves {
+                ack: self.ack.curves(),
+                end_to_end: self.end_to_end.as_ref().map(Recorder::curves),
+            },
         }
     }
+}
+
+impl Drop for Tally {
+    /// A turn that failed or was interrupted still logs its last second.
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn age_us(due_ns: u64, now_ns: u64) -> u64 {
+    now_ns.saturating_sub(due_ns) / 1_000
 }
 
 #[cfg(test)]
