@@ -37,14 +37,29 @@ pub(super) struct Mailbox {
     pub inboxes: Arc<[Inbox]>,
     pub spawn: Spawner,
     pub sent: Cell<u64>,
+    pub received: Cell<u64>,
     /// The local sending end of each reply that is still to come.
     pub slots: RefCell<Slab<Box<dyn Any>>>,
-    /// Under the simulator, the thread does not tell which shard is running.
+    /// Simulated shards that share a [`Core`] cannot tell which of them is running.
     shares_thread: Cell<bool>,
 }
 
 thread_local! {
     static CURRENT: RefCell<Weak<Mailbox>> = const { RefCell::new(Weak::new()) };
+}
+
+/// What a thread knows of its shard. The simulator keeps one for each shard.
+#[derive(Default)]
+pub(crate) struct Core(RefCell<Weak<Mailbox>>);
+
+impl Core {
+    /// Runs `work` as if on this core's own thread.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        CURRENT.with(|current| current.swap(&self.0));
+        let output = work();
+        CURRENT.with(|current| current.swap(&self.0));
+        output
+    }
 }
 
 impl Mailbox {
@@ -57,6 +72,7 @@ impl Mailbox {
             inboxes,
             spawn,
             sent: Cell::new(0),
+            received: Cell::new(0),
             slots: RefCell::default(),
             shares_thread: Cell::new(sibling),
         });
@@ -79,6 +95,7 @@ impl Mailbox {
         let inbox = &self.inboxes[self.id.0];
         for _ in 0..MESSAGES_PER_TURN {
             if let Some(message) = inbox.queue.pop() {
+                self.received.set(self.received.get() + 1);
                 message(self, state);
                 continue;
             }

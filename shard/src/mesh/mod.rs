@@ -22,6 +22,7 @@ use futures::future::Either;
 use millrace_proto::ShardId;
 
 use crate::env::{Env, Lane};
+pub(crate) use mailbox::Core;
 use mailbox::{Inbox, Mailbox};
 pub use reply::{Pending, Reply};
 
@@ -86,6 +87,11 @@ impl<S: 'static> Mesh<S> {
     /// How many sends and calls this shard has made to others.
     pub fn messages_sent(&self) -> u64 {
         self.mailbox.sent.get()
+    }
+
+    /// How many messages of other shards this one has run, replies included.
+    pub fn messages_received(&self) -> u64 {
+        self.mailbox.received.get()
     }
 
     /// Names the state, and returns the mailbox task, which never ends. Spawn it on `Lane::Client`.

@@ -138,16 +138,19 @@ pub struct Cluster<'a> {
     sim: &'a Sim,
     scene: &'a Scene,
     rng: Rng,
+    /// For each new node, in place of a drawn count.
+    shards: Option<usize>,
     has_a_shard_ended: Rc<Cell<bool>>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn start(sim: &'a Sim, scene: &'a Scene, rng: Rng) -> Self {
+    pub fn start(sim: &'a Sim, scene: &'a Scene, rng: Rng, shards: Option<usize>) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
             sim,
             scene,
             rng,
+            shards,
             has_a_shard_ended: Rc::default(),
         };
         (0..scene.node_count).for_each(|_| cluster.add_node());
@@ -165,7 +168,7 @@ impl<'a> Cluster<'a> {
             was_stopped_cleanly: false,
             is_leaving: false,
             is_retired: false,
-            shards: self.rng.usize(1..=MAX_SHARDS),
+            shards: self.shards.unwrap_or(self.rng.usize(1..=MAX_SHARDS)),
             limits: draw_limits(&mut self.rng),
             process: None,
         });
@@ -208,13 +211,14 @@ impl<'a> Cluster<'a> {
         for seat in node::seats(&Arc::new(config), &addresses) {
             let (serving, ended) = (process.serving.clone(), process.ended.clone());
             let ready = move |broker: &Rc<_>| serving.borrow_mut().push(Rc::downgrade(broker));
-            let shard = node::run(node.env.clone(), seat, ready, stopped.clone());
+            let env = node.env.on_new_core();
+            let shard = node::run(env.clone(), seat, ready, stopped.clone());
             let has_ended = self.has_a_shard_ended.clone();
             let note_end = move |outcome| {
                 ended.borrow_mut().push(outcome);
                 has_ended.set(true);
             };
-            node.env.spawn(Lane::Client, shard.map(note_end));
+            env.spawn(Lane::Client, shard.map(note_end));
         }
         node.was_stopped_cleanly = false;
         node.process = Some(process);

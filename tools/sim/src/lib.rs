@@ -3,9 +3,11 @@
 //! Clients speak Kafka's protocol over the fake network, and write down what they see. After the
 //! faults the cluster must make progress, everything is read back, and the history is checked.
 
+mod bait;
 mod clients;
 mod cluster;
 mod faults;
+pub mod hops;
 mod rest;
 mod scene;
 
@@ -25,6 +27,7 @@ use millrace_history::{Event, Operation};
 pub use millrace_shard::env::PlantedBug;
 use millrace_shard::env::fake::Sim;
 
+use bait::Bait;
 use cluster::Cluster;
 use faults::Faults;
 use scene::{Phase, Scene};
@@ -37,6 +40,14 @@ const PROGRESS_BOUND: Duration = Duration::from_secs(30);
 
 /// How often each kind of thing happened, which shows what the seeds exercise.
 pub type Tally = BTreeMap<String, u64>;
+
+/// What a run has beside its seed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setup {
+    pub bug: Option<PlantedBug>,
+    /// Narrows the seed's choices to those under which this bug shows, planted or not.
+    pub bait: Option<PlantedBug>,
+}
 
 pub struct Report {
     /// The violation, the panic, or who was stuck.
@@ -56,12 +67,14 @@ pub fn simulated_time() -> Option<Duration> {
     CURRENT.with_borrow(Weak::upgrade).map(|sim| sim.now().0)
 }
 
-pub fn run(seed: u64, bug: Option<PlantedBug>) -> Report {
+pub fn run(seed: u64, setup: Setup) -> Report {
     let mut rng = Rng::with_seed(seed);
     let sim = Rc::new(Sim::new(rng.u64(..)));
-    sim.plant(bug);
+    sim.plant(setup.bug);
     CURRENT.set(Rc::downgrade(&sim));
-    let scene = Rc::new(Scene::new(NODE_COUNTS[rng.usize(..NODE_COUNTS.len())]));
+    let bait = setup.bait.map(Bait::of).unwrap_or_default();
+    let drawn = NODE_COUNTS[rng.usize(..NODE_COUNTS.len())];
+    let scene = Rc::new(Scene::new(bait.node_count.unwrap_or(drawn), bait));
     let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
     let (trace, (history, tally)) = (sim.trace(), scene.take_findings());
     let outcome = match outcome {
@@ -86,14 +99,14 @@ pub fn run(seed: u64, bug: Option<PlantedBug>) -> Report {
 /// Runs the seeds on every core, and gives their tally and how many failed.
 pub fn run_many(
     seeds: Range<u64>,
-    bug: Option<PlantedBug>,
+    setup: Setup,
     on_failure: impl Fn(u64, &str) + Sync,
 ) -> (Tally, u64) {
     let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Tally::new(), 0)));
     let next = || seeds.lock().expect("no panic holds it").next();
     let work = || {
         while let Some(seed) = next() {
-            let report = run(seed, bug);
+            let report = run(seed, setup);
             let (tally, failed) = &mut *totals.lock().expect("no panic holds it");
             for (name, count) in report.tally {
                 *tally.entry(name).or_default() += count;
@@ -113,7 +126,7 @@ pub fn run_many(
 }
 
 fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
-    let mut cluster = Cluster::start(sim, scene, rng.fork());
+    let mut cluster = Cluster::start(sim, scene, rng.fork(), None);
     clients::start(sim, scene, rng.fork());
     Faults::new(sim, scene, rng.fork()).inflict(&mut cluster)?;
 

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use millrace_sim::{PlantedBug, Tally, run, run_many, simulated_time};
+use millrace_sim::hops::{self, Hops, PARTITIONS};
+use millrace_sim::{PlantedBug, Setup, Tally, run, run_many, simulated_time};
 use tracing_subscriber::fmt::format::Writer;
 
 #[global_allocator]
@@ -35,6 +36,12 @@ struct Args {
     /// Put a bug into the broker, to see the seeds catch it
     #[arg(long, value_name = "BUG")]
     plant: Option<Bug>,
+    /// Draw only the faults and loads under which this bug soon shows
+    #[arg(long, value_name = "BUG")]
+    bait: Option<Bug>,
+    /// Run no seeds, and print the messages between shards for each kind of request
+    #[arg(long, exclusive = true)]
+    hops: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,22 +55,30 @@ enum Bug {
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
     let show_failure = |seed, failure: &str| println!("seed {seed}: {failure}");
-    let bug = args.plant.map(|bug| match bug {
+    if args.hops {
+        show_hops();
+        return Ok(ExitCode::SUCCESS);
+    }
+    let planted = |bug| match bug {
         Bug::AcknowledgeBeforeSync => PlantedBug::AcknowledgeBeforeSync,
         Bug::DropTombstonesAlone => PlantedBug::DropTombstonesAlone,
         Bug::NoDeduplication => PlantedBug::NoDeduplication,
         Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
-    });
+    };
+    let setup = Setup {
+        bug: args.plant.map(planted),
+        bait: args.bait.map(planted),
+    };
     let Some(seed) = args.seed else {
         let end = args.from.checked_add(args.seeds);
         let end = end.context("--from plus --seeds must be below 2^64")?;
-        let (tally, failed) = run_many(args.from..end, bug, show_failure);
+        let (tally, failed) = run_many(args.from..end, setup, show_failure);
         return Ok(conclude(&tally, args.seeds, failed));
     };
     if args.trace {
         show_logs();
     }
-    let report = run(seed, bug);
+    let report = run(seed, setup);
     if let Some(path) = &args.history {
         let write = |file| millrace_history::write_lines(BufWriter::new(file), &report.history);
         (File::create(path).and_then(write)).with_context(|| format!("cannot write {path:?}"))?;
@@ -73,6 +88,38 @@ fn main() -> Result<ExitCode> {
     }
     println!("trace {:016x}", report.trace);
     Ok(conclude(&report.tally, 1, report.failure.is_some().into()))
+}
+
+fn show_hops() {
+    let counts = [2, 8, 64].map(hops::count);
+    let row = |request: &str, count: fn(&Hops) -> u64| {
+        let [two, eight, many] = counts.each_ref().map(count);
+        println!("| {request} | {two} | {eight} | {many} |");
+    };
+    let (one, all) = ("1 partition", format!("{PARTITIONS} partitions"));
+    println!("| Request | 2 shards | 8 shards | 64 shards |\n|---|---|---|---|");
+    row(
+        &format!("Produce to {one}, on the connection's shard"),
+        |h| h.produce_to_own_shard,
+    );
+    row(&format!("Produce to {one}, on another shard"), |h| {
+        h.produce_to_another_shard
+    });
+    row(&format!("Produce to {all}"), |h| h.produce_to_all);
+    row(
+        &format!("Incremental fetch of {one}, on another shard"),
+        |h| h.fetch_of_one.at_once,
+    );
+    row("The same, waiting for its record", |h| {
+        h.fetch_of_one.waiting
+    });
+    row(&format!("Incremental fetch of {all}, one with news"), |h| {
+        h.fetch_of_all.at_once
+    });
+    row("The same, waiting for its record", |h| {
+        h.fetch_of_all.waiting
+    });
+    row("None, for a second", |h| h.idle_per_second);
 }
 
 fn show_logs() {

@@ -8,6 +8,7 @@ use millrace_history::{Event, Operation, Outcome, Partition, Write};
 use millrace_proto::Instant;
 
 use crate::Tally;
+use crate::bait::Bait;
 
 /// After the faults, a phase lasts until its clients have finished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +35,7 @@ impl Phase {
 #[derive(Default)]
 pub struct Scene {
     pub node_count: usize,
+    pub bait: Bait,
     pub cluster_id: OnceCell<String>,
     pub producer_ids: RefCell<BTreeSet<i64>>,
     pub compacted_topics: RefCell<BTreeSet<String>>,
@@ -52,9 +54,10 @@ pub struct Scene {
 }
 
 impl Scene {
-    pub fn new(node_count: usize) -> Self {
+    pub fn new(node_count: usize, bait: Bait) -> Self {
         Self {
             node_count,
+            bait,
             ..Self::default()
         }
     }

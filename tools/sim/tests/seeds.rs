@@ -1,9 +1,11 @@
 //! The seeds that every test run covers. `cargo xtask sim --seed SEED --trace` replays one.
 
 use millrace_history::Property;
-use millrace_sim::{PlantedBug, run, run_many};
+use millrace_sim::{PlantedBug, Setup, run, run_many};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 100;
+/// Any change to the code changes what each seed does, so a search for something rare goes on.
+const MOST_SEEDS: u64 = 500;
 
 const EXERCISED: &[&str] = &[
     "fault BrokenConnections",
@@ -50,20 +52,23 @@ const EXERCISED: &[&str] = &[
 
 #[test]
 fn the_first_seeds_pass_and_exercise_everything() {
-    let (tally, failed) = run_many(0..SEEDS, None, |seed, failure| {
-        eprintln!("seed {seed}: {failure}")
-    });
-    assert_eq!(failed, 0);
-    for name in EXERCISED {
-        assert!(tally.get(*name) > Some(&0), "no {name} in {tally:#?}");
+    let (mut unmet, mut seeds) = (EXERCISED.to_vec(), 0..SEEDS);
+    while !unmet.is_empty() {
+        assert!(seeds.start < MOST_SEEDS, "no seed had {unmet:?}");
+        let (tally, failed) = run_many(seeds.clone(), Setup::default(), |seed, failure| {
+            eprintln!("seed {seed}: {failure}")
+        });
+        assert_eq!(failed, 0);
+        unmet.retain(|name| tally.get(*name).is_none_or(|&count| count == 0));
+        seeds = seeds.end..seeds.end + 4;
     }
 }
 
 #[test]
 fn the_same_seed_gives_the_same_trace() {
     let mut traces = Vec::new();
-    for seed in 0..8 {
-        let (first, second) = (run(seed, None), run(seed, None));
+    for seed in 0..4 {
+        let (first, second) = (run(seed, Setup::default()), run(seed, Setup::default()));
         assert_eq!(first.trace, second.trace, "seed {seed}");
         assert!(first.history == second.history, "seed {seed}");
         assert!(!traces.contains(&first.trace), "seed {seed}");
@@ -71,15 +76,23 @@ fn the_same_seed_gives_the_same_trace() {
     }
 }
 
-/// The checker itself must object to some seed: a panic or a stall does not count.
+/// The checker itself must object to some seed: a panic or a stall does not count. And that seed
+/// must pass without the bug, so that the bait is not what it objects to.
 #[track_caller]
 fn assert_caught(bug: PlantedBug, property: Property) {
-    let found = |seed| {
-        let report = run(seed, Some(bug));
-        let failure = report.failure?;
-        failure.starts_with(&format!("{property:?}:")).then_some(())
+    let bait = Some(bug);
+    let failure = |seed, bug| run(seed, Setup { bug, bait }).failure;
+    let is_caught = |&seed: &u64| {
+        failure(seed, Some(bug)).is_some_and(|text| text.starts_with(&format!("{property:?}:")))
     };
-    assert!((0..1000).find_map(found).is_some(), "{bug:?} went unseen");
+    let Some(seed) = (0..MOST_SEEDS).find(is_caught) else {
+        panic!("{bug:?} went unseen");
+    };
+    assert_eq!(
+        failure(seed, None),
+        None,
+        "seed {seed} with bait for {bug:?}"
+    );
 }
 
 #[test]

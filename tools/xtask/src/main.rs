@@ -4,6 +4,7 @@ mod chaos;
 mod compare;
 mod compat;
 mod conform;
+mod hops;
 mod kafka;
 mod lint;
 mod millrace;
@@ -27,6 +28,8 @@ enum Task {
     Compare(Box<compare::Args>),
     /// Send the same requests to Apache Kafka and Millrace, and compare the replies
     Conform(conform::Args),
+    /// Count the messages between shards for each kind of request, in the simulator
+    Hops,
     /// Run Apache Kafka in the foreground, as the reference for behaviour
     Kafka(kafka::Args),
     /// Lint everything that is not Rust
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
         Task::Compat(args) => compat::run(args),
         Task::Compare(args) => compare::run(*args),
         Task::Conform(args) => conform::run(args),
+        Task::Hops => hops::run(),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
         Task::Sim(args) => sim::run(args),

@@ -25,6 +25,7 @@ use tracing::Instrument;
 
 use super::deadlines::Deadlines;
 use super::{Env, Lane, PlantedBug, Sleep};
+use crate::mesh::Core;
 use hosts::Hosts;
 pub use hosts::Link;
 pub use net::FakeListener;
@@ -99,8 +100,8 @@ impl Sim {
         self.process_on(Ipv4Addr::LOCALHOST.into(), disk)
     }
 
-    /// Starts a process with no tasks, and its host if that is off. All its shards use clones of
-    /// this `Env`.
+    /// Starts a process with no tasks, and its host if that is off. Each of its shards gets this
+    /// `Env` through `FakeEnv::on_new_core`.
     pub fn process_on(&self, host: IpAddr, disk: FakeDisk) -> FakeEnv {
         self.world.hosts.change(host, |host| host.is_off = false);
         self.world.network.wake_all();
@@ -114,6 +115,7 @@ impl Sim {
             world: self.world.clone(),
             tasks: Rc::downgrade(&self.tasks),
             process: self.tasks.add_process(),
+            core: Rc::default(),
             disk,
         }
     }
@@ -226,7 +228,18 @@ pub struct FakeEnv {
     tasks: Weak<Tasks>,
     host: IpAddr,
     process: usize,
+    core: Rc<Core>,
     disk: FakeDisk,
+}
+
+impl FakeEnv {
+    /// The same process, for a shard whose tasks behave as on a thread of their own.
+    pub fn on_new_core(&self) -> Self {
+        Self {
+            core: Rc::default(),
+            ..self.clone()
+        }
+    }
 }
 
 impl Env for FakeEnv {
@@ -260,7 +273,8 @@ impl Env for FakeEnv {
     fn spawn(&self, _lane: Lane, task: impl Future<Output = ()> + 'static) {
         if let Some(tasks) = self.tasks.upgrade() {
             let span = tracing::error_span!(parent: None, "on", host = %self.host);
-            let task: LocalBoxFuture<()> = Box::pin(task);
+            let (mut task, core): (LocalBoxFuture<()>, _) = (Box::pin(task), self.core.clone());
+            let task = poll_fn(move |cx| core.run(|| task.as_mut().poll(cx)));
             tasks.spawn(self.process, Box::pin(task.instrument(span)));
         }
     }

@@ -71,6 +71,15 @@ pub async fn run(mut client: Client) {
 
 /// Some topics keep everything, and the others are compacted, expire, or both.
 fn draw_cleanup(client: &mut Client) -> Vec<(&'static str, String)> {
+    if client.scene.bait.retires_keys {
+        let tombstone_ms = SHORTEST_TOMBSTONE_LIFE.as_millis().to_string();
+        return vec![
+            ("segment.ms", "100".to_owned()),
+            ("cleanup.policy", "compact".to_owned()),
+            ("min.cleanable.dirty.ratio", "0".to_owned()),
+            ("delete.retention.ms", tombstone_ms),
+        ];
+    }
     let (is_compacted, expires) = (client.rng.u8(..5) < 2, client.rng.u8(..5) == 0);
     let mut settings = vec![("segment.ms", client.draw(&["100", "1000", "604800000"]))];
     if expires {

@@ -239,7 +239,12 @@ pub async fn list_offsets_often(mut client: Client) {
             let edge = client.draw(&[START, END, END, END]);
             offset = list_offset(&mut client, &partition, &route, edge).await;
         }
-        client.rest(if offset.is_some() { 600 } else { 100 }).await;
+        let longest_ms = match offset {
+            _ if client.scene.bait.watches_marks => 20,
+            Some(_) => 600,
+            None => 100,
+        };
+        client.rest(longest_ms).await;
     }
 }
 

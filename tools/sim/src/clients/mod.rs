@@ -24,6 +24,7 @@ use millrace_storage::disk::FakeDisk;
 
 use crate::scene::{Phase, Scene};
 use client::Client;
+pub use connection::Connection;
 use view::Address;
 
 /// Two, so that a partition can leave some clients with each side.

@@ -89,6 +89,12 @@ pub async fn run(mut client: Client, is_idempotent: bool) {
 
 /// A few keys get most of the records.
 fn draw_key(client: &mut Client) -> Key {
+    if client.scene.bait.retires_keys {
+        // A key has values for a second, and tombstones for the next.
+        let (second, is_tombstone) = (client.now().0.as_secs(), client.rng.bool());
+        let key = 4 * (second + u64::from(!is_tombstone)) + client.rng.u64(..4);
+        return Key { key, is_tombstone };
+    }
     let keys = client.draw(&[3, 12, 12, 60]);
     Key {
         key: client.rng.u64(..keys),

@@ -18,7 +18,7 @@ use crate::scene::Scene;
 const FAULTY_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fault {
+pub enum Fault {
     Crash,
     CleanStop,
     PowerLoss,
@@ -92,13 +92,14 @@ impl<'a> Faults<'a> {
         }
         rng.shuffle(&mut kinds);
         kinds.truncate(rng.usize(1..=kinds.len()));
+        let disk_latency = Duration::from_micros(rng.u64(..2000));
         Self {
             sim,
             scene,
-            kinds,
+            kinds: scene.bait.faults.map_or(kinds, Vec::from),
             end: sim.now() + FAULTY_TIME,
             remedies: BTreeMap::new(),
-            usual_disk_latency: Duration::from_micros(rng.u64(..2000)),
+            usual_disk_latency: scene.bait.disk_latency.unwrap_or(disk_latency),
             last_destruction: None,
             damaged_node: None,
             rng,
@@ -153,7 +154,11 @@ impl<'a> Faults<'a> {
     /// Some faults are over before anyone notices, and others outlast every timeout.
     fn later(&mut self, remedy: Remedy) {
         let longest_ms = [50, 500, 2000, 4000][self.rng.usize(..4)];
-        let key = (self.within(longest_ms), self.scene.new_number());
+        let end = match self.scene.bait.fault_ms.clone() {
+            Some(range) => self.sim.now() + Duration::from_millis(self.rng.u64(range)),
+            None => self.within(longest_ms),
+        };
+        let key = (end, self.scene.new_number());
         self.remedies.insert(key, remedy);
     }
 

@@ -1,0 +1,54 @@
+//! Conditions under which a planted bug shows within a few seeds, where it may otherwise take
+//! hundreds. They only narrow what a seed draws, so the sound code must pass under them too.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::PlantedBug;
+use crate::faults::Fault;
+
+/// What is `None` or false is left to the seed.
+#[derive(Clone, Default)]
+pub struct Bait {
+    pub node_count: Option<usize>,
+    pub faults: Option<&'static [Fault]>,
+    pub fault_ms: Option<Range<u64>>,
+    pub disk_latency: Option<Duration>,
+    /// Every topic is compacted eagerly, and each key is written for a while and then left alone.
+    pub retires_keys: bool,
+    /// A client asks for offsets all the time.
+    pub watches_marks: bool,
+}
+
+impl Bait {
+    pub fn of(bug: PlantedBug) -> Self {
+        match bug {
+            // An acknowledged write is still on its way to the disks when they all lose power.
+            PlantedBug::AcknowledgeBeforeSync => Self {
+                node_count: Some(1),
+                faults: Some(&[Fault::PowerLoss]),
+                disk_latency: Some(Duration::from_millis(5)),
+                ..Self::default()
+            },
+            // A replica is away for the whole life of a key's last tombstone.
+            PlantedBug::DropTombstonesAlone => Self {
+                node_count: Some(3),
+                faults: Some(&[Fault::Crash]),
+                fault_ms: Some(2500..4000),
+                retires_keys: true,
+                ..Self::default()
+            },
+            // Every seed repeats requests.
+            PlantedBug::NoDeduplication => Self::default(),
+            // Every replica forgets the last commit, and a new leader's first one is slow.
+            PlantedBug::ServeBeforeFirstCommit => Self {
+                node_count: Some(3),
+                faults: Some(&[Fault::PowerLossEverywhere]),
+                fault_ms: Some(0..50),
+                disk_latency: Some(Duration::from_millis(20)),
+                watches_marks: true,
+                ..Self::default()
+            },
+        }
+    }
+}
