@@ -238,6 +238,10 @@ impl OldData {
         self.piles.iter().map(extent).collect()
     }
 
+    pub fn topics(&self) -> Vec<&str> {
+        self.piles.iter().map(|pile| &pile.topic[..]).collect()
+    }
+
     /// Deletes the topics.
     pub fn close(mut self) -> Result<()> {
         self.delete_topics()

@@ -20,9 +20,13 @@ pub enum Error {
     Malformed(&'static str),
     #[error("the broker acknowledged nothing for {0:?}")]
     Stalled(Duration),
-    #[error("a workload that follows leaders needs a rate, not full speed")]
-    Unpaced,
-    #[error("ageing spreads its clean-up over a turn, so it takes --duration and not --bytes")]
+    #[error("{0} needs a rate, not full speed")]
+    Unpaced(&'static str),
+    #[error("{0} is only for a workload with a {1}")]
+    NoSide(&'static str, &'static str),
+    #[error(
+        "ageing and trickle spread their work over a turn, so they take --duration and not --bytes"
+    )]
     Untimed,
     #[error(
         "the broker {0} nothing during the ageing turn: start it with {settings}, or give a longer --duration",

@@ -36,6 +36,7 @@ pub struct Ledger {
     next_sequences: Vec<u32>,
     producer_count: usize,
     keyed: bool,
+    pub batch_bytes: u64,
 }
 
 impl Ledger {
@@ -45,6 +46,7 @@ impl Ledger {
             next_sequences: vec![0; workload.partitions * workload.producers],
             producer_count: workload.producers,
             keyed: workload.spread == Spread::Keyed,
+            batch_bytes: 0,
         }
     }
 
@@ -80,6 +82,7 @@ impl Ledger {
             if batch.len() < HEADER_BYTES {
                 return Err(Error::Malformed("a batch is shorter than its header"));
             }
+            self.batch_bytes += batch.len() as u64;
             let mut header = &batch[CHECKED_FROM - 4..];
             let (crc, attributes) = (header.get_u32(), header.get_i16());
             let offset_count = i64::from(header.get_i32().max(0)) + 1;

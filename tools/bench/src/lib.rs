@@ -3,9 +3,11 @@
 //! One thread drives every connection through epoll, and encodes Produce and Fetch itself, so that
 //! it costs less than the broker it measures. A [`Session`] owns a topic and its connections, and
 //! runs turns of load on them. [`run`] is a whole benchmark: a warm-up, then one turn, a [`Sweep`],
-//! or a pair of turns beside [`OldData`].
+//! or a pair of turns with other work [`Beside`] the second.
 
 mod ageing;
+mod backlog;
+mod beside;
 mod clock;
 mod consumer;
 mod curves;
@@ -25,11 +27,14 @@ mod scout;
 mod session;
 mod sweep;
 mod tally;
+mod trickle;
 mod turn;
 mod watch;
 mod workload;
 
 pub use ageing::{AGEING_SETTINGS, Aged, Freed, OldData};
+pub use backlog::Drained;
+pub use beside::{Beside, Compared, Work};
 pub use curves::{Curve, Curves, Interval, Point, TurnCurves};
 pub use error::{Error, Result};
 pub use hdr_log::HdrLog;
@@ -38,6 +43,7 @@ pub use run::{Report, run};
 pub use session::{Endpoint, Session};
 pub use sweep::Sweep;
 pub use tally::{Errors, Faults, Latency, Turn};
+pub use trickle::Trickled;
 pub use turn::Unchecked;
 pub use watch::{Beginning, Event, Phase, Slice, Watch};
-pub use workload::{Consume, Length, Pace, Preset, Spread, Workload};
+pub use workload::{Consume, Length, Pace, Preset, Side, Spread, Workload};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Consume, Length, Pace, Result, Spread, Workload};
+use crate::{Consume, Error, Length, Pace, Result, Side, Spread, Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Changes to the workload")]
@@ -43,12 +43,19 @@ pub struct Overrides {
     /// When the records are read and checked
     #[arg(long)]
     consume: Option<Consume>,
+    /// Partitions that the trickle goes round
+    #[arg(long, value_name = "N")]
+    trickle_partitions: Option<usize>,
+    /// How much the backlog holds, such as 1GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    backlog_size: Option<usize>,
 }
 
 impl Overrides {
     pub fn apply(&self, base: Workload) -> Result<Workload> {
         let bytes = self.bytes.map(|bytes| Length::Bytes(bytes as u64));
         let workload = Workload {
+            beside: self.side(base.beside)?,
             name: base.name,
             partitions: self.partitions.unwrap_or(base.partitions),
             replicas: self.replicas.or(base.replicas),
@@ -70,6 +77,20 @@ impl Overrides {
         };
         workload.validate()?;
         Ok(workload)
+    }
+
+    fn side(&self, mut side: Option<Side>) -> Result<Option<Side>> {
+        match (self.trickle_partitions, &mut side) {
+            (Some(new), Some(Side::Trickle { partitions })) => *partitions = new,
+            (Some(_), _) => return Err(Error::NoSide("--trickle-partitions", "trickle")),
+            (None, _) => {}
+        }
+        match (self.backlog_size, &mut side) {
+            (Some(new), Some(Side::Backlog { bytes })) => *bytes = new as u64,
+            (Some(_), _) => return Err(Error::NoSide("--backlog-size", "backlog")),
+            (None, _) => {}
+        }
+        Ok(side)
     }
 }
 

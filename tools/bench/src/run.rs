@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::{
-    Aged, Endpoint, Faults, Length, OldData, Pace, Preset, Result, Session, Sweep, Turn, Workload,
+    Aged, Beside, Compared, Endpoint, Faults, Length, Pace, Result, Session, Sweep, Turn, Work,
+    Workload,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -16,10 +17,20 @@ pub struct Report {
     /// A sweep's answer.
     pub held_rate: Option<u64>,
     /// What ageing's turn is compared with.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub ageing: Option<Aged>,
+    /// What the turn is compared with, under the name of the work that was beside it.
+    #[serde(flatten, serialize_with = "under_its_name")]
+    pub beside: Option<Compared>,
     /// Those of the warm-up or of the last turn, as a run ends at its first faulty turn.
     pub faults: Faults,
+}
+
+fn under_its_name<S: Serializer>(
+    beside: &Option<Compared>,
+    to: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    to.collect_map(beside.iter().map(|each| (each.work.name(), each)))
 }
 
 /// Warms up, measures, and deletes the topic. `progress` sees each measured turn as it ends.
@@ -30,8 +41,8 @@ pub fn run(
     mut progress: impl FnMut(&Turn),
 ) -> Result<Report> {
     let mut session = Session::open(endpoint, workload)?;
-    let old = (workload.name == Preset::Ageing).then(|| OldData::write(endpoint, workload));
-    let (mut old, mut ageing) = (old.transpose()?, None);
+    let side = workload.beside.map(|_| Beside::prepare(endpoint, workload));
+    let (mut side, mut beside) = (side.transpose()?, None);
     let mut faults = Faults::default();
     if !warm_up.is_zero() {
         faults = session.turn(workload.pace, Length::Time(warm_up))?.faults;
@@ -43,17 +54,11 @@ pub fn run(
     let mut turns = Vec::new();
     let mut next_pace = Some(workload.pace);
     while let Some(pace) = next_pace.filter(|_| !faults.any()) {
-        let turn = match &mut old {
-            Some(old) => {
-                let aged = ageing.insert(old.measure(&mut session, pace)?);
-                // A fault in either turn fails the run.
-                (if aged.quiet.faults.any() {
-                    &aged.quiet
-                } else {
-                    &aged.ageing
-                })
-                .clone()
-            }
+        let turn = match &mut side {
+            Some(side) => beside
+                .insert(side.measure(&mut session, pace)?)
+                .busy
+                .clone(),
             None => session.turn(pace, workload.length)?,
         };
         progress(&turn);
@@ -61,16 +66,26 @@ pub fn run(
             sweep.record(&turn);
             sweep.next_rate().map(Pace::Rate)
         });
-        faults = turn.faults;
+        faults = beside.as_ref().map_or(turn.faults, Compared::faults);
         turns.push(turn);
     }
     session.close()?;
-    old.map_or(Ok(()), OldData::close)?;
+    side.map_or(Ok(()), Beside::close)?;
+    let ageing = beside.clone().and_then(|compared| match compared.work {
+        Work::Ageing(freed) => Some(Aged {
+            quiet: compared.quiet,
+            ageing: compared.busy,
+            p99_ratio: compared.p99_ratio,
+            freed,
+        }),
+        _ => None,
+    });
     Ok(Report {
         workload: workload.clone(),
         turns,
         held_rate: sweep.map(|sweep| sweep.held_rate()),
         ageing,
+        beside,
         faults,
     })
 }

@@ -96,7 +96,7 @@ pub struct Session {
     pub(crate) routes: Vec<(usize, usize)>,
     pub(crate) poll: Poll,
     events: Option<Events>,
-    interrupt: Arc<AtomicBool>,
+    pub(crate) interrupt: Arc<AtomicBool>,
     /// `None` once the topic is deleted.
     client: Option<Client>,
 }
@@ -187,6 +187,11 @@ impl Session {
 
     pub fn topic(&self) -> &str {
         &self.shared.topic
+    }
+
+    /// The bytes of the whole batches that have been read from the topic, in all turns.
+    pub fn batch_bytes(&self) -> u64 {
+        self.shared.ledger.batch_bytes
     }
 
     /// Disconnects, and deletes the topic.

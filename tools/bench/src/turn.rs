@@ -24,7 +24,7 @@ const TICK_NS: u64 = SECOND_NS / 10;
 #[must_use]
 pub struct Unchecked<'a> {
     session: &'a mut Session,
-    timing: Timing,
+    pub(crate) timing: Timing,
 }
 
 impl Session {
@@ -196,17 +196,20 @@ impl Session {
         self.alarm.set(due_ns.unwrap_or(tick_ns))?;
         self.wait(None)
     }
+
+    pub(crate) fn check(&mut self, mut timing: Timing) -> Result<Turn> {
+        if self.shared.workload.consume == Consume::After {
+            let start_ns = now_ns();
+            self.read_to_end()?;
+            timing.read_back_ns = Some(now_ns() - start_ns);
+        }
+        Ok(self.shared.tally.result(&self.shared.workload, &timing))
+    }
 }
 
 impl Unchecked<'_> {
     /// Reads the records back, unless the consumers were live.
-    pub fn check(mut self) -> Result<Turn> {
-        if self.session.shared.workload.consume == Consume::After {
-            let start_ns = now_ns();
-            self.session.read_to_end()?;
-            self.timing.read_back_ns = Some(now_ns() - start_ns);
-        }
-        let shared = &self.session.shared;
-        Ok(shared.tally.result(&shared.workload, &self.timing))
+    pub fn check(self) -> Result<Turn> {
+        self.session.check(self.timing)
     }
 }

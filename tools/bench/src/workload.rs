@@ -20,7 +20,7 @@ const MAX_PAIRS: u64 = 5_000_000;
 /// Keeps a request far below the 100 MiB that brokers accept.
 const MAX_BATCH_BYTES: u64 = 16 << 20;
 /// These two keep every count and time of a turn within 64 bits.
-const MAX_TURN_MS: u64 = 24 * 3_600_000;
+pub(crate) const LONGEST_TURN: Duration = Duration::from_hours(24);
 const MAX_TURN_BYTES: u64 = 1 << 44;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
@@ -38,6 +38,10 @@ pub enum Preset {
     Bulk,
     /// The same with 100 B records
     Flood,
+    /// Steady, beside 10,000 partitions that each get 100 B every 5 s, after a quiet turn to compare with
+    Trickle,
+    /// Steady, while a new reader drains 4 GiB, after a quiet turn to compare with
+    Backlog,
     /// Steady, while retention and compaction clean up other topics, after a quiet turn to compare with
     Ageing,
     /// Light with 3 replicas; follows leaders that move, and reports the longest pause
@@ -82,9 +86,17 @@ pub enum Consume {
     After,
 }
 
+/// Other work, which goes on during the second of two turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Ageing,
+    Trickle { partitions: usize },
+    Backlog { bytes: u64 },
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
-    pub name: Preset,
+    pub name: String,
     pub partitions: usize,
     /// `None` takes the broker's default.
     pub replicas: Option<i16>,
@@ -107,12 +119,14 @@ pub struct Workload {
     pub sweep: bool,
     #[serde(skip)]
     pub length: Length,
+    #[serde(skip)]
+    pub beside: Option<Side>,
 }
 
 impl Preset {
     pub fn workload(self) -> Workload {
         let light = Workload {
-            name: self,
+            name: self.to_string(),
             partitions: 16,
             replicas: None,
             producers: 4,
@@ -126,6 +140,7 @@ impl Preset {
             pace: Pace::Rate(500),
             sweep: false,
             length: Length::Time(Duration::from_secs(10)),
+            beside: None,
         };
         let bulk = Workload {
             partitions: 8,
@@ -134,7 +149,7 @@ impl Preset {
             consume: Consume::After,
             pace: Pace::FullSpeed,
             length: Length::Bytes(8 << 30),
-            ..light
+            ..light.clone()
         };
         match self {
             Self::Ping => Workload {
@@ -152,9 +167,21 @@ impl Preset {
                 ..light
             },
             Self::Ageing => Workload {
-                name: self,
+                pace: Pace::Rate(5_000),
                 length: Length::Time(Duration::from_secs(5)),
-                ..Self::Steady.workload()
+                beside: Some(Side::Ageing),
+                ..light
+            },
+            Self::Trickle => Workload {
+                pace: Pace::Rate(5_000),
+                length: Length::Time(Duration::from_secs(150)),
+                beside: Some(Side::Trickle { partitions: 10_000 }),
+                ..light
+            },
+            Self::Backlog => Workload {
+                pace: Pace::Rate(5_000),
+                beside: Some(Side::Backlog { bytes: 4 << 30 }),
+                ..light
             },
             Self::Scatter => Workload {
                 partitions: 1_000,
@@ -210,6 +237,15 @@ impl Workload {
             STAMP_BYTES as u64,
             MAX_BATCH_BYTES,
         )?;
+        match self.beside {
+            Some(Side::Trickle { partitions }) => {
+                count("the trickle's partitions", partitions, MAX_PARTITIONS)?
+            }
+            Some(Side::Backlog { bytes }) => {
+                within("the backlog's bytes", bytes, 1, MAX_TURN_BYTES)?
+            }
+            _ => {}
+        }
         validate_turn(self, self.pace, self.length)
     }
 }
@@ -217,15 +253,34 @@ impl Workload {
 pub(crate) fn validate_turn(workload: &Workload, pace: Pace, length: Length) -> Result<()> {
     match pace {
         Pace::Rate(rate) => within("the rate", rate, 1, MAX_RATE)?,
-        Pace::FullSpeed if workload.follow => return Err(Error::Unpaced),
+        Pace::FullSpeed if workload.follow => {
+            return Err(Error::Unpaced("a workload that follows leaders"));
+        }
+        Pace::FullSpeed
+            if matches!(
+                workload.beside,
+                Some(Side::Trickle { .. } | Side::Backlog { .. })
+            ) =>
+        {
+            return Err(Error::Unpaced("the load beside a trickle or a backlog"));
+        }
         Pace::FullSpeed => {}
     }
     match length {
-        Length::Bytes(_) if workload.name == Preset::Ageing => Err(Error::Untimed),
+        Length::Bytes(_)
+            if matches!(workload.beside, Some(Side::Ageing | Side::Trickle { .. })) =>
+        {
+            Err(Error::Untimed)
+        }
         Length::Bytes(bytes) => within("the bytes to send", bytes, 1, MAX_TURN_BYTES),
         Length::Time(time) => {
             let ms = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
-            within("a duration in milliseconds", ms, 1, MAX_TURN_MS)
+            within(
+                "a duration in milliseconds",
+                ms,
+                1,
+                LONGEST_TURN.as_millis() as u64,
+            )
         }
     }
 }

@@ -176,3 +176,34 @@ fn ageing_proves_that_retention_and_compaction_ran_and_fails_where_one_did_not()
     outcome.assert_fails(&["deleted nothing", "log.retention.check.interval.ms=100"]);
     assert!(idle.client().topics().unwrap().is_empty());
 }
+
+#[test]
+fn a_trickle_is_checked_and_its_batches_are_counted() {
+    let broker = Broker::start();
+    let line = "bench trickle --rate 200 --trickle-partitions 100 --duration 500ms --warm-up 0s";
+    let report = broker.run(&format!("{line} --format json"), b"").json();
+    let trickle = &report["trickle"];
+    assert_eq!(trickle["turn"]["records"], 10, "{report}");
+    // A batch's header, a record's framing, and its value.
+    assert_eq!(trickle["batch_bytes"], 10 * (61 + 9 + 100));
+    assert_eq!(trickle["quiet"]["records"], 100);
+    assert!(report["turns"][0]["records"].as_u64() > Some(0));
+    assert!(broker.client().topics().unwrap().is_empty());
+}
+
+#[test]
+fn a_backlog_is_drained_beside_the_second_turn() {
+    let broker = Broker::start();
+    let line = "bench backlog --rate 200 --backlog-size 16MiB --duration 100ms --warm-up 0s";
+    let report = broker.run(&format!("{line} --format json"), b"").json();
+    let backlog = &report["backlog"];
+    assert_eq!(backlog["bytes"], 16 << 20, "{report}");
+    assert_eq!(backlog["faults"]["lost"], 0);
+    let [quiet, busy] = [&backlog["quiet"], &report["turns"][0]]
+        .map(|turn| turn["end_to_end"]["p99_us"].as_f64().unwrap());
+    assert!((backlog["p99_ratio"].as_f64().unwrap() - busy / quiet).abs() < 1e-9);
+    assert!(broker.client().topics().unwrap().is_empty());
+    broker
+        .run("bench steady --backlog-size 1MiB", b"")
+        .assert_fails(&["only for a workload with a backlog"]);
+}
