@@ -73,6 +73,7 @@ impl Millrace {
         for (key, value) in &options.settings {
             command.args(["--set", &format!("{key}={value}")]);
         }
+        command.args(&options.flags);
         command
     }
 }

@@ -31,6 +31,8 @@ pub struct Options {
     pub settings: Vec<(String, String)>,
     /// The CPUs that it may use, as a `taskset` list such as `0` or `0-3`.
     pub cpus: Option<String>,
+    /// More arguments for `millrace start`.
+    pub flags: Vec<String>,
 }
 
 impl Options {
@@ -195,6 +197,10 @@ impl Server {
     /// Where Kafka clients connect.
     pub fn address(&self) -> SocketAddr {
         self.site.address
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.site.data_dir()
     }
 
     pub fn pid(&self) -> u32 {

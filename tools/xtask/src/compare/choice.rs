@@ -1,25 +1,70 @@
-//! What a run can be asked for. Each run has one suite: single nodes, ageing or clusters.
+//! What a run can be asked for: workloads, and the suites that they belong to.
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
-use millrace_bench::{AGEING_SETTINGS, Preset};
+use millrace_bench::Preset;
+
+use super::field::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
     Load(Preset),
+    Growth,
+    Shards,
     Failover,
     Footprint,
+    Whole(Suite),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Suite {
+    /// Ping, light, steady, scatter, bulk and flood
+    Single,
+    /// Ageing, trickle and backlog
+    Background,
+    /// Growth and shards
+    Scale,
+    /// Replicated, failover and footprint
+    Cluster,
+}
+
+impl Choice {
+    pub const QUICK: [Self; 3] = [
+        Self::Load(Preset::Steady),
+        Self::Load(Preset::Scatter),
+        Self::Load(Preset::Bulk),
+    ];
+
+    /// In the order in which they run.
+    pub fn workloads() -> impl Iterator<Item = Self> {
+        let suites = Suite::value_variants().iter();
+        suites.flat_map(|suite| suite.workloads()).copied()
+    }
+
+    /// What its rounds take on two cores, which sets its share of the time limit.
+    pub fn usual_time(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Load(Preset::Ping) => 50,
+            Self::Load(Preset::Scatter) => 220,
+            Self::Load(Preset::Bulk) => 170,
+            Self::Load(Preset::Flood | Preset::Backlog) => 140,
+            Self::Load(Preset::Trickle) => 200,
+            Self::Load(_) => 110,
+            Self::Growth | Self::Shards | Self::Failover | Self::Footprint => 130,
+            Self::Whole(_) => unreachable!("a suite is replaced by its workloads"),
+        })
+    }
 }
 
 impl ValueEnum for Choice {
     fn value_variants<'a>() -> &'a [Self] {
         static ALL: LazyLock<Vec<Choice>> = LazyLock::new(|| {
-            let loads = Preset::value_variants().iter().copied().map(Choice::Load);
-            loads.chain([Choice::Failover, Choice::Footprint]).collect()
+            let suites = Suite::value_variants().iter().copied().map(Choice::Whole);
+            Choice::workloads().chain(suites).collect()
         });
         &ALL
     }
@@ -27,6 +72,9 @@ impl ValueEnum for Choice {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         let (name, help) = match self {
             Self::Load(preset) => return preset.to_possible_value(),
+            Self::Whole(suite) => return suite.to_possible_value(),
+            Self::Growth => ("growth", "Ten times the data, partitions and connections"),
+            Self::Shards => ("shards", "Scatter and flood, on one shard and on two"),
             Self::Failover => (
                 "failover",
                 "Replicated, through a kill and a rolling restart",
@@ -37,88 +85,87 @@ impl ValueEnum for Choice {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Suite {
-    Single,
-    /// Its brokers look for clean-up ten times a second, which other workloads should not pay for.
-    Ageing,
-    Cluster,
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().expect("none is hidden").get_name())
+    }
+}
+
+/// The workloads that were asked for, or all if none was, each once and in the order of running.
+pub fn by_suite(given: &[Choice]) -> Vec<(Suite, Vec<Choice>)> {
+    let suites = Suite::value_variants().iter().map(|&suite| {
+        let is_whole = given.is_empty() || given.contains(&Choice::Whole(suite));
+        let mut workloads = suite.workloads().to_vec();
+        workloads.retain(|choice| is_whole || given.contains(choice));
+        (suite, workloads)
+    });
+    suites.filter(|(_, chosen)| !chosen.is_empty()).collect()
 }
 
 impl Suite {
-    pub fn of(choices: &[Choice]) -> Result<Self> {
-        let of = |choice: &Choice| {
-            let mut others = [Self::Ageing, Self::Cluster].into_iter();
-            (others.find(|suite| suite.full_run().contains(choice))).unwrap_or(Self::Single)
-        };
-        let suite = choices.first().map_or(Self::Single, of);
-        ensure!(
-            choices.iter().all(|choice| of(choice) == suite),
-            "ageing has brokers of its own, and replicated, failover and footprint use clusters: run the other workloads separately"
-        );
-        Ok(suite)
-    }
-
-    pub fn full_run(self) -> &'static [Choice] {
-        use Choice::{Failover, Footprint, Load};
-        use Preset::{Ageing, Bulk, Ping, Replicated, Scatter, Steady};
+    fn workloads(self) -> &'static [Choice] {
+        use Choice::{Failover, Footprint, Growth, Load, Shards};
+        use Preset::*;
         match self {
-            Self::Single => &[Load(Ping), Load(Steady), Load(Scatter), Load(Bulk)],
-            Self::Ageing => &[Load(Ageing)],
+            Self::Single => &[
+                Load(Ping),
+                Load(Light),
+                Load(Steady),
+                Load(Scatter),
+                Load(Bulk),
+                Load(Flood),
+            ],
+            Self::Background => &[Load(Ageing), Load(Trickle), Load(Backlog)],
+            Self::Scale => &[Growth, Shards],
+            // Failover follows, as a JVM that restarts is cold again.
             Self::Cluster => &[Load(Replicated), Failover, Footprint],
         }
     }
 
-    /// The name of its result files, less the extension.
-    pub fn file_stem(self) -> &'static str {
+    /// Kafka runs unasked only where a target names it.
+    pub fn brokers(self) -> &'static [Kind] {
         match self {
-            Self::Single => "compare",
-            Self::Ageing => "ageing",
-            Self::Cluster => "cluster",
+            Self::Single | Self::Cluster => Kind::value_variants(),
+            Self::Background | Self::Scale => &[Kind::Millrace],
         }
     }
 
     /// Three JVMs share the CPUs, and their load is light. After 70 s, their p99 was still falling.
     pub fn warm_up(self) -> Duration {
         match self {
-            Self::Single | Self::Ageing => Duration::from_secs(70),
-            Self::Cluster => Duration::from_mins(5),
-        }
-    }
-
-    pub fn time_limit(self) -> Duration {
-        match self {
-            Self::Single | Self::Ageing => Duration::from_mins(15),
-            Self::Cluster => Duration::from_mins(28),
-        }
-    }
-
-    /// For every broker, beyond its defaults.
-    pub fn settings(self) -> &'static [(&'static str, &'static str)] {
-        match self {
-            Self::Ageing => &AGEING_SETTINGS,
-            Self::Single | Self::Cluster => &[],
+            Self::Cluster => Duration::from_mins(3),
+            _ => Duration::from_secs(70),
         }
     }
 
     pub fn node_count(self) -> usize {
-        match self {
-            Self::Single | Self::Ageing => 1,
-            Self::Cluster => 3,
-        }
+        if self == Self::Cluster { 3 } else { 1 }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Choice::{Failover, Growth, Load, Shards, Whole};
     use super::*;
 
     #[test]
-    fn a_run_has_one_suite() {
-        let light = Choice::Load(Preset::Light);
-        assert_eq!(Suite::of(&[light]).unwrap(), Suite::Single);
-        assert_eq!(Suite::of(&[Choice::Failover]).unwrap(), Suite::Cluster);
-        assert!(Suite::of(&[light, Choice::Load(Preset::Replicated)]).is_err());
-        assert!(Suite::of(&[light, Choice::Load(Preset::Ageing)]).is_err());
+    fn choices_run_once_each_and_by_suite() {
+        let (ping, bulk) = (Load(Preset::Ping), Load(Preset::Bulk));
+        assert_eq!(
+            by_suite(&[Failover, bulk, Growth, Whole(Suite::Scale), ping, bulk]),
+            [
+                (Suite::Single, vec![ping, bulk]),
+                (Suite::Scale, vec![Growth, Shards]),
+                (Suite::Cluster, vec![Failover]),
+            ]
+        );
+    }
+
+    #[test]
+    fn a_run_with_no_choice_has_every_built_in_workload() {
+        let all = Vec::from_iter(by_suite(&[]).into_iter().flat_map(|(_, chosen)| chosen));
+        for &preset in Preset::value_variants() {
+            assert!(all.contains(&Load(preset)), "{preset:?}");
+        }
     }
 }

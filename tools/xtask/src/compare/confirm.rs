@@ -4,7 +4,7 @@
 //! use one producer and time in milliseconds, so only the order of the brokers means much.
 
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use millrace_bench::Preset;
@@ -108,15 +108,15 @@ impl Check {
 
 /// The time to keep free for one workload's confirmation.
 pub fn usual_time(field: &Field) -> Duration {
-    match field.confirm && field.kafka.is_some() {
+    match field.kafka.is_some() {
         true => USUAL_RUN_TIME * 3,
         false => Duration::ZERO,
     }
 }
 
-/// A tool that fails or finds no time before `end` leaves a reading with no value.
-pub fn run(field: &Field, outcome: &Outcome, end: Instant) -> Result<Option<Confirmation>> {
-    let Some(kafka) = field.kafka.filter(|_| field.confirm) else {
+/// A tool that fails leaves a reading with no value.
+pub fn run(field: &Field, outcome: &Outcome) -> Result<Option<Confirmation>> {
+    let Some(kafka) = field.kafka else {
         return Ok(None);
     };
     let check = Check::of(outcome.preset);
@@ -125,10 +125,7 @@ pub fn run(field: &Field, outcome: &Outcome, end: Instant) -> Result<Option<Conf
     for (entrant, _) in entrants.filter(|(_, standing)| standing.better) {
         let broker = field.seat(entrant)?;
         host::pin_this_thread(&field.cpus.all)?;
-        let (value, output) = match Instant::now() < end {
-            true => run_tool(kafka, broker, &check, outcome)?,
-            false => (None, "there was no time left".to_owned()),
-        };
+        let (value, output) = run_tool(kafka, broker, &check, outcome)?;
         eprintln!(
             "{:7} {:11} {}: {output}",
             outcome.workload.name, broker.kind, check.tool

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use millrace_bench::{Length, Session, Turn};
 use millrace_client::{Client, Partition};
 
-use super::field::{Broker, Field, Placement};
-use super::host::Ticks;
+use super::field::{Broker, Field, Kind, Placement};
+use super::host::{self, Ticks};
 use super::plan::Plan;
-use super::sheet::{Figure, Sheet, Target};
+use super::sheet::{CPU, Figure, MEMORY, Sheet, Target};
 use super::turn::{MAX_STEAL_PERCENT, await_deletion, checked, least_robbed};
 
 const ROUNDS: u16 = 3;
@@ -39,16 +39,52 @@ enum Fault {
     RollingRestart,
 }
 
-/// Runs the rounds, or as many as end by `deadline`, and one at least.
+struct Sample {
+    turn: Turn,
+    steal_percent: f64,
+    costs: Costs,
+}
+
+/// What the nodes have used, over all their processes. A process's counts end with it.
+struct Costs {
+    cpu_seconds: f64,
+    /// By node.
+    peak_bytes: Vec<u64>,
+}
+
+impl Costs {
+    fn begin(broker: &Broker) -> Result<Self> {
+        broker.each(host::reset_peak_memory)?;
+        Ok(Self {
+            cpu_seconds: -broker.total(host::cpu_seconds)?,
+            peak_bytes: vec![0; broker.servers.len()],
+        })
+    }
+
+    /// Adds a node's process, once, when it or the turn is about to end.
+    fn add(&mut self, broker: &Broker, place: usize) -> Result<()> {
+        let pid = broker.servers[place].pid();
+        self.cpu_seconds += host::cpu_seconds(pid)?;
+        self.peak_bytes[place] = host::peak_memory_bytes(pid)?.max(self.peak_bytes[place]);
+        Ok(())
+    }
+}
+
+/// Runs the rounds, or as many as end by `deadline`, and one at least. No target names Kafka, whose
+/// recovery is slow, so it has the first round alone, and Kafka-fsync none beside it.
 pub fn run(
     field: &mut Field,
     plan: &Plan,
     rounds: Option<u16>,
     deadline: Instant,
-    sheet: &mut Sheet,
+    sheets: &mut Vec<Sheet>,
 ) -> Result<()> {
+    let sheet = Sheet::add(sheets, "", plan.standard);
     let mut entrants = field.entrants();
     entrants.retain(|each| each.placement == Placement::Unpinned);
+    if entrants.iter().any(|each| each.kind == Kind::Kafka) {
+        entrants.retain(|each| each.kind != Kind::KafkaFsync);
+    }
     let planned = rounds.unwrap_or(ROUNDS);
     let (mut repeated, mut robbed) = (0, 0);
     for round in 0..planned {
@@ -59,34 +95,50 @@ pub fn run(
             field.seat(entrant)?;
             let broker = &mut field.brokers[entrant.broker];
             let kill = Fault::Kill(usize::from(round) % broker.servers.len());
+            let mut used = Vec::new();
             for (figure, fault) in [(KILL, kill), (ROLL, Fault::RollingRestart)] {
                 repeat_until += turn_share;
                 let sample = || {
                     let sample = sample(broker, plan, fault);
                     sample.with_context(|| format!("failover on {}", entrant.kind))
                 };
-                let ((turn, steal_percent), repeats) =
-                    least_robbed(sample, |&(_, steal)| steal, |_| false, repeat_until)?;
+                let (
+                    Sample {
+                        turn,
+                        steal_percent,
+                        costs,
+                    },
+                    repeats,
+                ) = least_robbed(sample, |each| each.steal_percent, |_| false, repeat_until)?;
                 repeated += u32::from(repeats > 0);
                 robbed += u32::from(steal_percent > MAX_STEAL_PERCENT);
                 sheet.record(figure, entrant.kind, turn.longest_pause_us as f64 / 1e3);
+                used.push((
+                    costs.cpu_seconds * 1e6 / turn.records as f64,
+                    costs.peak_bytes,
+                ));
+            }
+            for (cpu_us, peak_bytes) in used {
+                sheet.record(CPU, entrant.kind, cpu_us);
+                sheet.record(MEMORY, entrant.kind, host::mib(peak_bytes.iter().sum()));
             }
         }
-        entrants.rotate_left(1);
+        entrants.retain(|each| each.kind == Kind::Millrace);
         sheet.note = format!(
-            "No record was lost, repeated or corrupt. Rounds: {} of {planned}. {repeated} turns were \
+            "No record was lost, repeated or corrupt. Rounds: {} of {planned}, of which Kafka runs only in the first. \
+             The costs are sums over the nodes, and include their restarts. {repeated} turns were \
              repeated for steal, and {robbed} count although steal stayed over 2%.",
             round + 1
         );
-        if Instant::now() + started.elapsed() > deadline {
+        if entrants.is_empty() || Instant::now() > deadline {
             break;
         }
     }
     Ok(())
 }
 
-/// One turn, and the percentage that the host stole. It leaves every node up and in sync.
-fn sample(broker: &mut Broker, plan: &Plan, fault: Fault) -> Result<(Turn, f64)> {
+/// One turn. It leaves every node up and in sync.
+fn sample(broker: &mut Broker, plan: &Plan, fault: Fault) -> Result<Sample> {
     let (endpoint, pace) = (broker.endpoint(), plan.workload.pace);
     let mut session = Session::open(&endpoint, &plan.workload)?;
     let topic = session.topic().to_owned();
@@ -94,9 +146,9 @@ fn sample(broker: &mut Broker, plan: &Plan, fault: Fault) -> Result<(Turn, f64)>
     await_in_sync(broker, &topic)?;
     broker.settle()?;
 
-    let before = Ticks::now()?;
+    let (before, mut costs) = (Ticks::now()?, Costs::begin(broker)?);
     let turn = thread::scope(|scope| {
-        let faults = scope.spawn(|| inflict(broker, &topic, fault));
+        let faults = scope.spawn(|| inflict(broker, &topic, fault, &mut costs));
         let turn = session.load_until(pace, LONGEST_TURN, || faults.is_finished());
         faults.join().expect("the faults do not panic")?;
         checked(turn?.check()?)
@@ -106,6 +158,11 @@ fn sample(broker: &mut Broker, plan: &Plan, fault: Fault) -> Result<(Turn, f64)>
         turn.unsent == 0,
         "writes had not resumed when the turn ended"
     );
+    for place in 0..broker.servers.len() {
+        if !matches!(fault, Fault::Kill(killed) if killed == place) {
+            costs.add(broker, place)?;
+        }
+    }
 
     if let Fault::Kill(place) = fault {
         broker.servers[place].kill_and_restart()?;
@@ -113,10 +170,14 @@ fn sample(broker: &mut Broker, plan: &Plan, fault: Fault) -> Result<(Turn, f64)>
     }
     session.close()?;
     await_deletion(broker)?;
-    Ok((turn, steal_percent))
+    Ok(Sample {
+        turn,
+        steal_percent,
+        costs,
+    })
 }
 
-fn inflict(broker: &mut Broker, topic: &str, fault: Fault) -> Result<()> {
+fn inflict(broker: &mut Broker, topic: &str, fault: Fault, costs: &mut Costs) -> Result<()> {
     thread::sleep(CALM);
     match fault {
         Fault::Kill(place) => {
@@ -126,6 +187,7 @@ fn inflict(broker: &mut Broker, topic: &str, fault: Fault) -> Result<()> {
                 leaders.contains_key(&address),
                 "the node to kill leads nothing"
             );
+            costs.add(broker, place)?;
             broker.servers[place].kill()?;
             let mut client = broker.client()?;
             wait_for("new leaders", || {
@@ -135,6 +197,7 @@ fn inflict(broker: &mut Broker, topic: &str, fault: Fault) -> Result<()> {
         }
         Fault::RollingRestart => {
             for place in 0..broker.servers.len() {
+                costs.add(broker, place)?;
                 broker.servers[place].stop()?;
                 broker.servers[place].kill_and_restart()?;
                 await_in_sync(broker, topic)?;

@@ -15,7 +15,6 @@ use millrace_bench::Endpoint;
 use millrace_client::Client;
 use serde::Serialize;
 
-use super::choice::Suite;
 use super::{Args, host};
 use crate::kafka::Kafka;
 use crate::millrace::Millrace;
@@ -142,38 +141,56 @@ impl Cpus {
     }
 }
 
+/// What a broker has beyond its defaults.
+pub struct Spec {
+    /// For its logs.
+    pub name: String,
+    pub node_count: usize,
+    pub settings: &'static [(&'static str, &'static str)],
+    /// For `millrace start`.
+    pub flags: Vec<String>,
+}
+
+impl Spec {
+    pub fn new(name: impl ToString, node_count: usize) -> Self {
+        Self {
+            name: name.to_string(),
+            node_count,
+            settings: &[],
+            flags: Vec::new(),
+        }
+    }
+}
+
 /// What brokers are started from.
 pub struct Starter {
     millrace: Option<Millrace>,
     /// `None` if Millrace runs alone, which needs no Java.
-    pub kafka: Option<Kafka>,
-    suite: Suite,
+    kafka: Option<Kafka>,
+    cpus: Cpus,
 }
 
 impl Starter {
-    pub fn new(args: &Args, suite: Suite) -> Result<Self> {
+    pub fn new(args: &Args, kinds: &[Kind]) -> Result<Self> {
+        let cpus = Cpus::choose(args.broker_cpu)?;
         let millrace = match &args.millrace {
-            _ if !args.brokers.contains(&Kind::Millrace) => None,
+            _ if !kinds.contains(&Kind::Millrace) => None,
             Some(binary) => Some(Millrace::at(binary)?),
             None => Some(Millrace::build(!args.debug)?),
         };
-        let has_kafka = args.brokers.iter().any(|&kind| kind != Kind::Millrace);
+        let has_kafka = kinds.iter().any(|&kind| kind != Kind::Millrace);
         let kafka = has_kafka.then(Kafka::install).transpose()?;
         Ok(Self {
             millrace,
             kafka,
-            suite,
+            cpus,
         })
     }
 
-    /// A new broker of `node_count` nodes, unpinned unless it is given a CPU. `name` is for its logs.
-    pub fn start(
-        &self,
-        kind: Kind,
-        name: &str,
-        node_count: usize,
-        cpu: Option<usize>,
-    ) -> Result<Broker> {
+    /// A new broker, unpinned unless it is given a CPU. It unpins this thread, whose CPUs it inherits.
+    pub fn start(&self, kind: Kind, spec: &Spec, cpu: Option<usize>) -> Result<Broker> {
+        host::pin_this_thread(&self.cpus.all)?;
+        let (name, node_count) = (&spec.name, spec.node_count);
         let (placement, suffix) = match (cpu, kind) {
             (Some(_), _) => (Placement::Pinned, "-pinned"),
             (None, Kind::Millrace) => (Placement::Unpinned, "-unpinned"),
@@ -181,9 +198,10 @@ impl Starter {
         };
         let options = Options {
             cpus: cpu.map(|cpu| cpu.to_string()),
+            flags: spec.flags.clone(),
             ..Options::named(&format!("{name}-{kind}{suffix}").to_lowercase())
         };
-        let settings = self.suite.settings().iter();
+        let settings = spec.settings.iter();
         let options = settings.fold(options, |options, (key, value)| options.set(key, value));
         let servers = if kind == Kind::Millrace {
             let millrace = self.millrace.as_ref().expect("it is among the brokers");
@@ -222,38 +240,65 @@ impl Starter {
 
 pub struct Field<'a> {
     pub brokers: Vec<Broker>,
-    pub cpus: Cpus,
-    pub confirm: bool,
+    pub cpus: &'a Cpus,
+    /// `None` if its clients are not to run.
     pub kafka: Option<&'a Kafka>,
 }
 
 impl<'a> Field<'a> {
-    pub fn start(args: &Args, suite: Suite, starter: &'a Starter) -> Result<Self> {
-        let cpus = Cpus::choose(args.broker_cpu)?;
-        let start = |kind, cpu| starter.start(kind, suite.file_stem(), suite.node_count(), cpu);
-        let mut placements = Placement::value_variants().to_vec();
-        placements.retain(|each| args.placements.contains(each));
-        let mut brokers = Vec::new();
-        if args.brokers.contains(&Kind::Millrace) {
-            for &placement in &placements {
-                let cpu = (placement == Placement::Pinned).then_some(cpus.broker);
-                brokers.push(start(Kind::Millrace, cpu)?);
-            }
-        }
-        for kind in [Kind::Kafka, Kind::KafkaFsync] {
-            if args.brokers.contains(&kind) {
-                brokers.push(Broker {
-                    placements: placements.clone(),
-                    ..start(kind, None)?
-                });
-            }
-        }
-        Ok(Self {
+    pub fn of(brokers: Vec<Broker>, starter: &'a Starter) -> Self {
+        Self {
             brokers,
-            cpus,
-            confirm: !args.no_confirm,
-            kafka: starter.kafka.as_ref(),
+            cpus: &starter.cpus,
+            kafka: None,
+        }
+    }
+
+    pub fn start(
+        args: &Args,
+        starter: &'a Starter,
+        spec: &Spec,
+        kinds: &[Kind],
+        placements: &[Placement],
+    ) -> Result<Self> {
+        let mut brokers = Vec::new();
+        for &kind in kinds {
+            if kind == Kind::Millrace {
+                for &placement in placements {
+                    let cpu = (placement == Placement::Pinned).then_some(starter.cpus.broker);
+                    brokers.push(starter.start(kind, spec, cpu)?);
+                }
+                continue;
+            }
+            let mut broker = starter.start(kind, spec, None)?;
+            // A quick run leaves a JVM unpinned, where it has mostly done better.
+            if !args.quick || args.placements.is_some() {
+                broker.placements = placements.to_vec();
+            }
+            brokers.push(broker);
+        }
+        let is_confirmed = !args.no_confirm && !args.quick;
+        Ok(Self {
+            kafka: starter.kafka.as_ref().filter(|_| is_confirmed),
+            ..Self::of(brokers, starter)
         })
+    }
+
+    /// Starts the nodes that have exited again, and gives the places of their brokers.
+    pub fn revive(&mut self) -> Result<Vec<usize>> {
+        host::pin_this_thread(&self.cpus.all)?;
+        let mut places = Vec::new();
+        for (place, broker) in self.brokers.iter_mut().enumerate() {
+            for server in &mut broker.servers {
+                if let Err(error) = server.check_running() {
+                    eprintln!("starting {} again, as {error:#}", broker.kind);
+                    server.kill_and_restart()?;
+                    places.push(place);
+                }
+            }
+        }
+        places.dedup();
+        Ok(places)
     }
 
     pub fn entrants(&self) -> Vec<Entrant> {
@@ -277,7 +322,7 @@ impl<'a> Field<'a> {
 
     /// Puts the broker, and this thread, which makes the load, where the entrant has them.
     pub fn seat(&self, entrant: Entrant) -> Result<&Broker> {
-        let Cpus { all, broker, load } = &self.cpus;
+        let Cpus { all, broker, load } = self.cpus;
         let (broker_cpus, load_cpus) = match entrant.placement {
             Placement::Pinned => (&[*broker][..], &[*load][..]),
             Placement::Unpinned => (&all[..], &all[..]),

@@ -1,6 +1,6 @@
 //! From rounds to results: medians with their ranges, each broker's better placement, and ratios.
 
-use millrace_bench::{Preset, Workload};
+use millrace_bench::{Curve, Preset, Workload};
 use serde::Serialize;
 
 use super::confirm::Confirmation;
@@ -50,11 +50,22 @@ pub struct Standing {
     pub repeated_turns: u32,
     /// Deciding turns that stayed over the limit on steal.
     pub robbed_turns: usize,
+    /// Of all its deciding turns together, for the better placement of a workload of latency.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_percentile: Option<Curve>,
+    /// Of every turn of a sweep.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub p99_us_by_rate: Vec<(u64, u64)>,
     pub rounds: Vec<Score>,
 }
 
 impl Standing {
-    pub fn new(broker: Kind, placement: Placement, rounds: Vec<Score>) -> Self {
+    pub fn new(
+        broker: Kind,
+        placement: Placement,
+        rounds: Vec<Score>,
+        tried: &[(u64, u64)],
+    ) -> Self {
         let samples = || rounds.iter().filter_map(|score| score.sample.as_ref());
         let range = |figure: fn(&Sample) -> f64| Range::of(samples().map(figure));
         let lateness = samples().filter_map(|each| each.turn.lateness);
@@ -63,7 +74,7 @@ impl Standing {
             placement,
             better: false,
             figure: Range::of(rounds.iter().map(|score| score.value)).expect("a round was run"),
-            broker_cpu_us_per_record: range(|s| s.broker_cpu_seconds * 1e6 / s.turn.records as f64),
+            broker_cpu_us_per_record: range(Sample::cpu_us_per_record),
             generator_cpu_us_per_record: range(|s| {
                 s.turn.generator_cpu_seconds * 1e6 / s.turn.records as f64
             }),
@@ -77,8 +88,21 @@ impl Standing {
             robbed_turns: samples()
                 .filter(|s| s.steal_percent > MAX_STEAL_PERCENT)
                 .count(),
+            by_percentile: None,
+            p99_us_by_rate: tried.to_vec(),
             rounds,
         }
+    }
+
+    /// Drops each turn's own curves, which would be most of the JSON.
+    fn merge_curves(&mut self, metric: Metric) {
+        let samples = self
+            .rounds
+            .iter_mut()
+            .filter_map(|score| score.sample.as_mut());
+        let curves = Vec::from_iter(samples.map(|sample| std::mem::take(&mut sample.turn.curves)));
+        self.by_percentile = (self.better && metric.lower_is_better())
+            .then(|| Curve::merged(curves.iter().map(|each| each.main())));
     }
 }
 
@@ -97,11 +121,16 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(plan: &Plan, rounds: Rounds) -> Self {
-        let standings = rounds.scores.into_iter();
+        let standings = rounds.scores.into_iter().zip(&rounds.tried);
         let mut standings: Vec<_> = standings
-            .map(|(entrant, scores)| Standing::new(entrant.kind, entrant.placement, scores))
+            .map(|((entrant, scores), tried)| {
+                Standing::new(entrant.kind, entrant.placement, scores, tried)
+            })
             .collect();
         mark_better(&mut standings, plan.metric);
+        standings
+            .iter_mut()
+            .for_each(|each| each.merge_curves(plan.metric));
         Self {
             preset: plan.preset,
             workload: plan.workload.clone(),

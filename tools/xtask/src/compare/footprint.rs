@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use millrace_bench::{Length, Preset, Workload};
 use millrace_client::NewTopic;
 
-use super::choice::Suite;
+use super::choice::{Choice, Suite};
 use super::failover::{is_whole, wait_for};
-use super::field::{Broker, Kind, Starter};
+use super::field::{Broker, Kind, Spec, Starter};
 use super::sheet::Target::{AtMost, OfKafkas};
 use super::sheet::{Figure, Sheet};
 use super::{Args, host};
@@ -30,6 +30,7 @@ const MEMORY: Figure = ("One node: idle memory, MiB", Some(OfKafkas(1.0 / 8.0)))
 const CLUSTER_READY: Figure = ("Three nodes: ready, ms", None);
 const CLUSTER_MEMORY: Figure = ("Three nodes: idle memory of each, MiB", None);
 const REPLICA_MEMORY: Figure = ("Idle partitions: memory a replica, KiB", Some(AtMost(20.0)));
+const PEAK: Figure = ("Idle partitions: peak memory of each node, MiB", None);
 const CPU: Figure = (
     "Idle partitions: busiest node's CPU, % of a core",
     Some(AtMost(2.0)),
@@ -41,6 +42,7 @@ pub struct Footprint {
     idle_time: Duration,
     rounds: u16,
     kinds: Vec<Kind>,
+    standard: bool,
 }
 
 impl Footprint {
@@ -54,31 +56,34 @@ impl Footprint {
             bail!("footprint sends nothing, so it takes --duration and not --bytes");
         };
         let mut kinds = vec![Kind::Millrace, Kind::Kafka];
-        kinds.retain(|kind| args.brokers.contains(kind));
+        kinds.retain(|kind| args.brokers(Suite::Cluster).contains(kind));
         Ok(Self {
             partitions: workload.partitions,
             replicas: workload.replicas,
             idle_time,
             rounds: args.rounds.unwrap_or(ROUNDS),
             kinds,
+            standard: args.is_standard(),
         })
     }
 
-    pub fn run(&self, starter: &Starter, sheet: &mut Sheet) -> Result<()> {
+    pub fn run(&self, starter: &Starter, sheets: &mut Vec<Sheet>) -> Result<()> {
+        let sheet = Sheet::add(sheets, "", self.standard);
+        let start = |kind, nodes| starter.start(kind, &Spec::new(Choice::Footprint, nodes), None);
         sheet.note = format!(
             "Starts of one node: {}. The cluster is started once, and then has {} partitions.",
             self.rounds, self.partitions
         );
         for _ in 0..self.rounds {
             for &kind in &self.kinds {
-                let broker = starter.start(kind, "footprint", 1, None)?;
+                let broker = start(kind, 1)?;
                 sheet.record(READY, kind, ready_ms(&broker));
                 sleep(self.idle_time / LONE_DIVISOR);
                 sheet.record(MEMORY, kind, resident_kib(&broker)? / 1024.0);
             }
         }
         for &kind in &self.kinds {
-            let mut broker = starter.start(kind, "footprint", Suite::Cluster.node_count(), None)?;
+            let mut broker = start(kind, Suite::Cluster.node_count())?;
             let outcome = self.measure_cluster(&broker, sheet);
             broker.check_running()?;
             outcome.with_context(|| format!("footprint on {kind}"))?;
@@ -104,6 +109,8 @@ impl Footprint {
         );
         let grown_kib = resident_kib(broker)? - empty_kib;
         sheet.record(REPLICA_MEMORY, kind, grown_kib / replica_count as f64);
+        let peak_mib = host::mib(broker.total(host::peak_memory_bytes)?);
+        sheet.record(PEAK, kind, peak_mib / nodes);
         let used = after
             .iter()
             .zip(before)

@@ -1,13 +1,17 @@
 //! What Linux says of the machine and of a broker's process, and the pinning of threads.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
 use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::workspace;
 
@@ -16,7 +20,7 @@ const QUIET_WINDOW: Duration = Duration::from_millis(100);
 /// A broker that is still busy after this long is always so.
 const QUIET_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Machine {
     pub cpu: String,
     pub cpu_count: usize,
@@ -141,6 +145,66 @@ pub fn ensure_free_space(bytes: u64) -> Result<()> {
         free_gib >= needed_gib,
         "{dir:?} has {free_gib} GiB free, and a turn needs {needed_gib}"
     );
+    Ok(())
+}
+
+pub fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+/// The blocks that a data directory takes, those of its directories too.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub bytes: u64,
+    /// The part that is Millrace's journal, whose size has a bound.
+    pub journal_bytes: u64,
+}
+
+pub fn disk_usage(dir: &Path) -> Result<Usage> {
+    let mut usage = Usage::default();
+    let walked = walk(dir, &mut |entry| {
+        let bytes = entry.metadata()?.blocks() * 512;
+        usage.bytes += bytes;
+        if entry.file_name().to_string_lossy().starts_with("journal-") {
+            usage.journal_bytes += bytes;
+        }
+        Ok(())
+    });
+    walked.with_context(|| format!("cannot measure {dir:?}"))?;
+    Ok(usage)
+}
+
+/// So that a broker with a page cache reads from the disk. Only pages that are synced go.
+pub fn drop_cached_pages(dir: &Path) -> Result<()> {
+    let walked = walk(dir, &mut |entry| {
+        Ok(fadvise(
+            File::open(entry.path())?,
+            0,
+            None,
+            Advice::DontNeed,
+        )?)
+    });
+    walked.with_context(|| format!("cannot drop the cached pages of {dir:?}"))
+}
+
+/// Passes over what a running broker removes meanwhile.
+fn walk(
+    dir: &Path,
+    visit: &mut impl FnMut(&fs::DirEntry) -> std::io::Result<()>,
+) -> std::io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let visited = entry.and_then(|entry| {
+            visit(&entry)?;
+            match entry.file_type()?.is_dir() {
+                true => walk(&entry.path(), visit),
+                false => Ok(()),
+            }
+        });
+        match visited {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
     Ok(())
 }
 

@@ -1,121 +1,187 @@
-//! The results as a page: the ratios and their targets first, then each workload's figures.
+//! The results as pages: one for each workload, and a summary of every ratio and target.
 
-use clap::ValueEnum;
-
-use super::Results;
+use super::choice::Choice;
 use super::confirm::Confirmation;
-use super::field::Kind;
 use super::figures::{Outcome, Range, Standing, round_off};
 use super::limits::Limit;
-use super::sheet::{Row, Sheet, Target};
+use super::results::{Digest, Findings, Line, Origin};
+use super::sheet::{Column, Row, Sheet, Target};
 use super::targets::{Against, Bound, Verdict};
 
-pub fn render(results: &Results) -> String {
-    let machine = &results.machine;
-    let kafka = results.kafka_version.as_ref();
+const METHOD: &str = "A figure is the median over the rounds, with its range. `docs/benchmarks.md` \
+                      gives the method.";
+
+pub fn page(origin: &Origin, findings: &Findings, seconds: u64, has_plot: bool) -> String {
+    let name = findings.choice;
     let mut parts = vec![
-        "# Millrace beside Apache Kafka".to_owned(),
+        format!("# {name}"),
         format!(
-            "`{}` wrote this on {}, in {} s, on {} CPUs ({}) with {} GiB and Linux {}.{}\n\
-             A figure is the median over the rounds, with its range. `docs/benchmarks.md` gives \
-             the method.",
-            results.command,
-            &results.date[.."2000-01-01".len()],
-            results.seconds,
-            machine.cpu_count,
-            machine.cpu,
-            machine.memory_gib,
-            machine.kernel,
-            kafka.map_or(String::new(), |version| format!(" Kafka is {version}.")),
+            "{} This workload took {seconds} s.\n{METHOD}",
+            provenance(origin)
         ),
     ];
-    if results.debug_build {
-        parts.push("**These are debug builds, so the figures mean nothing.**".to_owned());
+    parts.extend(caveats(origin));
+    parts.extend(has_plot.then(|| format!("![A plot of {name}]({name}.svg)")));
+    if let Some(outcome) = &findings.outcome {
+        let rows = Vec::from_iter(lines(findings).iter().map(cells));
+        if !rows.is_empty() {
+            parts.push(table(&["Figure", "Ratio", "Target", "Result"], rows));
+        }
+        parts.extend(section(outcome));
     }
-    let verdicts = results.workloads.iter().flat_map(|outcome| {
-        outcome
-            .verdicts
-            .iter()
-            .map(move |verdict| verdict_row(outcome, verdict))
-    });
-    let verdicts: Vec<_> = verdicts.collect();
-    if !verdicts.is_empty() {
-        let header = [
-            "Workload",
-            "Millrace's",
-            "Over",
-            "Ratio",
-            "Target",
-            "Result",
-        ];
-        parts.push(table(&header, verdicts));
-    }
-    parts.extend(results.workloads.iter().flat_map(section));
-    parts.extend(results.sheets.iter().flat_map(sheet_section));
+    parts.extend(findings.sheets.iter().flat_map(sheet_section));
     parts.join("\n\n") + "\n"
 }
 
-fn sheet_section(sheet: &Sheet) -> [String; 3] {
-    let mut kinds = Kind::value_variants().to_vec();
-    kinds.retain(|&kind| {
-        sheet
-            .rows
-            .iter()
-            .any(|row| row.values(kind).next().is_some())
-    });
-    let names = Vec::from_iter(kinds.iter().map(Kind::to_string));
-    let header = ["Figure"]
-        .into_iter()
-        .chain(names.iter().map(String::as_str));
-    let header = Vec::from_iter(header.chain(["Millrace's over Kafka's", "Target", "Result"]));
-    let rows = sheet.rows.iter().map(|row| sheet_row(row, &kinds));
-    [
-        format!("## {}", sheet.name),
-        table(&header, rows.collect()),
-        sheet.note.clone(),
-    ]
+/// With `as_page`, it has a title and links.
+pub fn summary(digests: &[(Choice, Digest)], as_page: bool) -> String {
+    let (mut rows, mut notes) = (Vec::new(), Vec::new());
+    let mut runs = Vec::<(String, Vec<String>)>::new();
+    for (choice, Digest { origin, summary }) in digests {
+        let name = match as_page {
+            true => format!("[{choice}]({choice}.md)"),
+            false => choice.to_string(),
+        };
+        rows.extend(
+            summary
+                .iter()
+                .map(|line| [vec![name.clone()], cells(line)].concat()),
+        );
+        let run = provenance(origin);
+        match runs.iter_mut().find(|(text, _)| *text == run) {
+            Some((_, names)) => names.push(name),
+            None => runs.push((run, vec![name])),
+        }
+        notes.extend(caveats(origin));
+    }
+    notes.sort();
+    notes.dedup();
+    let mut parts = Vec::from_iter(as_page.then(|| format!("# Results\n\n{METHOD}")));
+    parts.extend(notes);
+    parts.push(table(
+        &["Workload", "Figure", "Millrace", "Target", "Result"],
+        rows,
+    ));
+    let runs = runs
+        .iter()
+        .map(|(run, names)| format!("- {}: {run}", names.join(", ")));
+    parts.push(Vec::from_iter(runs).join("\n"));
+    parts.join("\n\n") + "\n"
 }
 
-fn sheet_row(row: &Row, kinds: &[Kind]) -> Vec<String> {
-    let figures = kinds.iter().map(|&kind| Range::of(row.values(kind)));
-    let figures = figures
-        .chain([row.over_kafkas])
-        .map(|range| range.map_or("-".to_owned(), ranged));
-    let target = match row.target {
-        Some(Target::AtMost(bound)) => format!("≤ {bound}"),
-        Some(Target::OfKafkas(bound)) => format!("≤ {bound} × Kafka's"),
-        None => "none".to_owned(),
-    };
-    let cells = [row.title.to_owned()].into_iter().chain(figures);
-    cells.chain([target, result(row.met).to_owned()]).collect()
+fn provenance(origin: &Origin) -> String {
+    let (machine, kafka) = (&origin.machine, origin.kafka_version.as_ref());
+    format!(
+        "`{}` ran on {}, on {} CPUs ({}) with {} GiB and Linux {}.{}",
+        origin.command,
+        origin.date.split('T').next().unwrap_or_default(),
+        machine.cpu_count,
+        machine.cpu,
+        machine.memory_gib,
+        machine.kernel,
+        kafka.map_or(String::new(), |version| format!(" Kafka is {version}.")),
+    )
 }
 
-fn result(met: Option<bool>) -> &'static str {
-    met.map_or("", |met| if met { "met" } else { "**missed**" })
+fn caveats(origin: &Origin) -> impl Iterator<Item = String> {
+    let debug = "**These are debug builds, so the figures mean nothing.**";
+    let quick = "**This is a quick run. Its turns are few and short, and Kafka has less of a \
+                 warm-up than it needs, so no target is judged.**";
+    let caveats = [
+        origin.debug_build.then_some(debug),
+        origin.quick.then_some(quick),
+    ];
+    caveats.into_iter().flatten().map(str::to_owned)
 }
 
-fn verdict_row(outcome: &Outcome, verdict: &Verdict) -> Vec<String> {
-    let title = outcome.metric.title();
+/// A workload's part of the summary.
+pub fn lines(findings: &Findings) -> Vec<Line> {
+    let mut lines = Vec::new();
+    if let Some(outcome) = &findings.outcome {
+        lines.extend(
+            outcome
+                .verdicts
+                .iter()
+                .map(|verdict| verdict_line(outcome, verdict)),
+        );
+    }
+    for sheet in &findings.sheets {
+        for row in sheet.rows.iter().filter(|row| row.is_key) {
+            lines.extend(sheet.columns().into_iter().filter_map(|column| {
+                let title = match column {
+                    Column::Case(case) => format!("{case}: {}", row.title),
+                    Column::Broker(_) => row.title.to_owned(),
+                };
+                Some(Line {
+                    figure: sheet.qualify(&title),
+                    value: ranged(row.judged(column)?),
+                    target: target(row.target),
+                    met: row.verdict(column),
+                })
+            }));
+        }
+    }
+    lines
+}
+
+fn cells(line: &Line) -> Vec<String> {
+    [&line.figure, &line.value, &line.target, result(line.met)]
+        .map(str::to_owned)
+        .into()
+}
+
+fn verdict_line(outcome: &Outcome, verdict: &Verdict) -> Line {
+    let title = outcome.metric.title().trim_end_matches(", ms");
     let (figure, over) = match verdict.against {
         Against::Limit => (title, "the limit"),
         Against::Kafka => (title, "Kafka's"),
         Against::KafkaFsync => (title, "Kafka-fsync's"),
         Against::BytesProduced => ("Bytes written", "bytes produced"),
     };
-    let target = match verdict.target {
-        Some(Bound::AtMost(bound)) => format!("≤ {bound}"),
-        Some(Bound::AtLeast(bound)) => format!("≥ {bound}"),
-        None => "none".to_owned(),
+    Line {
+        figure: format!("{figure} over {over}"),
+        value: ranged(verdict.ratio),
+        target: target(verdict.target.map(|bound| match bound {
+            Bound::AtMost(bound) => Target::AtMost(bound),
+            Bound::AtLeast(bound) => Target::AtLeast(bound),
+        })),
+        met: verdict.met,
+    }
+}
+
+fn sheet_section(sheet: &Sheet) -> Vec<String> {
+    let columns = sheet.columns();
+    let has_ratios = sheet.rows.iter().any(|row| row.over_kafkas.is_some());
+    let names = Vec::from_iter(columns.iter().map(Column::to_string));
+    let mut header = vec!["Figure"];
+    header.extend(names.iter().map(String::as_str));
+    header.extend(has_ratios.then_some("Millrace's over Kafka's"));
+    header.extend(["Target", "Result"]);
+    let cells = |row: &Row| {
+        let figures = columns.iter().map(|&column| Range::of(row.values(column)));
+        let figures = figures.chain(has_ratios.then_some(row.over_kafkas));
+        let mut cells = vec![row.title.to_owned()];
+        cells.extend(figures.map(|range| range.map_or("-".to_owned(), ranged)));
+        cells.extend([target(row.target), result(row.met).to_owned()]);
+        cells
     };
-    let name = outcome.workload.name.to_string();
-    vec![
-        name,
-        figure.into(),
-        over.into(),
-        ranged(verdict.ratio),
-        target,
-        result(verdict.met).into(),
-    ]
+    let mut parts = Vec::from_iter((!sheet.name.is_empty()).then(|| format!("## {}", sheet.name)));
+    parts.push(table(&header, sheet.rows.iter().map(cells).collect()));
+    parts.push(sheet.note.clone());
+    parts
+}
+
+fn target(target: Option<Target>) -> String {
+    match target {
+        Some(Target::AtMost(bound)) => format!("≤ {bound}"),
+        Some(Target::AtLeast(bound)) => format!("≥ {bound}"),
+        Some(Target::OfKafkas(bound)) => format!("≤ {bound} × Kafka's"),
+        None => "none".to_owned(),
+    }
+}
+
+fn result(met: Option<bool>) -> &'static str {
+    met.map_or("", |met| if met { "met" } else { "**missed**" })
 }
 
 fn section(outcome: &Outcome) -> Vec<String> {
@@ -131,12 +197,14 @@ fn section(outcome: &Outcome) -> Vec<String> {
     ];
     let standings = &outcome.standings;
     let mut parts = vec![
-        format!("## {}", outcome.workload.name),
         table(&header, standings.iter().map(standing_row).collect()),
         format!(
             "Bold is each broker's better placement. Rounds: {} of {}. Turns: {}, of which {} were \
              repeated for steal, and {} count although steal stayed over 2%.",
-            standings[0].rounds.len(),
+            standings
+                .iter()
+                .map(|each| each.rounds.len())
+                .fold(0, usize::max),
             outcome.planned_rounds,
             standings.iter().map(|each| each.turns).sum::<u32>(),
             standings
@@ -149,6 +217,14 @@ fn section(outcome: &Outcome) -> Vec<String> {
                 .sum::<usize>(),
         ),
     ];
+    let most_rounds = standings.iter().map(|each| each.rounds.len()).max();
+    let retired = standings
+        .iter()
+        .filter(|each| Some(each.rounds.len()) < most_rounds);
+    parts.extend(retired.map(|each| {
+        let (broker, placement, round) = (each.broker, each.placement, each.rounds.len());
+        format!("{broker} was clearly worse {placement}, and did not run so after round {round}.")
+    }));
     parts.extend(limit(outcome));
     parts.extend(outcome.confirmation.as_ref().map(confirmation));
     parts

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use millrace_bench::{Length, Overrides, Pace, Preset, Turn, Workload};
+use millrace_bench::{Length, Pace, Preset, Turn, Workload};
 use serde::Serialize;
 
 use super::Args;
@@ -16,8 +16,6 @@ pub struct Plan {
     pub metric: Metric,
     /// False once a flag has changed the workload, so that its targets do not apply.
     pub standard: bool,
-    /// What its rounds take in a full run on two cores, which sets its share of the time limit.
-    pub usual_seconds: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -33,12 +31,17 @@ pub enum Metric {
 impl Plan {
     pub fn new(preset: Preset, args: &Args) -> Result<Self> {
         let seconds = |count| Length::Time(Duration::from_secs(count));
-        let (length, rounds, usual_seconds) = match preset {
-            Preset::Ping => (seconds(1), 5, 55),
-            Preset::Replicated => (seconds(3), 5, 150),
-            Preset::Scatter => (seconds(2), 3, 230),
-            Preset::Bulk | Preset::Flood => (Length::Bytes(2 << 30), 4, 230),
-            _ => (seconds(3), 5, 115),
+        let (length, rounds) = match preset {
+            Preset::Steady if args.quick => (seconds(2), 3),
+            Preset::Scatter if args.quick => (seconds(1), 1),
+            Preset::Bulk if args.quick => (Length::Bytes(1 << 30), 2),
+            Preset::Ping => (seconds(1), 5),
+            Preset::Light | Preset::Steady | Preset::Ageing | Preset::Replicated => (seconds(3), 5),
+            Preset::Scatter => (seconds(2), 3),
+            Preset::Bulk => (Length::Bytes(2 << 30), 4),
+            Preset::Flood => (Length::Bytes(1 << 30), 8),
+            Preset::Trickle => (preset.workload().length, 1),
+            Preset::Backlog => (seconds(3), 3),
         };
         let workload = args.overrides.apply(Workload {
             length,
@@ -56,8 +59,7 @@ impl Plan {
             workload,
             rounds: args.rounds.unwrap_or(rounds),
             metric,
-            standard: args.overrides == Overrides::default(),
-            usual_seconds,
+            standard: args.is_standard(),
         })
     }
 

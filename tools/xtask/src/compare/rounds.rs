@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use millrace_bench::{Length, Pace, Sweep};
+use millrace_bench::{Length, Pace, Sweep, Turn};
 use serde::Serialize;
 
-use super::field::{Entrant, Field};
+use super::field::{Entrant, Field, Kind};
 use super::figures::round_off;
 use super::limits::{self, Limit};
-use super::plan::Plan;
+use super::plan::{Metric, Plan};
 use super::turn::{Sample, Stage};
 use super::warm_up::scout;
 
@@ -19,6 +19,10 @@ use super::warm_up::scout;
 const FIRST_TURN: Length = Length::Time(Duration::from_secs(1));
 
 const USUAL_SWEEP_TURNS: u32 = 4;
+/// A JVM's placement that has lost every round by this factor, and two at least, runs no more.
+const CLEAR_LOSS: f64 = 1.2;
+/// A sweep is many turns, so one that is lost by this factor is enough.
+const CLEAR_LOSS_OF_A_SWEEP: f64 = 2.0;
 
 /// What one entrant did in one round.
 #[derive(Clone, Default, Serialize)]
@@ -33,6 +37,8 @@ pub struct Score {
 pub struct Rounds {
     /// Each entrant's scores, by round.
     pub scores: Vec<(Entrant, Vec<Score>)>,
+    /// By entrant: the rate and the p99 of each turn of a sweep.
+    pub tried: Vec<Vec<(u64, u64)>>,
     /// By round, or empty.
     pub limits: Vec<Limit>,
 }
@@ -45,40 +51,62 @@ struct Runner<'a> {
     entrants: Vec<Entrant>,
     /// By entrant: where its next sweep starts, if the plan is a sweep.
     start_rates: Vec<Option<u64>>,
+    tried: Vec<Vec<(u64, u64)>>,
 }
 
 /// Runs the plan's rounds, or as many as end by `deadline`, and one at least.
 pub fn run(field: &Field, plan: &Plan, deadline: Instant) -> Result<Rounds> {
     let mut runner = Runner::prepare(field, plan)?;
-    let mut rounds = Rounds {
-        scores: runner
-            .entrants
-            .iter()
-            .map(|&each| (each, Vec::new()))
-            .collect(),
-        limits: Vec::new(),
-    };
+    let mut scores = Vec::from_iter(runner.entrants.iter().map(|&each| (each, Vec::new())));
+    let (mut limits, mut running) = (Vec::new(), Vec::from_iter(0..scores.len()));
     for round in 0..plan.rounds {
-        let started = Instant::now();
+        let (started, count) = (Instant::now(), running.len() as u32);
         let share = deadline.saturating_duration_since(started) / u32::from(plan.rounds - round);
-        rounds
-            .limits
-            .extend(limits::measure(plan.metric, &field.cpus)?);
-        let scores = runner.round(round.into(), share)?;
-        for ((_, all), score) in rounds.scores.iter_mut().zip(scores) {
-            all.push(score);
+        limits.extend(limits::measure(plan.metric, field.cpus)?);
+        let mut latest = runner.round(&running, round.into(), share)?;
+        for &number in &running {
+            scores[number].1.push(std::mem::take(&mut latest[number]));
         }
-        if round + 1 < plan.rounds && Instant::now() + started.elapsed() > deadline {
+        running.retain(|&number| !is_outdone(&scores, number, plan.metric));
+        let next = started.elapsed() / count * running.len() as u32;
+        if round + 1 < plan.rounds && Instant::now() + next > deadline {
             eprintln!(
                 "{}: no time for more than {} rounds",
-                plan.workload.name,
+                plan.preset,
                 round + 1
             );
             break;
         }
     }
     runner.stages.iter_mut().try_for_each(Stage::clear)?;
-    Ok(rounds)
+    Ok(Rounds {
+        scores,
+        tried: runner.tried,
+        limits,
+    })
+}
+
+/// Whether the same JVM has clearly done better in its other placement.
+fn is_outdone(scores: &[(Entrant, Vec<Score>)], number: usize, metric: Metric) -> bool {
+    let (entrant, own) = &scores[number];
+    let least_loss = match own.len() {
+        2.. => CLEAR_LOSS,
+        _ if metric == Metric::HeldRecordsPerSecond => CLEAR_LOSS_OF_A_SWEEP,
+        _ => return false,
+    };
+    let loses = |(own, other): (&Score, &Score)| match metric.lower_is_better() {
+        true => own.value > other.value * least_loss,
+        false => own.value * least_loss < other.value,
+    };
+    let mut rivals = scores
+        .iter()
+        .filter(|(other, _)| other.broker == entrant.broker);
+    entrant.kind != Kind::Millrace
+        && rivals.any(|(_, other)| other.len() == own.len() && own.iter().zip(other).all(loses))
+}
+
+fn point(turn: &Turn) -> (u64, u64) {
+    (turn.offered_rate.unwrap_or(0), turn.p99_us())
 }
 
 impl<'a> Runner<'a> {
@@ -89,17 +117,18 @@ impl<'a> Runner<'a> {
             .iter()
             .map(|each| Stage::new(each, plan))
             .collect();
-        let mut rates = vec![None; stages.len()];
+        let (mut rates, mut tried) = (vec![None; stages.len()], vec![Vec::new(); entrants.len()]);
         for (number, stage) in stages
             .iter_mut()
             .enumerate()
             .filter(|_| !plan.fills_the_disk())
         {
-            let entrant = entrants.iter().rfind(|each| each.broker == number);
-            let broker = field.seat(*entrant.expect("every broker has a placement"))?;
+            let last = entrants.iter().rposition(|each| each.broker == number);
+            let last = last.expect("every broker has a placement");
+            let broker = field.seat(entrants[last])?;
             stage.rehearse(plan.workload.pace, FIRST_TURN)?;
             broker.settle()?;
-            rates[number] = scout(stage, plan, || true)?;
+            rates[number] = scout(stage, plan, || true, |turn| tried[last].push(point(turn)))?;
             broker.settle()?;
         }
         Ok(Self {
@@ -108,13 +137,14 @@ impl<'a> Runner<'a> {
             stages,
             start_rates: entrants.iter().map(|each| rates[each.broker]).collect(),
             entrants,
+            tried,
         })
     }
 
     /// The entrants go in turn until each has its figure. Each round, the next one goes first.
     /// A turn is repeated only while the round is on course to end within `share`.
-    fn round(&mut self, round: usize, share: Duration) -> Result<Vec<Score>> {
-        let count = self.entrants.len();
+    fn round(&mut self, running: &[usize], round: usize, share: Duration) -> Result<Vec<Score>> {
+        let count = running.len();
         let turns_each = if self.plan.workload.sweep {
             USUAL_SWEEP_TURNS
         } else {
@@ -122,13 +152,13 @@ impl<'a> Runner<'a> {
         };
         let turn_share = share / (count as u32 * turns_each);
         let mut repeat_until = Instant::now();
-        let mut scores = vec![Score::default(); count];
+        let mut scores = vec![Score::default(); self.entrants.len()];
         let mut sweeps: Vec<_> = self
             .start_rates
             .iter()
             .map(|r| r.map(Sweep::narrow))
             .collect();
-        let mut waiting: VecDeque<_> = (0..count).collect();
+        let mut waiting: VecDeque<_> = running.iter().copied().collect();
         waiting.rotate_left(round % count);
         while let Some(number) = waiting.pop_front() {
             let (score, sweep) = (&mut scores[number], &mut sweeps[number]);
@@ -140,6 +170,7 @@ impl<'a> Runner<'a> {
             score.repeated_turns += u32::from(sample.repeats > 0);
             if let Some(sweep) = sweep {
                 sweep.record(&sample.turn);
+                self.tried[number].push(point(&sample.turn));
                 self.start_rates[number] = Some(sweep.held_rate());
                 waiting.extend(sweep.next_rate().map(|_| number));
                 if !Sweep::holds(&sample.turn) {
@@ -173,5 +204,41 @@ impl<'a> Runner<'a> {
             " again".repeat(sample.repeats as usize)
         );
         Ok(sample)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::field::Placement::{Pinned, Unpinned};
+    use super::*;
+
+    /// Whether Kafka's pinned placement is outdone, by these figures of it and the other.
+    fn check(metric: Metric, pinned: &[f64], unpinned: &[f64]) -> bool {
+        let scores = [(Pinned, pinned), (Unpinned, unpinned)].map(|(placement, values)| {
+            let (broker, kind) = (0, Kind::Kafka);
+            let score = |&value| Score {
+                value,
+                ..Score::default()
+            };
+            (
+                Entrant {
+                    broker,
+                    kind,
+                    placement,
+                },
+                values.iter().map(score).collect(),
+            )
+        });
+        is_outdone(&scores, 0, metric)
+    }
+
+    #[test]
+    fn a_placement_is_dropped_only_after_clear_losses() {
+        assert!(check(Metric::P99Ms, &[9.0, 9.0], &[3.0, 7.0]));
+        assert!(!check(Metric::P99Ms, &[9.0], &[3.0]));
+        assert!(!check(Metric::P99Ms, &[9.0, 9.0], &[3.0, 8.0]));
+        assert!(!check(Metric::MibPerSecond, &[9.0, 9.0], &[3.0, 7.0]));
+        assert!(check(Metric::HeldRecordsPerSecond, &[1.0], &[3.0]));
+        assert!(!check(Metric::HeldRecordsPerSecond, &[0.0], &[0.0]));
     }
 }

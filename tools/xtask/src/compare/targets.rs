@@ -137,7 +137,9 @@ mod tests {
             (Kind::Kafka, Unpinned, [4.0, 4.0, 4.0]),
             (Kind::KafkaFsync, Pinned, [20.0, 20.0, 20.0]),
         ]
-        .map(|(kind, placement, values)| Standing::new(kind, placement, scores(values).into()));
+        .map(|(kind, placement, values)| {
+            Standing::new(kind, placement, scores(values).into(), &[])
+        });
         mark_better(&mut standings, metric);
         let plan = Plan {
             preset,
@@ -145,7 +147,6 @@ mod tests {
             rounds: 3,
             metric,
             standard: true,
-            usual_seconds: 1,
         };
         let verdicts = judge(&plan, &standings, &[]);
         verdicts

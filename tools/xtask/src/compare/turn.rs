@@ -1,6 +1,6 @@
 //! One turn of load on one broker, with what it cost the broker and what the host stole.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use millrace_bench::{Length, Pace, Session, Sweep, Turn};
@@ -13,6 +13,7 @@ use super::plan::Plan;
 /// More steal than this can decide a p99 by itself.
 pub const MAX_STEAL_PERCENT: f64 = 2.0;
 const MAX_REPEATS: u32 = 3;
+const SHORT_TURN: Duration = Duration::from_secs(4);
 /// Free space that a turn needs beyond twice its own bytes.
 pub const SPARE_BYTES: u64 = 4 << 30;
 
@@ -26,6 +27,12 @@ pub struct Sample {
     pub broker_cpu_seconds: f64,
     pub broker_written_bytes: u64,
     pub broker_peak_memory_bytes: u64,
+}
+
+impl Sample {
+    pub fn cpu_us_per_record(&self) -> f64 {
+        self.broker_cpu_seconds * 1e6 / self.turn.records as f64
+    }
 }
 
 /// A workload on one broker. Its topic is made when a turn needs it.
@@ -105,6 +112,11 @@ impl<'a> Stage<'a> {
         Ok(sample)
     }
 
+    /// The topic lasts as long as its session.
+    pub fn into_session(self) -> Option<Session> {
+        self.session
+    }
+
     /// Deletes the topic.
     pub fn clear(&mut self) -> Result<()> {
         if let Some(session) = self.session.take() {
@@ -127,11 +139,14 @@ pub fn least_robbed<T>(
     stands: impl Fn(&T) -> bool,
     repeat_until: Instant,
 ) -> Result<(T, u32)> {
+    let started = Instant::now();
     let (mut kept, mut repeats) = (sample()?, 0);
+    // A long turn is repeated only if most of it fits.
+    let margin = started.elapsed().saturating_sub(SHORT_TURN);
     while steal_percent(&kept) > MAX_STEAL_PERCENT
         && !stands(&kept)
         && repeats < MAX_REPEATS
-        && Instant::now() < repeat_until
+        && Instant::now() + margin < repeat_until
     {
         repeats += 1;
         let again = sample()?;
