@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    Aged, Beside, Compared, Endpoint, Faults, Length, Pace, Result, Session, Sweep, Turn, Work,
-    Workload,
+    Aged, Beside, Compared, Endpoint, Faults, Length, Pace, Phase, Result, Session, Sweep, Turn,
+    Watch, Work, Workload,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -33,17 +33,18 @@ fn under_its_name<S: Serializer>(
     to.collect_map(beside.iter().map(|each| (each.work.name(), each)))
 }
 
-/// Warms up, measures, and deletes the topic. `progress` sees each measured turn as it ends.
+/// Warms up, measures, and deletes the topic. `watch` hears of each turn as it goes.
 pub fn run(
     endpoint: &Endpoint,
     workload: &Workload,
     warm_up: Duration,
-    mut progress: impl FnMut(&Turn),
+    watch: &Watch,
 ) -> Result<Report> {
     let mut session = Session::open(endpoint, workload)?;
     let side = workload.beside.map(|_| Beside::prepare(endpoint, workload));
     let (mut side, mut beside) = (side.transpose()?, None);
     let mut faults = Faults::default();
+    session.watch(watch, Phase::WarmUp);
     if !warm_up.is_zero() {
         faults = session.turn(workload.pace, Length::Time(warm_up))?.faults;
     }
@@ -51,6 +52,7 @@ pub fn run(
         Pace::Rate(rate) if workload.sweep => Some(Sweep::wide(rate)),
         _ => None,
     };
+    session.watch(watch, Phase::Measured);
     let mut turns = Vec::new();
     let mut next_pace = Some(workload.pace);
     while let Some(pace) = next_pace.filter(|_| !faults.any()) {
@@ -61,7 +63,7 @@ pub fn run(
                 .clone(),
             None => session.turn(pace, workload.length)?,
         };
-        progress(&turn);
+        watch.turn(&turn);
         next_pace = sweep.as_mut().and_then(|sweep| {
             sweep.record(&turn);
             sweep.next_rate().map(Pace::Rate)

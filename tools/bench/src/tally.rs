@@ -168,7 +168,6 @@ impl Tally {
     }
 
     /// Forgets the last turn.
-    #[allow(dead_code)]
     pub fn reset(&mut self, consume: Consume) {
         let watch = self.watch.take();
         *self = Self::new(consume);
@@ -176,7 +175,6 @@ impl Tally {
     }
 
     /// The timed part of a turn begins.
-    #[allow(dead_code)]
     pub fn begin(&mut self, start_ns: u64, pace: Pace, length: Length) {
         self.start_ns = start_ns;
         if let Some((watch, phase)) = &self.watch {

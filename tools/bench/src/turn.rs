@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::clock::{SECOND_NS, as_ns, now_ns, thread_cpu_ns};
 use crate::producer::Run;
 use crate::schedule::{Schedule, place};
-use crate::tally::{Tally, Timing};
+use crate::tally::Timing;
 use crate::workload::validate_turn;
 use crate::{Consume, Error, Length, Pace, Result, Session, Turn};
 
@@ -46,12 +46,13 @@ impl Session {
     ) -> Result<Unchecked<'_>> {
         validate_turn(&self.shared.workload, pace, length)?;
         let consume = self.shared.workload.consume;
-        self.shared.tally = Tally::new(consume);
+        self.shared.tally.reset(consume);
         self.set_consuming(consume == Consume::Live)?;
         // The last turn's fetches have come back empty meanwhile: renew them before the clock starts.
         self.wait(Some(Duration::ZERO))?;
 
         let (start_ns, start_cpu_ns) = (now_ns(), thread_cpu_ns());
+        self.shared.tally.begin(start_ns, pace, length);
         match pace {
             Pace::Rate(rate) => {
                 let schedule = Schedule::new(&self.shared.workload, rate, length, start_ns);
@@ -62,6 +63,7 @@ impl Session {
         if consume == Consume::Live {
             self.read_to_end()?;
         }
+        self.shared.tally.end();
         let timing = Timing {
             pace,
             start_ns,
