@@ -18,6 +18,7 @@ use millrace_proto::batch::{BatchBuilder, Codec};
 use millrace_proto::{Offset, Timestamp};
 use serde::Serialize;
 
+use crate::session::create_topic;
 use crate::{Endpoint, Error, Length, Pace, Result, Session, Turn, Workload};
 
 /// What a broker needs to notice a released topic at once. By default it looks every 5 minutes.
@@ -103,9 +104,7 @@ pub struct Aged {
 
 impl OldData {
     pub fn write(endpoint: &Endpoint, workload: &Workload) -> Result<Self> {
-        let Length::Time(duration) = workload.length else {
-            return Err(Error::Untimed);
-        };
+        let duration = workload.duration()?;
         let mut old = Self {
             client: Client::connect(&endpoint.brokers, endpoint.timeout)?,
             piles: Vec::new(),
@@ -130,12 +129,15 @@ impl OldData {
             // Or Kafka would remove the files a minute after the turn.
             ("file.delete.delay.ms", "0"),
         ];
-        self.client.create_topic(&NewTopic {
-            name: topic.clone(),
-            partitions: Some(1),
-            replicas,
-            settings: settings.map(|(k, v)| (k.to_owned(), v.to_owned())).into(),
-        })?;
+        create_topic(
+            &mut self.client,
+            &NewTopic {
+                name: topic.clone(),
+                partitions: Some(1),
+                replicas,
+                settings: settings.map(|(k, v)| (k.to_owned(), v.to_owned())).into(),
+            },
+        )?;
         self.piles.push(Pile {
             topic: topic.clone(),
             fate,

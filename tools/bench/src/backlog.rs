@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::beside::alongside;
 use crate::tally::Timing;
+use crate::validate::LONGEST_TURN;
 use crate::{Endpoint, Faults, Length, Pace, Preset, Result, Session, Turn, Work, Workload};
 
 /// So that the broker reads for one while the generator checks the other's records.
@@ -40,7 +41,9 @@ impl Backlog {
     pub fn measure(&mut self, live: &mut Session, pace: Pace) -> Result<(Turn, Turn, Work)> {
         let written = self.written.take().expect("a backlog is read once");
         let quiet = live.turn(pace, live.shared.workload.length)?;
-        let (busy, read) = alongside(live, pace, &mut self.session, |side| side.check(written))?;
+        let (busy, read) = alongside(live, pace, LONGEST_TURN, &mut self.session, |side| {
+            side.check(written)
+        })?;
         let mib_per_second = read
             .read_back_mib_per_second
             .expect("bulk reads afterwards");

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::ageing::OldData;
 use crate::backlog::Backlog;
 use crate::trickle::Trickle;
-use crate::workload::LONGEST_TURN;
 use crate::{
     Drained, Endpoint, Faults, Freed, Length, Pace, Result, Session, Side, Trickled, Turn, Workload,
 };
@@ -125,10 +125,12 @@ impl Work {
     }
 }
 
-/// A turn on `live` that lasts as long as `work` does on a second thread. If either fails, both end.
+/// A turn on `live` that ends when `work` does on a second thread, or after `longest`. If either
+/// fails, both end.
 pub(crate) fn alongside<T: Send>(
     live: &mut Session,
     pace: Pace,
+    longest: Duration,
     side: &mut Session,
     work: impl FnOnce(&mut Session) -> Result<T> + Send,
 ) -> Result<(Turn, T)> {
@@ -136,7 +138,7 @@ pub(crate) fn alongside<T: Send>(
     let interrupt = std::mem::replace(&mut side.interrupt, Arc::clone(&stop));
     let (unchecked, done) = thread::scope(|scope| {
         let worker = scope.spawn(|| work(side));
-        let unchecked = live.load_until(pace, Length::Time(LONGEST_TURN), || worker.is_finished());
+        let unchecked = live.load_until(pace, Length::Time(longest), || worker.is_finished());
         stop.store(unchecked.is_err(), Ordering::Relaxed);
         (unchecked, worker.join().expect("the work does not panic"))
     });

@@ -29,6 +29,10 @@ pub fn as_ns(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
 
+pub fn as_us(duration: Duration) -> u64 {
+    as_ns(duration).div_ceil(1_000)
+}
+
 fn read_ns(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
     time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64

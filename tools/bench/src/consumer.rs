@@ -12,7 +12,7 @@ use kafka_protocol::messages::FetchRequest;
 use crate::clock::now_ns;
 use crate::link::{Link, put_string, skip_string, take};
 use crate::session::Shared;
-use crate::{Error, Result};
+use crate::{Error, Result, Workload};
 
 /// Has sessions and every codec. Kafka has had it since 2.1.
 const FETCH_VERSION: i16 = 10;
@@ -23,6 +23,8 @@ const REPLY_BYTES: i32 = 16 << 20;
 
 pub struct Consumer {
     pub link: Link,
+    /// The number of its ledger.
+    group: usize,
     partitions: Vec<u32>,
     session: FetchSession,
     awaiting_reply: bool,
@@ -37,14 +39,20 @@ struct FetchSession {
 }
 
 impl Consumer {
-    pub fn open(address: &str, timeout: Duration, partitions: Vec<u32>) -> Result<Self> {
+    pub fn open(
+        address: &str,
+        timeout: Duration,
+        group: usize,
+        partitions: Vec<u32>,
+    ) -> Result<Self> {
         let link = Link::open::<FetchRequest>(address, FETCH_VERSION, timeout)?;
-        Ok(Self::new(link, partitions))
+        Ok(Self::new(link, group, partitions))
     }
 
-    pub fn new(link: Link, partitions: Vec<u32>) -> Self {
+    pub fn new(link: Link, group: usize, partitions: Vec<u32>) -> Self {
         Self {
             link,
+            group,
             partitions,
             session: FetchSession::default(),
             awaiting_reply: false,
@@ -81,7 +89,7 @@ impl Consumer {
         for &partition in listed {
             out.put_u32(partition);
             out.put_i32(-1); // any leader epoch
-            out.put_i64(shared.ledger.position(partition));
+            out.put_i64(shared.ledgers[self.group].position(partition));
             out.put_i64(-1); // a follower's log start
             out.put_i32(PARTITION_BYTES);
         }
@@ -94,13 +102,23 @@ impl Consumer {
     pub fn receive(&mut self, shared: &mut Shared) -> Result<()> {
         self.link.receive(|reply| {
             self.awaiting_reply = false;
-            self.session.read_reply(reply, shared)
+            self.session.read_reply(reply, self.group, shared)
         })
     }
 }
 
+/// For each of a leader's consumers: its group's number, and its share of the partitions `led`.
+pub fn shares(workload: &Workload, led: &[u32]) -> Vec<(usize, Vec<u32>)> {
+    let mut shares = vec![Vec::new(); workload.consumers];
+    for &partition in led {
+        shares[partition as usize % workload.consumers].push(partition);
+    }
+    let of_group = |group| shares.iter().map(move |share| (group, share.clone()));
+    (0..workload.readers()).flat_map(of_group).collect()
+}
+
 impl FetchSession {
-    fn read_reply(&mut self, mut reply: &[u8], shared: &mut Shared) -> Result<()> {
+    fn read_reply(&mut self, mut reply: &[u8], group: usize, shared: &mut Shared) -> Result<()> {
         let now_ns = now_ns();
         take(&mut reply, 4)?; // throttle time
         let code = reply.try_get_i16()?;
@@ -129,13 +147,9 @@ impl FetchSession {
                 take(&mut reply, 16 * aborted_count)?;
                 let size = reply.try_get_i32()?.max(0) as usize;
                 let record_set = take(&mut reply, size)?;
-                let before = shared.ledger.position(partition);
-                let Shared {
-                    ledger,
-                    pool,
-                    tally,
-                    ..
-                } = shared;
+                let (ledger, pool, tally) =
+                    (&mut shared.ledgers[group], &shared.pool, &mut shared.tally);
+                let before = ledger.position(partition);
                 ledger.check(pool, partition, record_set, |arrival| {
                     tally.arrive(arrival, now_ns)
                 })?;

@@ -3,31 +3,25 @@
 use std::io;
 use std::time::Duration;
 
+use crate::Errors;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Client(#[from] millrace_client::Error),
-    #[error("{what} must be from {min} to {max}, not {value}")]
-    OutOfRange {
-        what: &'static str,
-        value: u64,
-        min: u64,
-        max: u64,
-    },
+    /// `key` is a key of the workload's file, and the name of its flag if it has one.
+    #[error("{key} {problem}")]
+    Invalid { key: &'static str, problem: String },
+    #[error("{place}: {problem}")]
+    File { place: String, problem: String },
     #[error("the broker sent a malformed reply: {0}")]
     Malformed(&'static str),
     #[error("the broker acknowledged nothing for {0:?}")]
     Stalled(Duration),
-    #[error("{0} needs a rate, not full speed")]
-    Unpaced(&'static str),
-    #[error("{0} is only for a workload with a {1}")]
-    NoSide(&'static str, &'static str),
-    #[error(
-        "ageing and trickle spread their work over a turn, so they take --duration and not --bytes"
-    )]
-    Untimed,
+    #[error("the consumer groups did not form in time: {0}")]
+    NoGroups(String),
     #[error(
         "the broker {0} nothing during the ageing turn: start it with {settings}, or give a longer --duration",
         settings = crate::AGEING_SETTINGS.map(|(name, value)| format!("{name}={value}")).join(" and ")
@@ -50,6 +44,18 @@ impl Error {
             Self::Client(Refused { code, .. }) => code.is_retriable(),
             _ => false,
         }
+    }
+}
+
+/// Counts an error that the run goes on after.
+pub(crate) fn count(error: &Error, errors: &mut Errors) {
+    use millrace_client::Error::{Disconnected, Refused};
+    match error {
+        Error::Client(Disconnected { .. }) => errors.lost_connections += 1,
+        Error::Client(Refused { code, .. }) => {
+            *errors.refusals.entry(code.to_string()).or_default() += 1
+        }
+        _ => {}
     }
 }
 

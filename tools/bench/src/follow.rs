@@ -6,7 +6,7 @@
 
 use mio::Token;
 
-use crate::consumer::Consumer;
+use crate::consumer::{Consumer, shares};
 use crate::link::Link;
 use crate::producer::Producer;
 use crate::scout::Leaders;
@@ -45,8 +45,9 @@ impl Session {
             self.producers
                 .push(Producer::new(link, number, identity, &partitions));
         }
-        let consumer = |_| Consumer::new(Link::down(&address), Vec::new());
-        self.consumers.extend((0..workload.consumers).map(consumer));
+        let consumer = |(group, share)| Consumer::new(Link::down(&address), group, share);
+        self.consumers
+            .extend(shares(workload, &[]).into_iter().map(consumer));
         self.leaders.push(address);
         self.leaders.len() - 1
     }
@@ -78,16 +79,14 @@ impl Session {
 
     /// A consumer whose share has changed starts afresh, so that it need not wait for its fetch.
     fn resume_consumers(&mut self, leader: usize, led: &[u32]) -> Result<()> {
-        let count = self.shared.workload.consumers;
-        let mut shares = led.chunks(led.len().div_ceil(count).max(1));
-        for number in leader * count..(leader + 1) * count {
+        let shares = shares(&self.shared.workload, led);
+        for (number, (group, share)) in (leader * shares.len()..).zip(shares) {
             let (consumer, token) = (&mut self.consumers[number], FIRST_CONSUMER + number);
-            let share = shares.next().unwrap_or_default();
             if consumer.link.is_up() && consumer.partitions() == share {
                 continue;
             }
-            *consumer = Consumer::new(Link::down(&self.leaders[leader]), share.to_vec());
-            if !share.is_empty() {
+            *consumer = Consumer::new(Link::down(&self.leaders[leader]), group, share);
+            if !consumer.partitions().is_empty() {
                 let mut outcome = consumer.link.reopen(self.poll.registry(), Token(token));
                 if self.consuming {
                     outcome = outcome.and_then(|()| consumer.fetch(&self.shared));
@@ -101,11 +100,21 @@ impl Session {
     /// Takes the outcome of work on a connection. If it can be tried again, the connection is closed
     /// until the scout's answer.
     pub(crate) fn survive(&mut self, token: usize, outcome: Result<()>) -> Result<()> {
-        match (outcome, &mut self.scout) {
-            (Err(error), Some(scout)) if error.is_retriable() => scout.ask(),
+        let (error, scout) = match (outcome, &mut self.scout) {
+            (Err(error), Some(scout)) if error.is_retriable() => (error, scout),
             (outcome, _) => return outcome,
+        };
+        scout.ask();
+        let consumer = token.checked_sub(FIRST_CONSUMER);
+        let link = match consumer {
+            Some(number) => &self.consumers[number].link,
+            None => &self.producers[token].link,
+        };
+        // A try to reconnect that fails is not another lost connection.
+        if link.established {
+            crate::error::count(&error, &mut self.shared.tally.errors);
         }
-        match token.checked_sub(FIRST_CONSUMER) {
+        match consumer {
             Some(number) => self.consumers[number].link.close(),
             None => self.producers[token].disconnect(),
         }

@@ -1,15 +1,18 @@
-//! Judges every record that a consumer gets.
+//! Judges every record that a consumer gets. Each group has a ledger of its own.
 //!
 //! A record is sound if its batch's CRC, its key and its value are right, and its sequence is above
 //! the last from its producer in its partition. So a record that comes twice, or after a later one,
 //! is never sound, and whatever was acknowledged and did not arrive sound is lost.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
 use bytes::{Buf, Bytes};
 use millrace_proto::batch::{Batch, CHECKED_FROM, HEADER_BYTES};
 
 use crate::link::take;
-use crate::payload::{Pool, key};
-use crate::{Error, Result, Spread, Workload};
+use crate::payload::Pool;
+use crate::{Error, Result, Workload};
 
 /// The base offset and the length, which the length does not count.
 const PREFIX_BYTES: usize = 12;
@@ -35,7 +38,8 @@ pub struct Ledger {
     /// By partition, then by producer.
     next_sequences: Vec<u32>,
     producer_count: usize,
-    keyed: bool,
+    /// The positions, for the threads that commit them.
+    published: Option<Arc<[AtomicI64]>>,
     pub batch_bytes: u64,
 }
 
@@ -45,9 +49,17 @@ impl Ledger {
             partitions: vec![Progress::default(); workload.partitions],
             next_sequences: vec![0; workload.partitions * workload.producers],
             producer_count: workload.producers,
-            keyed: workload.spread == Spread::Keyed,
+            published: None,
             batch_bytes: 0,
         }
+    }
+
+    pub fn publish(&mut self) -> Arc<[AtomicI64]> {
+        let positions = self
+            .partitions
+            .iter()
+            .map(|each| AtomicI64::new(each.position));
+        Arc::clone(self.published.insert(positions.collect()))
     }
 
     pub fn position(&self, partition: u32) -> i64 {
@@ -57,6 +69,11 @@ impl Ledger {
     pub fn acknowledge(&mut self, partition: u32, end_offset: i64) {
         let progress = &mut self.partitions[partition as usize];
         progress.acknowledged = progress.acknowledged.max(end_offset);
+    }
+
+    /// For records that get no answer. The topic holds no others, so they take the next offsets.
+    pub fn expect(&mut self, partition: u32, count: usize) {
+        self.partitions[partition as usize].acknowledged += count as i64;
     }
 
     /// How many acknowledged offsets the consumers have yet to pass.
@@ -105,13 +122,16 @@ impl Ledger {
                 report(Arrival::Corrupt);
             }
         }
+        if let Some(published) = &self.published {
+            published[partition as usize].store(self.position(partition), Ordering::Relaxed);
+        }
         Ok(())
     }
 
     fn judge(&mut self, pool: &Pool, partition: u32, got: Option<&[u8]>, value: &[u8]) -> Arrival {
         let stamp = pool.verify(partition, value).filter(|stamp| {
             usize::from(stamp.producer) < self.producer_count
-                && got == self.keyed.then_some(&key(partition)[..])
+                && got == pool.key(partition, *stamp).as_ref().map(|key| &key[..])
         });
         let Some(stamp) = stamp else {
             return Arrival::Corrupt;
@@ -141,7 +161,6 @@ fn visit_plain(
     Some(())
 }
 
-/// For a broker that is set to compress what it stores.
 fn visit_compressed(
     batch: &[u8],
     visit: &mut impl FnMut(Option<&[u8]>, Option<&[u8]>),
@@ -186,6 +205,13 @@ mod tests {
     const SOUND: Arrival = Arrival::Sound { due_ns: 7 };
     const RECORD_BYTES: usize = 40;
 
+    fn pool() -> Pool {
+        Pool::new(&Workload {
+            record_bytes: RECORD_BYTES,
+            ..Preset::Light.workload()
+        })
+    }
+
     fn value(pool: &Pool, partition: u32, sequence: u32) -> Vec<u8> {
         let stamp = Stamp {
             producer: 1,
@@ -219,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_record_that_comes_twice_or_late_is_not_sound() {
-        let pool = Pool::new(RECORD_BYTES);
+        let pool = pool();
         let values = [0, 0, 2, 1, 3].map(|sequence| value(&pool, 0, sequence));
         for codec in [Codec::None, Codec::Lz4] {
             let expected = vec![SOUND, Repeated, SOUND, Repeated, SOUND];
@@ -229,7 +255,7 @@ mod tests {
 
     #[test]
     fn any_changed_bit_of_a_value_is_found_under_a_good_crc() {
-        let pool = Pool::new(RECORD_BYTES);
+        let pool = pool();
         for bit in 0..RECORD_BYTES * 8 {
             let mut value = value(&pool, 0, 0);
             value[bit / 8] ^= 1 << (bit % 8);
@@ -243,7 +269,7 @@ mod tests {
 
     #[test]
     fn a_wrong_partition_key_or_crc_is_corrupt() {
-        let pool = Pool::new(RECORD_BYTES);
+        let pool = pool();
         let mut bad_crc = batch(Codec::None, None, &[value(&pool, 0, 0)]);
         bad_crc[CHECKED_FROM - 1] ^= 1;
         let strayed = batch(Codec::None, None, &[value(&pool, 1, 0)]);
@@ -255,7 +281,7 @@ mod tests {
 
     #[test]
     fn a_cut_off_batch_is_left_for_the_next_fetch() {
-        let pool = Pool::new(RECORD_BYTES);
+        let pool = pool();
         let whole = batch(Codec::None, None, &[value(&pool, 0, 0)]);
         for cut in 0..whole.len() {
             let record_set = [&whole, &whole[..cut]].concat();

@@ -32,6 +32,8 @@ pub struct Link {
     unread: Range<usize>,
     sent_count: i32,
     answered_count: i32,
+    /// Whether the broker has answered on this connection.
+    pub established: bool,
 }
 
 impl Link {
@@ -43,6 +45,7 @@ impl Link {
         stream.set_nonblocking(true)?;
         Ok(Self {
             stream: Some(TcpStream::from_std(stream)),
+            established: true,
             ..Self::down(address)
         })
     }
@@ -56,6 +59,7 @@ impl Link {
             unread: 0..0,
             sent_count: 0,
             answered_count: 0,
+            established: false,
         }
     }
 
@@ -130,6 +134,7 @@ impl Link {
                 if unasked || body.try_get_i32()? != self.answered_count {
                     return Err(Error::Malformed("it is out of order"));
                 }
+                self.established = true;
                 handle(body)?;
             }
             if count < room {

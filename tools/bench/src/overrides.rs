@@ -1,8 +1,10 @@
-//! The flags that change a built-in workload's numbers.
+//! The flags that change a workload.
 
 use std::time::Duration;
 
-use crate::{Consume, Error, Length, Pace, Result, Side, Spread, Workload};
+use crate::clock::as_us;
+use crate::validate::invalid;
+use crate::{Acks, Codec, Consume, Length, Pace, Result, Side, Spread, Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Changes to the workload")]
@@ -25,7 +27,10 @@ pub struct Overrides {
     /// Producers, each with a connection to each leader
     #[arg(long, value_name = "N")]
     producers: Option<usize>,
-    /// Consumers, which share the partitions
+    /// Consumer groups, which each read every record; with 0, the consumers join none
+    #[arg(long, value_name = "N")]
+    groups: Option<usize>,
+    /// Consumers in each group, which share the partitions
     #[arg(long, value_name = "N")]
     consumers: Option<usize>,
     /// Size of each record's value
@@ -34,6 +39,18 @@ pub struct Overrides {
     /// The most bytes of values in a batch
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     batch_size: Option<usize>,
+    /// How long a record waits for its batch to fill
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    linger: Option<Duration>,
+    /// How producers compress their batches
+    #[arg(long)]
+    codec: Option<Codec>,
+    /// What a producer waits for; anything but "all" turns idempotence off
+    #[arg(long)]
+    acks: Option<Acks>,
+    /// Reconnect, follow leaders and resend, counting the errors instead of ending at the first
+    #[arg(long)]
+    follow: bool,
     /// Produce requests in flight on each connection
     #[arg(long, value_name = "N")]
     in_flight: Option<usize>,
@@ -54,9 +71,9 @@ pub struct Overrides {
 impl Overrides {
     pub fn apply(&self, base: Workload) -> Result<Workload> {
         let bytes = self.bytes.map(|bytes| Length::Bytes(bytes as u64));
+        let acks = self.acks.unwrap_or(base.acks);
         let workload = Workload {
             beside: self.side(base.beside)?,
-            name: base.name,
             partitions: self.partitions.unwrap_or(base.partitions),
             replicas: self.replicas.or(base.replicas),
             producers: self.producers.unwrap_or(base.producers),
@@ -66,7 +83,17 @@ impl Overrides {
             in_flight: self.in_flight.unwrap_or(base.in_flight),
             spread: self.spread.unwrap_or(base.spread),
             consume: self.consume.unwrap_or(base.consume),
-            follow: base.follow,
+            follow: base.follow || self.follow,
+            groups: self.groups.unwrap_or(base.groups),
+            record_extra_bytes: self.record_size.map_or(base.record_extra_bytes, |_| 0),
+            linger_us: self.linger.map_or(base.linger_us, as_us),
+            codec: self.codec.unwrap_or(base.codec),
+            acks,
+            idempotent: if acks == base.acks {
+                base.idempotent
+            } else {
+                acks == Acks::All
+            },
             pace: self.rate.unwrap_or(base.pace),
             sweep: base.sweep && self.rate.is_none(),
             length: self
@@ -74,6 +101,7 @@ impl Overrides {
                 .map(Length::Time)
                 .or(bytes)
                 .unwrap_or(base.length),
+            ..base
         };
         workload.validate()?;
         Ok(workload)
@@ -82,12 +110,22 @@ impl Overrides {
     fn side(&self, mut side: Option<Side>) -> Result<Option<Side>> {
         match (self.trickle_partitions, &mut side) {
             (Some(new), Some(Side::Trickle { partitions })) => *partitions = new,
-            (Some(_), _) => return Err(Error::NoSide("--trickle-partitions", "trickle")),
+            (Some(_), _) => {
+                return Err(invalid(
+                    "trickle-partitions",
+                    "is only for a workload with a trickle",
+                ));
+            }
             (None, _) => {}
         }
         match (self.backlog_size, &mut side) {
             (Some(new), Some(Side::Backlog { bytes })) => *bytes = new as u64,
-            (Some(_), _) => return Err(Error::NoSide("--backlog-size", "backlog")),
+            (Some(_), _) => {
+                return Err(invalid(
+                    "backlog-size",
+                    "is only for a workload with a backlog",
+                ));
+            }
             (None, _) => {}
         }
         Ok(side)

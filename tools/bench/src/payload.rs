@@ -2,9 +2,13 @@
 //!
 //! The filler's place in the pool follows from the stamp and the partition, so a consumer can check
 //! every byte with no memory of what was sent. Neighbours in a partition take neighbouring parts of
-//! the pool, so nothing repeats within a batch of ordinary size.
+//! the pool, so nothing repeats within a batch of ordinary size. Where sizes and keys vary, they
+//! follow from the stamp too.
 
 use std::ops::Range;
+
+use crate::keys::KeyTable;
+use crate::{Spread, Workload};
 
 pub const STAMP_BYTES: usize = 16;
 /// Eight of the largest built-in batches, and still small enough for the CPU's cache.
@@ -38,6 +42,12 @@ impl Stamp {
         (stamp.checksum() == (all >> 112) as u16).then_some(stamp)
     }
 
+    /// Random numbers that are the same whenever the record is made or checked.
+    fn chance(self, partition: u32) -> fastrand::Rng {
+        let queue = u64::from(partition) << 16 | u64::from(self.producer);
+        fastrand::Rng::with_seed(scramble(scramble(queue) ^ u64::from(self.sequence)))
+    }
+
     fn checksum(self) -> u16 {
         let name = u64::from(self.producer) << 32 | u64::from(self.sequence);
         (scramble(scramble(self.due_ns) ^ name) >> 48) as u16
@@ -51,17 +61,30 @@ fn scramble(number: u64) -> u64 {
 
 pub struct Pool {
     bytes: Vec<u8>,
+    /// The least, and how much more there may be.
     filler_bytes: usize,
+    extra_bytes: usize,
+    keyed: bool,
+    pub keys: Option<KeyTable>,
 }
 
 impl Pool {
-    pub fn new(record_bytes: usize) -> Self {
-        let filler_bytes = record_bytes - STAMP_BYTES;
-        let mut bytes = vec![0; POOL_BYTES + filler_bytes];
+    pub fn new(workload: &Workload) -> Self {
+        let filler_bytes = workload.record_bytes - STAMP_BYTES;
+        let extra_bytes = workload.record_extra_bytes;
+        let mut bytes = vec![0; POOL_BYTES + filler_bytes + extra_bytes];
         fastrand::Rng::new().fill(&mut bytes);
+        for hundred in bytes.chunks_exact_mut(100) {
+            hundred[..workload.compressibility].fill(0);
+        }
         Self {
             bytes,
             filler_bytes,
+            extra_bytes,
+            keyed: workload.spread == Spread::Keyed,
+            keys: workload
+                .keys
+                .map(|keys| KeyTable::new(keys, workload.partitions)),
         }
     }
 
@@ -72,9 +95,24 @@ impl Pool {
     /// Where in the pool a record's filler is.
     pub fn filler(&self, partition: u32, stamp: Stamp) -> Range<usize> {
         let first = scramble(u64::from(partition) << 16 | u64::from(stamp.producer)) >> 32;
-        let start = first + u64::from(stamp.sequence) * self.filler_bytes as u64;
+        let start =
+            first + u64::from(stamp.sequence) * (self.filler_bytes + self.extra_bytes) as u64;
         let start = (start % POOL_BYTES as u64) as usize;
-        start..start + self.filler_bytes
+        let extra_bytes = match self.extra_bytes {
+            0 => 0,
+            most => stamp.chance(partition).usize(..=most),
+        };
+        start..start + self.filler_bytes + extra_bytes
+    }
+
+    pub fn key(&self, partition: u32, stamp: Stamp) -> Option<[u8; 8]> {
+        let number = match &self.keys {
+            _ if !self.keyed => return None,
+            // Forked, so that a key does not decide its records' size.
+            Some(keys) => keys.key(partition, stamp.chance(partition).fork().f64())?,
+            None => partition,
+        };
+        Some(scramble(u64::from(number) + 1).to_be_bytes())
     }
 
     /// The value's stamp, if the whole value is one that a producer would send to `partition`.
@@ -83,9 +121,4 @@ impl Pool {
         let stamp = Stamp::decode(stamp)?;
         (*filler == self.bytes[self.filler(partition, stamp)]).then_some(stamp)
     }
-}
-
-/// The key of a keyed record: one for each partition.
-pub fn key(partition: u32) -> [u8; 8] {
-    scramble(u64::from(partition) + 1).to_be_bytes()
 }

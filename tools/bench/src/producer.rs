@@ -1,8 +1,8 @@
-//! One idempotent producer's connection to one leader.
+//! One producer's connection to one leader.
 //!
 //! A record waits in its partition's queue as no more than its due time, and gets its bytes and its
 //! sequence when a request has room for it. As in the Java client, a request takes one batch from
-//! each partition that has records, and nothing lingers.
+//! each partition that has records.
 //!
 //! To be sent again, a batch is recalled with all that followed it in its partition: their records
 //! go back to the queue, the sequence is wound back, and replies to them are ignored. They are then
@@ -16,11 +16,12 @@ use bytes::{Buf, BufMut};
 use kafka_protocol::messages::ProduceRequest;
 use millrace_client::Producer as Identity;
 
-use crate::clock::{now_ns, wall_ms};
-use crate::link::{Link, Outbox, put_string, skip_string, take};
-use crate::payload::{Stamp, key};
+use crate::clock::now_ns;
+use crate::encode::Draft;
+use crate::link::{Link, put_string, skip_string, take};
 use crate::session::Shared;
-use crate::{Error, Result, Spread};
+use crate::tally::Tally;
+use crate::{Acks, Error, Result};
 
 /// The newest version without per-record errors. Kafka has had it since 2.1.
 const PRODUCE_VERSION: i16 = 7;
@@ -43,11 +44,24 @@ struct Queue {
     runs: VecDeque<Run>,
 }
 
+impl Queue {
+    /// Counts one of its batches as acknowledged. `runs` are those of the batch's flight.
+    fn settle(&mut self, batch: &Sent, runs: &[Run], tally: &mut Tally, now_ns: u64) {
+        let runs = &runs[batch.runs.clone()];
+        tally.end_pause(runs[0], self.last_ack_ns, now_ns);
+        self.last_ack_ns = now_ns;
+        tally.extra_bytes += batch.extra_bytes as u64;
+        runs.iter().for_each(|&run| tally.acknowledge(run, now_ns));
+    }
+}
+
 /// A batch in flight.
 struct Sent {
     partition: u32,
     queue: usize,
     count: usize,
+    /// What its values have beyond the smallest size.
+    extra_bytes: usize,
     /// Its part of its flight's runs.
     runs: Range<usize>,
     recalled: bool,
@@ -63,6 +77,8 @@ struct Flight {
 
 pub struct Producer {
     pub link: Link,
+    /// It sends nothing before this.
+    pub lingers_until_ns: u64,
     number: u16,
     identity: Identity,
     queues: Vec<Queue>,
@@ -97,6 +113,7 @@ impl Producer {
         });
         Self {
             link,
+            lingers_until_ns: 0,
             number,
             identity,
             queues: queues.collect(),
@@ -107,18 +124,20 @@ impl Producer {
         }
     }
 
-    pub fn enqueue(&mut self, queue: usize, run: Run) {
+    /// Returns how many runs the queue holds.
+    pub fn enqueue(&mut self, queue: usize, run: Run) -> usize {
         let runs = &mut self.queues[queue].runs;
         if runs.is_empty() {
             self.waiting.push_back(queue);
         }
         runs.push_back(run);
+        runs.len()
     }
 
     /// Queues one request's worth of full batches, `most` records at most, and returns the count.
     pub fn fill(&mut self, shared: &Shared, due_ns: u64, most: u64) -> u64 {
         let batch_records = shared.workload.batch_records();
-        let batch_count = REQUEST_BYTES / (batch_records * shared.workload.record_bytes);
+        let batch_count = REQUEST_BYTES / (batch_records * shared.workload.mean_record_bytes());
         let mut left = most;
         for _ in 0..batch_count.clamp(1, self.queues.len()) {
             let count = left.min(batch_records as u64) as usize;
@@ -194,11 +213,15 @@ impl Producer {
         !self.waiting.is_empty()
     }
 
+    pub fn is_ready(&self, now_ns: u64) -> bool {
+        self.has_records() && self.lingers_until_ns <= now_ns
+    }
+
     pub fn send_request(&mut self, shared: &mut Shared) -> Result<()> {
         self.link.begin::<ProduceRequest>(PRODUCE_VERSION);
         let out = &mut self.link.outbox.own;
         out.put_i16(-1); // no transaction
-        out.put_i16(-1); // acks=all
+        out.put_i16(shared.workload.acks as i16);
         out.put_i32(BROKER_TIMEOUT_MS);
         out.put_i32(1);
         put_string(out, &shared.topic);
@@ -206,7 +229,7 @@ impl Producer {
         out.put_i32(0);
 
         let batch_records = shared.workload.batch_records();
-        let mut room = (REQUEST_BYTES / shared.workload.record_bytes).max(batch_records);
+        let mut room = (REQUEST_BYTES / shared.workload.mean_record_bytes()).max(batch_records);
         let mut flight = Flight::default();
         for _ in 0..self.waiting.len() {
             let number = self.waiting[0];
@@ -235,10 +258,21 @@ impl Producer {
                 break;
             }
             room -= count;
+            let draft = Draft {
+                partition: queue.partition,
+                producer: self.number,
+                identity: self.identity,
+                first_sequence: queue.next_sequence,
+                runs: &flight.runs[first_run..],
+                count,
+            };
+            let value_bytes = draft.put(&mut self.link.outbox, shared);
+            queue.next_sequence = queue.next_sequence.wrapping_add(count as u32);
             flight.batches.push(Sent {
                 partition: queue.partition,
                 queue: number,
                 count,
+                extra_bytes: value_bytes - count * shared.workload.record_bytes,
                 runs: first_run..flight.runs.len(),
                 recalled: false,
             });
@@ -246,7 +280,6 @@ impl Producer {
             if !queue.runs.is_empty() {
                 self.waiting.push_back(number);
             }
-            self.put_batch(shared, number, &flight.runs[first_run..], count);
         }
         self.link
             .outbox
@@ -258,51 +291,21 @@ impl Producer {
         outcome
     }
 
-    /// Appends a partition's entry to the request: its index, and a v2 batch of `count` records.
-    fn put_batch(&mut self, shared: &Shared, queue: usize, runs: &[Run], count: usize) {
-        let (outbox, queue) = (&mut self.link.outbox, &mut self.queues[queue]);
-        outbox.own.put_u32(queue.partition);
-        let size_at = outbox.own.len();
-        outbox.own.put_i32(0);
-        let start = outbox.len();
-        outbox.own.put_i64(0); // base offset
-        let length_at = outbox.own.len();
-        outbox.own.put_i32(0);
-        outbox.own.put_i32(-1); // leader epoch
-        outbox.own.put_i8(2); // magic
-        outbox.own.put_u32(0); // CRC
-        let checked = outbox.mark();
-        outbox.own.put_i16(0); // attributes
-        outbox.own.put_i32(count as i32 - 1);
-        let timestamp = wall_ms();
-        outbox.own.put_i64(timestamp);
-        outbox.own.put_i64(timestamp);
-        outbox.own.put_i64(self.identity.id.0);
-        outbox.own.put_i16(self.identity.epoch);
-        outbox.own.put_i32(queue.next_sequence as i32 & i32::MAX);
-        outbox.own.put_i32(count as i32);
-
-        let dues = runs
-            .iter()
-            .flat_map(|run| std::iter::repeat_n(run.due_ns, run.count));
-        for (offset_delta, due_ns) in dues.enumerate() {
-            let stamp = Stamp {
-                producer: self.number,
-                sequence: queue.next_sequence,
-                due_ns,
-            };
-            put_record(outbox, shared, queue.partition, offset_delta, stamp);
-            queue.next_sequence = queue.next_sequence.wrapping_add(1);
+    /// With acks=0, a request counts as acknowledged once the socket has it all. True if any did.
+    pub fn settle_unanswered(&mut self, shared: &mut Shared) -> bool {
+        let unwritten = usize::from(!self.link.outbox.is_empty());
+        if shared.workload.acks != Acks::None || self.flights.len() <= unwritten {
+            return false;
         }
-
-        let size = (outbox.len() - start) as u32;
-        outbox.patch(size_at, size);
-        outbox.patch(length_at, size - 12);
-        let mut crc = 0;
-        outbox.for_each_slice(checked, shared.pool.bytes(), |slice| {
-            crc = crc32c::crc32c_append(crc, slice);
-        });
-        outbox.patch(checked.own - 4, crc);
+        let now_ns = now_ns();
+        for flight in self.flights.drain(..self.flights.len() - unwritten) {
+            for batch in &flight.batches {
+                let ledgers = shared.ledgers.iter_mut();
+                ledgers.for_each(|ledger| ledger.expect(batch.partition, batch.count));
+                self.queues[batch.queue].settle(batch, &flight.runs, &mut shared.tally, now_ns);
+            }
+        }
+        true
     }
 
     /// Takes in the acknowledgements that have arrived. True if a batch was refused, and is held.
@@ -337,15 +340,12 @@ impl Producer {
                     _ if batch.recalled => {}
                     Ok(()) => {
                         let end_offset = base_offset.saturating_add(batch.count as i64);
-                        shared.ledger.acknowledge(partition, end_offset);
-                        let runs = &runs[batch.runs.clone()];
-                        let last_ack_ns = &mut self.queues[batch.queue].last_ack_ns;
-                        shared.tally.end_pause(runs[0], *last_ack_ns, now_ns);
-                        *last_ack_ns = now_ns;
-                        runs.iter()
-                            .for_each(|&run| shared.tally.acknowledge(run, now_ns));
+                        let ledgers = shared.ledgers.iter_mut();
+                        ledgers.for_each(|ledger| ledger.acknowledge(partition, end_offset));
+                        self.queues[batch.queue].settle(batch, runs, &mut shared.tally, now_ns);
                     }
                     Err(error) if shared.workload.follow && error.is_retriable() => {
+                        crate::error::count(&error, &mut shared.tally.errors);
                         self.recall(batch.queue);
                         refused = true;
                     }
@@ -357,43 +357,6 @@ impl Producer {
             .then_some(refused)
             .ok_or_else(mismatch)
     }
-}
-
-fn put_record(outbox: &mut Outbox, shared: &Shared, partition: u32, delta: usize, stamp: Stamp) {
-    let key = key(partition);
-    let keyed = shared.workload.spread == Spread::Keyed;
-    let key_bytes = if keyed { key.len() } else { 0 };
-    let value_bytes = shared.workload.record_bytes;
-    // One byte each for the attributes, the time delta, the key's length and the header count.
-    let size = 4 + varint_bytes(delta) + key_bytes + varint_bytes(value_bytes) + value_bytes;
-    let out = &mut outbox.own;
-    put_varint(out, size);
-    out.extend_from_slice(&[0, 0]);
-    put_varint(out, delta);
-    if keyed {
-        put_varint(out, key_bytes);
-        out.extend_from_slice(&key);
-    } else {
-        out.push(1); // -1: no key
-    }
-    put_varint(out, value_bytes);
-    out.extend_from_slice(&stamp.encode());
-    outbox.put_from_pool(shared.pool.bytes(), shared.pool.filler(partition, stamp));
-    outbox.own.push(0);
-}
-
-/// Kafka's zig-zag varint, for a number that is not negative.
-fn put_varint(out: &mut Vec<u8>, number: usize) {
-    let mut rest = number << 1;
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
-}
-
-fn varint_bytes(number: usize) -> usize {
-    (number << 1 | 1).ilog2() as usize / 7 + 1
 }
 
 #[cfg(test)]
@@ -450,6 +413,8 @@ mod tests {
         new.release();
         assert!(!answer(old, shared, 0).unwrap());
         assert_eq!(shared.tally.acknowledged, 1);
+        let refusals = Vec::from_iter(shared.tally.errors.refusals.clone());
+        assert_eq!(refusals, [("NotLeaderOrFollower".to_owned(), 1)]);
         assert_eq!(new.abandon().count(), 0);
         assert_eq!(send(new, shared, 4), (1, 2));
         new.disconnect();

@@ -1,12 +1,11 @@
 //! A whole benchmark against one cluster.
 
-use std::time::Duration;
-
 use serde::{Serialize, Serializer};
 
+use crate::validate::SHORTEST_TURN;
 use crate::{
-    Aged, Beside, Compared, Endpoint, Faults, Length, Pace, Phase, Result, Session, Sweep, Turn,
-    Watch, Work, Workload,
+    Beside, Compared, Endpoint, Errors, Faults, Length, Pace, Phase, Result, Session, Sweep, Turn,
+    Watch, Workload,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -16,14 +15,13 @@ pub struct Report {
     pub turns: Vec<Turn>,
     /// A sweep's answer.
     pub held_rate: Option<u64>,
-    /// What ageing's turn is compared with.
-    #[serde(skip)]
-    pub ageing: Option<Aged>,
     /// What the turn is compared with, under the name of the work that was beside it.
     #[serde(flatten, serialize_with = "under_its_name")]
     pub beside: Option<Compared>,
     /// Those of the warm-up or of the last turn, as a run ends at its first faulty turn.
     pub faults: Faults,
+    /// Those of all turns but the warm-up.
+    pub errors: Errors,
 }
 
 fn under_its_name<S: Serializer>(
@@ -34,22 +32,20 @@ fn under_its_name<S: Serializer>(
 }
 
 /// Warms up, measures, and deletes the topic. `watch` hears of each turn as it goes.
-pub fn run(
-    endpoint: &Endpoint,
-    workload: &Workload,
-    warm_up: Duration,
-    watch: &Watch,
-) -> Result<Report> {
+pub fn run(endpoint: &Endpoint, workload: &Workload, watch: &Watch) -> Result<Report> {
     let mut session = Session::open(endpoint, workload)?;
     let side = workload.beside.map(|_| Beside::prepare(endpoint, workload));
     let (mut side, mut beside) = (side.transpose()?, None);
     let mut faults = Faults::default();
     session.watch(watch, Phase::WarmUp);
-    if !warm_up.is_zero() {
-        faults = session.turn(workload.pace, Length::Time(warm_up))?.faults;
+    if !workload.warm_up.is_zero() {
+        let length = Length::Time(workload.warm_up.max(SHORTEST_TURN));
+        faults = session.turn(workload.pace, length)?.faults;
     }
     let mut sweep = match workload.pace {
-        Pace::Rate(rate) if workload.sweep => Some(Sweep::wide(rate)),
+        Pace::Rate(rate) if workload.sweep => {
+            Some(Sweep::wide(rate).with_limit(workload.p99_limit_us))
+        }
         _ => None,
     };
     session.watch(watch, Phase::Measured);
@@ -73,20 +69,15 @@ pub fn run(
     }
     session.close()?;
     side.map_or(Ok(()), Beside::close)?;
-    let ageing = beside.clone().and_then(|compared| match compared.work {
-        Work::Ageing(freed) => Some(Aged {
-            quiet: compared.quiet,
-            ageing: compared.busy,
-            p99_ratio: compared.p99_ratio,
-            freed,
-        }),
-        _ => None,
-    });
+    let mut errors = Errors::default();
+    for turn in turns.iter().chain(beside.as_ref().map(|each| &each.quiet)) {
+        errors.add(&turn.errors);
+    }
     Ok(Report {
         workload: workload.clone(),
         turns,
         held_rate: sweep.map(|sweep| sweep.held_rate()),
-        ageing,
+        errors,
         beside,
         faults,
     })

@@ -1,6 +1,7 @@
 //! When each paced record is due and where it goes. Neither depends on what the broker does.
 
 use crate::clock::{SECOND_NS, as_ns};
+use crate::keys::KeyTable;
 use crate::producer::Run;
 use crate::{Length, Spread, Workload};
 
@@ -18,7 +19,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(workload: &Workload, rate: u64, length: Length, start_ns: u64) -> Self {
         let total = match length {
-            Length::Bytes(bytes) => bytes.div_ceil(workload.record_bytes as u64),
+            Length::Bytes(bytes) => bytes.div_ceil(workload.mean_record_bytes() as u64),
             Length::Time(time) => {
                 (u128::from(as_ns(time)) * u128::from(rate)).div_ceil(SECOND_NS.into()) as u64
             }
@@ -71,7 +72,12 @@ impl Schedule {
 }
 
 /// The producer and the partition of a turn's record.
-pub fn place(workload: &Workload, number: u64, random: &mut fastrand::Rng) -> (usize, usize) {
+pub fn place(
+    workload: &Workload,
+    keys: Option<&KeyTable>,
+    number: u64,
+    random: &mut fastrand::Rng,
+) -> (usize, usize) {
     let (producers, partitions) = (workload.producers, workload.partitions);
     let (round, producer) = (number as usize / producers, number as usize % producers);
     // Producers start apart, so that they do not move through the partitions in step.
@@ -79,7 +85,10 @@ pub fn place(workload: &Workload, number: u64, random: &mut fastrand::Rng) -> (u
     let partition = match workload.spread {
         Spread::RoundRobin => (first + round) % partitions,
         Spread::Sticky => (first + round / workload.batch_records()) % partitions,
-        Spread::Keyed => random.usize(..partitions),
+        Spread::Keyed => match keys {
+            Some(keys) => keys.partition(random.f64()),
+            None => random.usize(..partitions),
+        },
     };
     (producer, partition)
 }

@@ -4,17 +4,21 @@
 //! Leaders are found once, unless the workload follows them. After an error a session is good only
 //! for dropping, which deletes the topic if the broker still answers.
 
+use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::TopicAlreadyExists;
 use millrace_client::{Client, NewTopic, Producer as Identity};
+use millrace_proto::ProducerId;
 use mio::event::Event;
 use mio::{Events, Poll, Token};
 
 use crate::clock::Alarm;
-use crate::consumer::Consumer;
+use crate::consumer::{Consumer, shares};
+use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::link::Link;
 use crate::payload::Pool;
@@ -27,6 +31,10 @@ use crate::{Error, Result, Workload};
 pub(crate) const FIRST_CONSUMER: usize = 1 << 30;
 /// For the alarm and the scout, which only wake the poll.
 const WAKE: Token = Token(usize::MAX);
+const NO_IDENTITY: Identity = Identity {
+    id: ProducerId(-1),
+    epoch: -1,
+};
 const EVENTS_AT_ONCE: usize = 1_024;
 
 /// The cluster to load.
@@ -53,7 +61,8 @@ pub(crate) struct Shared {
     pub workload: Workload,
     pub topic: String,
     pub pool: Pool,
-    pub ledger: Ledger,
+    /// One for each group, or one for consumers that have none.
+    pub ledgers: Vec<Ledger>,
     pub tally: Tally,
 }
 
@@ -62,8 +71,10 @@ impl Shared {
         Self {
             workload: workload.clone(),
             topic,
-            pool: Pool::new(workload.record_bytes),
-            ledger: Ledger::new(workload),
+            pool: Pool::new(workload),
+            ledgers: (0..workload.readers())
+                .map(|_| Ledger::new(workload))
+                .collect(),
             tally: Tally::new(workload.consume),
         }
     }
@@ -88,6 +99,9 @@ pub struct Session {
     pub(crate) producers: Vec<Producer>,
     /// The producers that may have become able to send. One may be listed twice.
     pub(crate) stirred: Vec<usize>,
+    /// When each lingering producer is to send, in order, with its place in the list.
+    pub(crate) lingering: VecDeque<(u64, usize)>,
+    pub(crate) groups: Groups,
     pub(crate) random: fastrand::Rng,
     pub(crate) consumers: Vec<Consumer>,
     /// Whether a consumer fetches again when it has its reply.
@@ -108,12 +122,16 @@ impl Session {
         let poll = Poll::new()?;
         let alarm = Alarm::new(poll.registry(), WAKE)?;
         let mut client = Client::connect(&endpoint.brokers, endpoint.timeout)?;
-        let topic = client.create_topic(&NewTopic {
-            name: format!("millrace-bench-{}-{:08x}", workload.name, fastrand::u32(..)),
+        let name = workload
+            .name
+            .replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+        let topic = NewTopic {
+            name: format!("millrace-bench-{name}-{:08x}", fastrand::u32(..)),
             partitions: Some(workload.partitions as i32),
             replicas: workload.replicas,
-            settings: Vec::new(),
-        })?;
+            settings: workload.topic_settings.clone().into_iter().collect(),
+        };
+        create_topic(&mut client, &topic)?;
         let mut session = Self {
             shared: Shared::new(workload, topic.name),
             timeout: endpoint.timeout,
@@ -123,6 +141,8 @@ impl Session {
             scout: None,
             producers: Vec::new(),
             stirred: Vec::new(),
+            lingering: VecDeque::new(),
+            groups: Groups::default(),
             random: fastrand::Rng::with_seed(0),
             consumers: Vec::new(),
             consuming: false,
@@ -133,6 +153,10 @@ impl Session {
             client: Some(client),
         };
         session.connect(&endpoint.brokers)?;
+        let brokers = [&endpoint.brokers[..], &session.leaders].concat();
+        session
+            .groups
+            .form(endpoint, &brokers, &mut session.shared)?;
         Ok(session)
     }
 
@@ -149,7 +173,10 @@ impl Session {
             ));
         }
         for _ in 0..workload.producers {
-            self.identities.push(client.new_producer()?);
+            self.identities.push(match workload.idempotent {
+                true => client.new_producer()?,
+                false => NO_IDENTITY,
+            });
         }
         // To follow leaders, every connection has a queue for every partition.
         let all: Vec<u32> = (0..workload.partitions as u32).collect();
@@ -163,11 +190,10 @@ impl Session {
                 let partition = partition as usize;
                 self.routes[partition] = (leader, if workload.follow { partition } else { place });
             }
-            let mut shares = led.chunks(led.len().div_ceil(workload.consumers));
-            for _ in 0..workload.consumers {
-                self.consumers.push(match shares.next() {
-                    Some(share) => Consumer::open(&address, self.timeout, share.to_vec())?,
-                    None => Consumer::new(Link::down(&address), Vec::new()),
+            for (group, share) in shares(workload, &led) {
+                self.consumers.push(match share.is_empty() {
+                    false => Consumer::open(&address, self.timeout, group, share)?,
+                    true => Consumer::new(Link::down(&address), group, share),
                 });
             }
             self.leaders.push(address);
@@ -191,10 +217,10 @@ impl Session {
 
     /// The bytes of the whole batches that have been read from the topic, in all turns.
     pub fn batch_bytes(&self) -> u64 {
-        self.shared.ledger.batch_bytes
+        self.shared.ledgers[0].batch_bytes
     }
 
-    /// Disconnects, and deletes the topic.
+    /// Disconnects, and deletes the groups and the topic.
     pub fn close(mut self) -> Result<()> {
         self.delete_topic()
     }
@@ -202,19 +228,30 @@ impl Session {
     fn delete_topic(&mut self) -> Result<()> {
         self.producers.clear();
         self.consumers.clear();
-        match self.client.take() {
-            Some(mut client) => Ok(client.delete_topic(&self.shared.topic)?),
-            None => Ok(()),
+        let groups = self.groups.delete();
+        if let Some(mut client) = self.client.take() {
+            client.delete_topic(&self.shared.topic)?;
         }
+        groups
     }
 
     pub(crate) fn enqueue(&mut self, producer: usize, partition: usize, run: Run) {
         let (leader, queue) = self.routes[partition];
         let number = leader * self.identities.len() + producer;
-        if !self.producers[number].has_records() {
+        let (producer, workload) = (&mut self.producers[number], &self.shared.workload);
+        let was_idle = !producer.has_records();
+        let queued_runs = producer.enqueue(queue, run);
+        // As in the Java client, a batch that is full or old enough takes the others with it.
+        if workload.linger_us == 0 {
+            self.stirred.extend(was_idle.then_some(number));
+        } else if queued_runs >= workload.batch_records() {
+            producer.lingers_until_ns = 0;
             self.stirred.push(number);
+        } else if was_idle {
+            producer.lingers_until_ns = run.due_ns + workload.linger_us * 1_000;
+            self.lingering
+                .push_back((producer.lingers_until_ns, number));
         }
-        self.producers[number].enqueue(queue, run);
         self.shared.tally.queued += run.count as u64;
     }
 
@@ -280,6 +317,18 @@ impl Session {
         }
         link.flush(shared.pool.bytes())
     }
+}
+
+/// A broker can make a topic and then fail to serve it, so a failure deletes it too.
+pub(crate) fn create_topic(client: &mut Client, topic: &NewTopic) -> Result<()> {
+    let outcome = client.create_topic(topic);
+    if outcome
+        .as_ref()
+        .is_err_and(|error| error.code() != Some(TopicAlreadyExists))
+    {
+        let _ = client.delete_topic(&topic.name);
+    }
+    Ok(outcome.map(drop)?)
 }
 
 impl Drop for Session {

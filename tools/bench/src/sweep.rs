@@ -5,7 +5,7 @@
 //! the machine does not end the climb.
 
 use crate::Turn;
-use crate::workload::MAX_RATE;
+use crate::validate::MAX_RATE;
 
 /// Below this, a turn of a few seconds has too few records for a p99.
 const LOWEST_RATE: u64 = 50;
@@ -19,10 +19,11 @@ pub struct Sweep {
     held: Option<u64>,
     failed: Option<u64>,
     failed_once: bool,
+    p99_limit_us: u64,
 }
 
 impl Sweep {
-    /// A rate holds if its turn's p99 is within this.
+    /// A rate holds if its turn's p99 is within this, unless `with_limit` gives another.
     pub const P99_LIMIT_US: u64 = 50_000;
 
     /// A search from a guess: the rate doubles or halves.
@@ -33,6 +34,7 @@ impl Sweep {
             held: None,
             failed: None,
             failed_once: false,
+            p99_limit_us: Self::P99_LIMIT_US,
         }
     }
 
@@ -41,6 +43,13 @@ impl Sweep {
         Self {
             factor: 1.19,
             ..Self::wide(start_rate)
+        }
+    }
+
+    pub fn with_limit(self, p99_limit_us: u64) -> Self {
+        Self {
+            p99_limit_us,
+            ..self
         }
     }
 
@@ -56,11 +65,11 @@ impl Sweep {
 
     /// Takes the result of a turn at `next_rate`.
     pub fn record(&mut self, turn: &Turn) {
-        self.step(Self::holds(turn));
+        self.step(holds_within(turn, self.p99_limit_us));
     }
 
     pub fn holds(turn: &Turn) -> bool {
-        turn.unsent == 0 && turn.p99_us() <= Self::P99_LIMIT_US
+        holds_within(turn, Self::P99_LIMIT_US)
     }
 
     fn step(&mut self, held: bool) {
@@ -84,6 +93,10 @@ impl Sweep {
         self.next = (next != rate).then_some(next);
         self.factor = (self.factor * self.factor).min(2.0);
     }
+}
+
+fn holds_within(turn: &Turn, p99_limit_us: u64) -> bool {
+    turn.unsent == 0 && turn.p99_us() <= p99_limit_us
 }
 
 #[cfg(test)]

@@ -81,6 +81,32 @@ impl Errors {
     pub fn count(&self) -> u64 {
         self.refusals.values().sum::<u64>() + self.lost_connections
     }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.lost_connections += other.lost_connections;
+        for (name, count) in &other.refusals {
+            *self.refusals.entry(name.clone()).or_default() += count;
+        }
+    }
+}
+
+impl std::fmt::Display for Errors {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} connections lost, {} refusals",
+            self.lost_connections,
+            self.refusals.values().sum::<u64>()
+        )?;
+        let named = self
+            .refusals
+            .iter()
+            .map(|(name, count)| format!("{count} {name}"));
+        match Vec::from_iter(named).join(", ") {
+            names if names.is_empty() => Ok(()),
+            names => write!(f, " ({names})"),
+        }
+    }
 }
 
 impl Faults {

@@ -7,9 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::beside::alongside;
-use crate::{
-    Consume, Endpoint, Error, Length, Pace, Preset, Result, Session, Turn, Work, Workload,
-};
+use crate::{Consume, Endpoint, Length, Pace, Preset, Result, Session, Turn, Work, Workload};
 
 const RECORD_BYTES: usize = 100;
 /// From one record of a partition to its next.
@@ -33,9 +31,7 @@ pub struct Trickled {
 
 impl Trickle {
     pub fn create(endpoint: &Endpoint, live: &Workload, partitions: usize) -> Result<Self> {
-        let Length::Time(duration) = live.length else {
-            return Err(Error::Untimed);
-        };
+        let duration = live.duration()?;
         let workload = Workload {
             name: "trickle-side".to_owned(),
             partitions,
@@ -53,7 +49,7 @@ impl Trickle {
     pub fn measure(&mut self, live: &mut Session, pace: Pace) -> Result<(Turn, Turn, Work)> {
         let quiet = live.turn(pace, Length::Time(self.duration.min(LONGEST_QUIET_TURN)))?;
         let length = Length::Time(self.duration);
-        let (busy, timing) = alongside(live, pace, &mut self.session, |side| {
+        let (busy, timing) = alongside(live, pace, self.duration, &mut self.session, |side| {
             Ok(side.load(side.shared.workload.pace, length)?.timing)
         })?;
         let turn = self.session.check(timing)?;

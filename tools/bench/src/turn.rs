@@ -7,10 +7,10 @@
 use std::time::Duration;
 
 use crate::clock::{SECOND_NS, as_ns, now_ns, thread_cpu_ns};
+use crate::ledger::Ledger;
 use crate::producer::Run;
 use crate::schedule::{Schedule, place};
 use crate::tally::Timing;
-use crate::workload::validate_turn;
 use crate::{Consume, Error, Length, Pace, Result, Session, Turn};
 
 /// With this many records queued or in flight, about 64 MiB, later ones wait in the schedule.
@@ -44,9 +44,10 @@ impl Session {
         length: Length,
         is_over: impl Fn() -> bool,
     ) -> Result<Unchecked<'_>> {
-        validate_turn(&self.shared.workload, pace, length)?;
+        self.shared.workload.validate_turn(pace, length)?;
         let consume = self.shared.workload.consume;
         self.shared.tally.reset(consume);
+        self.shared.tally.readers = self.shared.ledgers.len() as u64;
         self.set_consuming(consume == Consume::Live)?;
         // The last turn's fetches have come back empty meanwhile: renew them before the clock starts.
         self.wait(Some(Duration::ZERO))?;
@@ -78,7 +79,8 @@ impl Session {
     }
 
     fn send_paced(&mut self, mut schedule: Schedule, is_over: impl Fn() -> bool) -> Result<()> {
-        let mut give_up_ns = schedule.last_due_ns().saturating_add(GRACE_NS);
+        let linger_ns = self.shared.workload.linger_us * 1_000;
+        let mut give_up_ns = schedule.last_due_ns().saturating_add(linger_ns + GRACE_NS);
         let mut idle_ns = now_ns();
         // Once records have had to wait in the schedule, their lateness is the broker's doing.
         let mut overflowed = false;
@@ -89,7 +91,7 @@ impl Session {
             }
             if is_over() {
                 schedule.end();
-                give_up_ns = schedule.last_due_ns().saturating_add(GRACE_NS);
+                give_up_ns = schedule.last_due_ns().saturating_add(linger_ns + GRACE_NS);
             }
             if now_ns > give_up_ns {
                 self.give_up(&mut schedule, now_ns);
@@ -101,27 +103,39 @@ impl Session {
                 if !overflowed {
                     self.shared.tally.notice(run, now_ns);
                 }
-                let (producer, partition) = place(&self.shared.workload, number, &mut self.random);
+                let (workload, keys) = (&self.shared.workload, self.shared.pool.keys.as_ref());
+                let (producer, partition) = place(workload, keys, number, &mut self.random);
                 self.enqueue(producer, partition, run);
             }
             let full = self.shared.tally.backlog() >= MAX_BACKLOG_RECORDS;
             overflowed |= full;
-            self.send_queued()?;
+            self.send_queued(now_ns)?;
             let next_due_ns = schedule.next_due_ns();
             if next_due_ns.is_none() && self.shared.tally.backlog() == 0 {
                 return Ok(());
             }
-            self.expect_acks_since(idle_ns, now_ns)?;
-            self.wait_until(next_due_ns.filter(|_| !full), now_ns)?;
+            self.expect_acks_since(idle_ns + linger_ns, now_ns)?;
+            let lingered_ns = self.lingering.front().map(|&(until_ns, _)| until_ns);
+            let wake_ns = next_due_ns
+                .filter(|_| !full)
+                .into_iter()
+                .chain(lingered_ns)
+                .min();
+            self.wait_until(wake_ns, now_ns)?;
         }
     }
 
-    fn send_queued(&mut self) -> Result<()> {
+    fn send_queued(&mut self, now_ns: u64) -> Result<()> {
+        while let Some((_, number)) = self.lingering.pop_front_if(|each| each.0 <= now_ns) {
+            self.stirred.push(number);
+        }
         for place in 0..self.stirred.len() {
             let number = self.stirred[place];
             let (producer, mut outcome) = (&mut self.producers[number], Ok(()));
-            while outcome.is_ok() && producer.has_records() && producer.has_room(&self.shared) {
+            producer.settle_unanswered(&mut self.shared);
+            while outcome.is_ok() && producer.is_ready(now_ns) && producer.has_room(&self.shared) {
                 outcome = producer.send_request(&mut self.shared);
+                producer.settle_unanswered(&mut self.shared);
             }
             self.survive(number, outcome)?;
         }
@@ -141,14 +155,17 @@ impl Session {
     }
 
     fn send_at_full_speed(&mut self, length: Length, start_ns: u64) -> Result<()> {
-        let record_bytes = self.shared.workload.record_bytes as u64;
+        let record_bytes = self.shared.workload.mean_record_bytes() as u64;
         let (mut left, end_ns) = match length {
             Length::Bytes(bytes) => (bytes.div_ceil(record_bytes), u64::MAX),
             Length::Time(time) => (u64::MAX, start_ns + as_ns(time)),
         };
         self.stirred.extend(0..self.producers.len());
         loop {
-            for number in self.stirred.drain(..) {
+            // With acks=0 no reply wakes a producer, so one whose socket took everything stays stirred.
+            let mut kept = 0;
+            for place in 0..self.stirred.len() {
+                let number = self.stirred[place];
                 let producer = &mut self.producers[number];
                 while left > 0 && producer.has_room(&self.shared) {
                     let due_ns = now_ns();
@@ -157,13 +174,24 @@ impl Session {
                     self.shared.tally.queued += count;
                     producer.send_request(&mut self.shared)?;
                 }
+                if producer.settle_unanswered(&mut self.shared)
+                    && !self.stirred[..kept].contains(&number)
+                {
+                    self.stirred[kept] = number;
+                    kept += 1;
+                }
             }
-            if self.shared.tally.backlog() == 0 {
+            self.stirred.truncate(kept);
+            if left == 0 && self.shared.tally.backlog() == 0 {
+                self.stirred.clear();
                 return Ok(());
             }
             let now_ns = now_ns();
             self.expect_acks_since(start_ns, now_ns)?;
-            self.wait_until(None, now_ns)?;
+            match kept {
+                0 => self.wait_until(None, now_ns)?,
+                _ => self.wait(Some(Duration::ZERO))?,
+            }
         }
     }
 
@@ -181,7 +209,8 @@ impl Session {
         self.set_consuming(true)?;
         let (mut least_lag, mut progress_ns) = (i64::MAX, now_ns());
         loop {
-            let (lag, now_ns) = (self.shared.ledger.lag(), now_ns());
+            let lags = self.shared.ledgers.iter().map(Ledger::lag);
+            let (lag, now_ns) = (lags.fold(0, i64::saturating_add), now_ns());
             if lag < least_lag {
                 (least_lag, progress_ns) = (lag, now_ns);
             }
@@ -205,6 +234,7 @@ impl Session {
             self.read_to_end()?;
             timing.read_back_ns = Some(now_ns() - start_ns);
         }
+        self.groups.count(&mut self.shared.tally.errors)?;
         Ok(self.shared.tally.result(&self.shared.workload, &timing))
     }
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
-use millrace_bench::{Endpoint, Overrides, Preset};
+use millrace_bench::{Endpoint, Overrides, Source, SourceParser};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -28,13 +28,13 @@ use crate::remote::Remote;
 pub struct Args {
     #[command(subcommand)]
     tool: Option<tools::Tool>,
-    /// The load to make, on a topic of its own that is deleted afterwards
-    #[arg(required = true)]
-    workload: Option<Preset>,
-    /// How long to run the load before measuring it; a JVM needs 60s or more
-    #[arg(long, value_name = "TIME", default_value = "1s")]
+    /// A built-in workload or a FILE.toml, to run on a topic of its own that is deleted afterwards
+    #[arg(required = true, value_parser = SourceParser)]
+    workload: Option<Source>,
+    /// How long to run the load before measuring it; a JVM needs 60s or more [default: the workload's]
+    #[arg(long, value_name = "TIME")]
     #[arg(value_parser = humantime::parse_duration)]
-    warm_up: Duration,
+    warm_up: Option<Duration>,
     #[command(flatten)]
     overrides: Box<Overrides>,
     #[command(flatten)]
@@ -48,14 +48,16 @@ pub fn run(args: &Args) -> Result<()> {
         return tool.run();
     }
     let source = args.workload.as_ref().expect("clap requires it");
-    let workload = args.overrides.apply(source.workload())?;
+    let mut workload = source.workload()?;
+    workload.warm_up = args.warm_up.unwrap_or(workload.warm_up);
+    let workload = args.overrides.apply(workload)?;
     let endpoint = Endpoint {
         brokers: args.remote.brokers.clone(),
         timeout: args.remote.timeout,
         interrupt: interrupt_on_signal()?,
     };
     let output = Output::open(&args.output, &workload)?;
-    let report = millrace_bench::run(&endpoint, &workload, args.warm_up, output.watch());
+    let report = millrace_bench::run(&endpoint, &workload, output.watch());
     output.finish(report, &args.remote)
 }
 

@@ -2,19 +2,16 @@
 
 use std::fmt::Write;
 
-use millrace_bench::{Latency, Report, Sweep, Turn};
+use millrace_bench::{Compared, Latency, Report, Turn, Work};
 
 use crate::remote::table;
 
 pub fn text(report: &Report) -> String {
     let workload = &report.workload;
-    let mut text = format!(
-        "{}: partitions {}, producers {}, records of {} B, acks=all, idempotent\n\n",
-        workload.name, workload.partitions, workload.producers, workload.record_bytes
-    );
+    let mut text = workload.summary() + "\n\n";
     let mut shown = report.turns.last();
     if let Some(rate) = report.held_rate {
-        let limit_ms = Sweep::P99_LIMIT_US / 1_000;
+        let limit_ms = workload.p99_limit_us as f64 / 1e3;
         _ = writeln!(
             text,
             "Highest rate with p99 ≤ {limit_ms} ms: {rate} records/s\n"
@@ -36,20 +33,47 @@ pub fn text(report: &Report) -> String {
         }
         _ = writeln!(text, "\n{}\n", latencies(turn));
     }
-    if let Some(aged) = &report.ageing {
-        let mib = |bytes| bytes as f64 / f64::from(1 << 20);
-        _ = writeln!(
-            text,
-            "Freed      {:.0} MiB by retention and {:.0} MiB by compaction during the turn\n\
-             Ageing     p99 is {:.2} × the quiet turn's {} ms",
-            mib(aged.freed.deleted_bytes),
-            mib(aged.freed.compacted_bytes),
-            aged.p99_ratio,
-            ms(aged.quiet.p99_us())
-        );
+    if let Some(compared) = &report.beside {
+        _ = writeln!(text, "{}", beside(compared));
     }
+    _ = writeln!(text, "Errors     {}", report.errors);
     _ = write!(text, "Check      {}", report.faults);
     text
+}
+
+fn beside(compared: &Compared) -> String {
+    let mib = |bytes| bytes as f64 / f64::from(1 << 20);
+    let (title, work) = match &compared.work {
+        Work::Ageing(freed) => (
+            "Ageing",
+            format!(
+                "Freed      {:.0} MiB by retention and {:.0} MiB by compaction during the turn",
+                mib(freed.deleted_bytes),
+                mib(freed.compacted_bytes)
+            ),
+        ),
+        Work::Trickle(trickled) => (
+            "Trickle",
+            format!(
+                "Trickled   {} records over {} partitions, in {:.2} MiB of batches; {} never sent",
+                trickled.turn.records,
+                trickled.partitions,
+                mib(trickled.batch_bytes),
+                trickled.turn.unsent
+            ),
+        ),
+        Work::Backlog(drained) => (
+            "Backlog",
+            format!(
+                "Drained    {:.0} MiB in {:.2} s: {:.1} MiB/s",
+                mib(drained.bytes),
+                drained.seconds,
+                drained.mib_per_second
+            ),
+        ),
+    };
+    let (ratio, quiet) = (compared.p99_ratio, ms(compared.quiet.p99_us()));
+    format!("{work}\n{title:<11}p99 is {ratio:.2} × the quiet turn's {quiet} ms")
 }
 
 fn throughput(turn: &Turn) -> String {

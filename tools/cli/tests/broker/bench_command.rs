@@ -1,26 +1,47 @@
 //! `millrace bench`, with loads that are small enough for a debug build. Nothing here is timed.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
 
+use kafka_protocol::messages::ListGroupsRequest;
 use millrace_client::Edge;
 use millrace_proto::batch::{BatchBuilder, Codec, split};
 use millrace_proto::{Offset, Timestamp};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Broker, Process, eventually};
+use crate::harness::{Broker, Outcome, Process, eventually};
 
 /// Starts a run that lasts until it is stopped or finds a fault, and gives its topic once that
 /// holds a record.
 fn start_long_run(broker: &Broker, line: &str) -> (Process, String) {
     let bench = Process::spawn(broker.tool(&format!("bench {line} --partitions 1")));
+    (bench, first_topic(broker))
+}
+
+/// Starts a run of 3 s with no warm-up, and returns while it has begun and has 2 s or more to go.
+fn start_for_json(broker: &Broker, line: &str) -> Child {
+    let line = format!("bench {line} --duration 3s --partitions 1 --warm-up 0s --format json");
+    eventually("a run that is seen early enough", || {
+        let (mut command, spawned) = (broker.tool(&line), Instant::now());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let bench = command.spawn().unwrap();
+        first_topic(broker);
+        if spawned.elapsed() < Duration::from_secs(1) {
+            return Some(bench);
+        }
+        Outcome::of(bench).json();
+        None
+    })
+}
+
+fn first_topic(broker: &Broker) -> String {
     let mut client = broker.client();
-    let topic = eventually("the first record", || {
+    eventually("the first record", || {
         let topic = client.topics().unwrap().pop()?.name;
         (client.offsets(&topic, Edge::End).unwrap()[&0] > Offset(0)).then_some(topic)
-    });
-    (bench, topic)
+    })
 }
 
 #[test]
@@ -115,13 +136,101 @@ fn a_repeated_or_foreign_record_fails_the_run() {
 }
 
 #[test]
-fn an_interrupted_run_removes_its_topic() {
+fn an_interrupt_in_any_phase_removes_the_topics_and_groups() {
     let broker = Broker::start();
-    let (mut bench, _) = start_long_run(&broker, "light --duration 1h");
-    bench.signal(Signal::INT);
-    assert_eq!(bench.wait().code(), Some(1));
-    assert_eq!(bench.log(), "error: interrupted\n");
-    assert!(broker.client().topics().unwrap().is_empty());
+    let mut client = broker.client();
+    // Each run is interrupted once the topic with this in its name holds so many records.
+    let phases = [
+        ("light --groups 2 --consumers 3 --warm-up 1h", "light", 0),
+        ("light --groups 1 --warm-up 1h", "light", 1),
+        ("light --warm-up 0s --duration 1h", "light", 1),
+        (
+            "bulk --warm-up 0s --acks 0 --record-size 16 --batch-size 16",
+            "bulk",
+            1,
+        ),
+        ("ageing --warm-up 0s", "old", 1),
+        ("backlog --warm-up 0s", "backlog-side", 1),
+        (
+            "backlog --warm-up 0s --backlog-size 1MiB --duration 1h --rate 100",
+            "backlog",
+            1,
+        ),
+        (
+            "trickle --warm-up 0s --trickle-partitions 5 --duration 1h --rate 100",
+            "trickle",
+            1,
+        ),
+    ];
+    for (line, name, records) in phases {
+        let mut bench = Process::spawn(broker.tool(&format!("bench {line} --quiet")));
+        eventually(line, || {
+            let topics = client.topics().unwrap().into_iter().map(|topic| topic.name);
+            let mut topics = topics.filter(|topic| {
+                topic
+                    .rsplit_once('-')
+                    .is_some_and(|(stem, _)| stem.ends_with(name))
+            });
+            let ends = client.offsets(&topics.next()?, Edge::End).unwrap();
+            (ends.values().max() >= Some(&Offset(records))).then_some(())
+        });
+        bench.signal(Signal::INT);
+        assert_eq!(bench.wait().code(), Some(1), "{line}");
+        assert_eq!(bench.log(), "error: interrupted\n", "{line}");
+        assert!(
+            client.topics().unwrap().iter().all(|topic| topic.internal),
+            "{line}"
+        );
+        assert_eq!(
+            broker.call(4, &ListGroupsRequest::default()).groups,
+            [],
+            "{line}"
+        );
+    }
+}
+
+/// A generator that waited for the broker would have a few slow records, and fast percentiles.
+#[test]
+fn a_broker_frozen_for_a_second_shows_in_the_percentiles() {
+    let mut broker = Broker::start();
+    let bench = start_for_json(&broker, "light");
+    broker.process.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_secs(1));
+    broker.process.signal(Signal::CONT);
+    let turn = &Outcome::of(bench).json()["turns"][0];
+    // A third of the records came due in that second, and waited for what was left of it.
+    for latency in ["ack", "end_to_end"] {
+        for (figure, least_us) in [
+            ("p90_us", 500_000),
+            ("p99_us", 850_000),
+            ("max_us", 900_000),
+        ] {
+            assert!(
+                turn[latency][figure].as_u64() >= Some(least_us),
+                "{latency} {figure}: {}",
+                turn[latency]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_run_that_follows_leaders_counts_the_connections_that_it_lost() {
+    let mut broker = Broker::start();
+    let bench = start_for_json(&broker, "light --follow");
+    broker.kill();
+    broker.restart_with(&["--listen", &broker.address.clone()]);
+    let report = Outcome::of(bench).json();
+    // Four producers and a consumer.
+    assert!(
+        report["errors"]["lost_connections"].as_u64() >= Some(5),
+        "{}",
+        report["errors"]
+    );
+    assert_eq!(
+        report["faults"],
+        json!({ "lost": 0, "repeated": 0, "corrupt": 0 })
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod admin;
 mod api_versions;
 mod bad_input;
 mod bench_command;
+mod bench_files;
 mod bench_output;
 mod cleanup;
 mod cluster;
