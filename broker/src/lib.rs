@@ -9,6 +9,7 @@ mod controller;
 pub mod fetch;
 mod group;
 mod http;
+mod latency;
 pub mod metadata;
 pub mod node;
 pub mod process;

@@ -17,6 +17,7 @@ pub struct Limits {
     /// pays only once copying the bytes twice would cost more.
     pub direct_bytes: usize,
     /// A log with this much outside its segments is flushed without waiting for a checkpoint.
+    /// The journal waits behind each flush.
     pub flush_bytes: usize,
     /// The most that one segment write takes, unless one entry is larger. Filling its buffer
     /// holds the core.
@@ -56,7 +57,7 @@ impl Limits {
             journal_file_bytes,
             journal_write_bytes: 512 * KIB,
             direct_bytes: 128 * KIB,
-            flush_bytes: MIB,
+            flush_bytes: 256 * KIB,
             segment_write_bytes: 2 * MIB,
             compaction_write_bytes: 256 * KIB,
             removal_step_bytes: MIB as u64,

@@ -49,6 +49,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Request, StrBytes};
+use millrace_proto::Instant;
 use millrace_proto::wire::{self, Header, Response, WireError};
 use millrace_shard::env::Env;
 
@@ -123,6 +124,7 @@ pub struct Call {
     pub version: i16,
     pub client_id: StrBytes,
     pub peer: SocketAddr,
+    pub arrived: Instant,
 }
 
 /// A started request. It ends with its response, if it has one.
@@ -138,7 +140,11 @@ pub(crate) struct Incoming<R> {
 
 impl<R: Request> Incoming<R> {
     fn decode<E: Env>(client: &Client<E>, header: Header, frame: Frame) -> Result<Self, WireError> {
-        let Frame { bytes, mut lease } = frame;
+        let Frame {
+            bytes,
+            arrived,
+            mut lease,
+        } = frame;
         let decoded = wire::decode::<R>(bytes)?;
         lease.add_elements(decoded.elements);
         Ok(Self {
@@ -147,6 +153,7 @@ impl<R: Request> Incoming<R> {
                 version: header.version,
                 client_id: decoded.client_id,
                 peer: client.peer,
+                arrived,
             },
             request: decoded.request,
             lease,

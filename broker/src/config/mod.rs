@@ -41,6 +41,8 @@ pub use topic::{TimestampType, TopicConfig};
 const MAX_RACK_BYTES: usize = 255;
 /// A node greets them all at once as it starts.
 const MAX_SEEDS: usize = 32;
+/// After a longer wait, waking a core is a small part of the delay.
+const MAX_SPIN_US: u64 = 10_000;
 const DEFAULT_PEER_PORT: u16 = 9093;
 
 /// The table has each field's meaning, under the name that it is read from.
@@ -56,6 +58,7 @@ pub struct Config {
     pub peer: Option<Address>,
     pub seeds: Vec<Address>,
     pub shards: usize,
+    pub spin: Duration,
     pub memory: Memory,
     /// For each shard. They follow from the memory, and only the simulator sets others.
     pub storage: Limits,
@@ -121,6 +124,7 @@ impl Config {
             advertise: given.parse("advertise", parse_advertised)?,
             http: given.parse_or_default("http", Address::from_str)?,
             shards,
+            spin: given.parse_or_default("spin-us", parse_spin)?,
             memory,
             storage: Limits::for_memory(memory.storage_bytes),
             log_level: given.parse_or_default("log-level", parse_level)?,
@@ -262,6 +266,12 @@ fn parse_seeds(text: &str) -> Result<Vec<Address>, String> {
             "it must be 1 to {MAX_SEEDS} addresses, with commas between them"
         )),
     }
+}
+
+fn parse_spin(text: &str) -> Result<Duration, String> {
+    let us = text.parse().ok().filter(|&us| us <= MAX_SPIN_US);
+    let reason = || format!("expected a whole number from 0 to {MAX_SPIN_US}");
+    us.map(Duration::from_micros).ok_or_else(reason)
 }
 
 fn parse_level(text: &str) -> Result<tracing::Level, String> {

@@ -43,6 +43,9 @@ pub const OPTIONS: &[NodeOption] = &[
     option("memory", "SIZE", None,
         "Memory for all shards together, such as 2GiB, with at least 64MiB for each. By default, \
          half of the machine's or the cgroup's, up to 1GiB a shard."),
+    option("spin-us", "N", Some("100"),
+        "Microseconds for which a shard that has run out of work keeps looking before it sleeps, \
+         up to 10000. It does so only under load. 0 saves CPU time and adds latency."),
     option("log-level", "LEVEL", Some("info"),
         "The least that is logged: error, warn, info, debug or trace."),
 ];

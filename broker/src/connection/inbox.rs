@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
+use millrace_proto::Instant;
 use millrace_shard::budget::Charge;
 use millrace_shard::env::Stream;
 use smallvec::SmallVec;
@@ -30,6 +31,8 @@ const LENGTH_BYTES: usize = 4;
 /// A request's bytes, without the length before them.
 pub(crate) struct Frame {
     pub bytes: Bytes,
+    /// When its last byte was read.
+    pub arrived: Instant,
     pub lease: Lease,
 }
 
@@ -122,9 +125,12 @@ impl Inbox {
         cx: &mut Context<'_>,
         stream: &impl Stream,
         clients: &Clients,
+        now: impl Fn() -> Instant,
     ) -> Poll<Result<usize, Close>> {
         let count = if self.is_in_large_frame() {
-            ready!(self.poll_read_large(cx, stream, &clients.memory))?
+            let count = ready!(self.poll_read_large(cx, stream, &clients.memory))?;
+            self.settle(now());
+            count
         } else {
             let scratch = &mut *clients.scratch.borrow_mut();
             scratch.clear();
@@ -135,7 +141,7 @@ impl Inbox {
                 SMALL_BYTES
             };
             ready!(stream.poll_read(cx, scratch, limit))?;
-            self.take_in(scratch, &clients.memory)?;
+            self.take_in(scratch, &clients.memory, now())?;
             scratch.len()
         };
         Poll::Ready(if count == 0 {
@@ -169,11 +175,10 @@ impl Inbox {
         if is_short {
             partial.proof_bytes -= count;
         }
-        self.settle();
         Poll::Ready(Ok(count))
     }
 
-    fn take_in(&mut self, mut bytes: &[u8], memory: &Memory) -> Result<(), Close> {
+    fn take_in(&mut self, mut bytes: &[u8], memory: &Memory, now: Instant) -> Result<(), Close> {
         while !bytes.is_empty() {
             if let Some(partial) = &mut self.partial {
                 let (own, rest) =
@@ -181,7 +186,7 @@ impl Inbox {
                 partial.make_room(own.len())?;
                 partial.buffer.extend_from_slice(own);
                 bytes = rest;
-                self.settle();
+                self.settle(now);
                 continue;
             }
             let (own, rest) = bytes.split_at(bytes.len().min(LENGTH_BYTES - self.length.len()));
@@ -213,7 +218,7 @@ impl Inbox {
     }
 
     /// Charges for what has come of the partial frame, and queues the frame if that is all of it.
-    fn settle(&mut self) {
+    fn settle(&mut self, now: Instant) {
         let is_whole = |partial: &mut Partial| {
             partial.lease.set_frame_bytes(partial.buffer.len());
             partial.buffer.len() == partial.length
@@ -229,6 +234,7 @@ impl Inbox {
             self.whole_bytes += LENGTH_BYTES + length;
             self.frames.push_back(Frame {
                 bytes: buffer.freeze(),
+                arrived: now,
                 lease,
             });
         }

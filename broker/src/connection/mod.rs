@@ -29,6 +29,7 @@ use crate::Broker;
 use crate::api::produce::Refusals;
 use crate::config::Config;
 use crate::fetch::Sessions;
+use crate::latency::{Latencies, Trace};
 pub use accept::serve;
 pub(crate) use inbox::Frame;
 pub(crate) use memory::Lease;
@@ -38,6 +39,7 @@ use memory::Memory;
 pub struct Clients {
     pub(crate) memory: Memory,
     pub(crate) validator: RefCell<Validator>,
+    pub(crate) latencies: RefCell<Latencies>,
     /// Small reads land here, so that an idle connection needs no buffer.
     scratch: RefCell<BytesMut>,
     /// For the whole node.
@@ -51,6 +53,7 @@ impl Clients {
         Self {
             memory: Memory::new(config.memory.request_bytes),
             validator: RefCell::default(),
+            latencies: RefCell::default(),
             scratch: RefCell::new(BytesMut::with_capacity(inbox::SMALL_BYTES)),
             max_connections: Cell::new(config.at_start().live().max_connections),
             open_count: Arc::default(),
@@ -64,6 +67,8 @@ pub(crate) struct Client<E: Env> {
     pub peer: SocketAddr,
     pub sessions: RefCell<Sessions<E>>,
     pub refusals: RefCell<Refusals>,
+    /// The produce requests whose replies are in the outbox, which bounds them.
+    pub traces: RefCell<Vec<Trace>>,
     has_gone: Cell<bool>,
     held: RefCell<Option<oneshot::Receiver<Infallible>>>,
 }

@@ -41,6 +41,7 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
             peer,
             sessions: RefCell::new(Sessions::new()),
             refusals: RefCell::default(),
+            traces: RefCell::default(),
             has_gone: Cell::new(false),
             held: RefCell::default(),
         }),
@@ -89,6 +90,7 @@ impl<E: Env> Connection<E> {
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
         (self.client.held.borrow_mut()).take_if(|held| held.poll_unpin(cx).is_ready());
         self.collect_responses(cx);
+        self.record_traces();
         // Starting comes before writing, so that quick responses share a write.
         if self.start_request() || self.write(cx) || self.read(cx) {
             return Poll::Ready(Ok(()));
@@ -117,6 +119,17 @@ impl<E: Env> Connection<E> {
                     self.refuse_the_rest(reason);
                 }
             }
+        }
+    }
+
+    fn record_traces(&self) {
+        let (broker, mut traces) = (&self.client.broker, self.client.traces.borrow_mut());
+        if self.outbox.is_empty() && !traces.is_empty() {
+            let (now, mut latencies) = (broker.env.now(), broker.clients.latencies.borrow_mut());
+            traces
+                .drain(..)
+                .for_each(|trace| latencies.record(trace, now));
+            traces.shrink_to(8);
         }
     }
 
@@ -151,7 +164,10 @@ impl<E: Env> Connection<E> {
         }
         match self.outbox.poll_write(cx, &self.stream) {
             Poll::Pending => return false,
-            Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),
+            Poll::Ready(Ok(bytes)) => {
+                self.watchdog.moved(bytes);
+                self.record_traces();
+            }
             Poll::Ready(Err(error)) => {
                 self.takes_responses = false;
                 self.outbox.clear();
@@ -180,10 +196,8 @@ impl<E: Env> Connection<E> {
             self.inbox.pause();
             return false;
         }
-        match self
-            .inbox
-            .poll_read(cx, &self.stream, &self.client.broker.clients)
-        {
+        let broker = &self.client.broker;
+        match (self.inbox).poll_read(cx, &self.stream, &broker.clients, || broker.env.now()) {
             Poll::Pending => return false,
             Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),
             Poll::Ready(Err(reason)) => self.end(reason),

@@ -6,9 +6,9 @@ use std::task::{Context, Poll, Waker};
 use futures::FutureExt;
 use millrace_proto::{Instant, ShardId};
 use millrace_shard::env::{Env, timeout};
-use millrace_shard::mesh::Pending;
+use millrace_shard::mesh::{Pending, Suspended};
 
-use super::{Answer, News, Round, Session};
+use super::{Answer, Nearby, News, Round, Session};
 use crate::Broker;
 use crate::connection::Client;
 
@@ -30,6 +30,44 @@ struct Part {
     later: Option<Pending<Answer>>,
 }
 
+/// The `later` of a shard that had no news, which a session keeps for its next fetch.
+pub(super) struct Standing {
+    later: Suspended<Answer>,
+    max_bytes: usize,
+    nearby: Nearby,
+}
+
+impl Part {
+    fn new<E: Env>(shard: ShardId, session: &mut Session<E>, wait: Wait) -> Self {
+        let is_same = |standing: &Standing| {
+            standing.max_bytes == wait.max_bytes && standing.nearby == session.nearby
+        };
+        let standing = session.owners[shard.0].standing.take().filter(is_same);
+        Self {
+            shard,
+            newest: Answer::default(),
+            now: None,
+            later: standing.and_then(|standing| standing.later.resume()),
+        }
+    }
+
+    /// Whether its shard has nothing to say, and will speak up at the first byte.
+    fn stands(&self, wait: Wait) -> bool {
+        wait.min_bytes == 1 && self.later.is_some() && self.newest.news.is_empty()
+    }
+
+    fn finish<E: Env>(mut self, session: &mut Session<E>, wait: Wait) -> Vec<News> {
+        let stands = self.stands(wait);
+        session.owners[self.shard.0].standing =
+            self.later.take().filter(|_| stands).map(|later| Standing {
+                later: later.suspend(),
+                max_bytes: wait.max_bytes,
+                nearby: session.nearby.clone(),
+            });
+        self.newest.news
+    }
+}
+
 /// The news of every shard, once there is enough, the time is up or the client has gone.
 pub(crate) async fn gather<E: Env>(
     client: &Client<E>,
@@ -37,20 +75,21 @@ pub(crate) async fn gather<E: Env>(
     wait: Wait,
 ) -> Vec<News> {
     let broker = &*client.broker;
-    let part = |shard| Part {
-        shard,
-        newest: Answer::default(),
-        now: None,
-        later: None,
-    };
-    let mut parts: Vec<_> = session.shards().map(part).collect();
+    let shards = (0..session.owners.len()).map(ShardId);
+    let mut parts = Vec::new();
+    for shard in shards {
+        if session.owners[shard.0].partition_count > 0 {
+            parts.push(Part::new(shard, session, wait));
+        }
+    }
     let mut may_wait =
         wait.min_bytes > 0 && !session.has_unknown() && broker.env.now() < wait.deadline;
     while !parts.is_empty() {
         start_round(broker, session, &mut parts, wait, may_wait);
         for part in &mut parts {
-            let now = part.now.take().expect("the round has started");
-            part.newest = now.await.unwrap_or_default();
+            if let Some(now) = part.now.take() {
+                part.newest = now.await.unwrap_or_default();
+            }
         }
         if !may_wait {
             break;
@@ -74,7 +113,7 @@ pub(crate) async fn gather<E: Env>(
     }
     parts
         .into_iter()
-        .flat_map(|part| part.newest.news)
+        .flat_map(|part| part.finish(session, wait))
         .collect()
 }
 
@@ -89,12 +128,16 @@ fn start_round<E: Env>(
     // The missing bytes cannot all arrive without some shard getting this many.
     let step_bytes = missing_bytes(parts, wait).div_ceil(parts.len());
     for part in parts {
+        let updates = session.take_updates(part.shard);
+        if may_wait && updates.is_empty() && part.stands(wait) {
+            continue;
+        }
         let (now, pending_now) = broker.mesh.reply();
         let (later, pending_later) = may_wait.then(|| broker.mesh.reply()).unzip();
         (part.now, part.later) = (Some(pending_now), pending_later);
         let round = Round {
             watch: session.watch(),
-            updates: session.take_updates(part.shard),
+            updates,
             nearby: session.nearby.clone(),
             max_bytes,
             now,

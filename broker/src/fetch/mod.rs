@@ -7,7 +7,9 @@
 //!
 //! A fetch is one or more rounds. A round is one message to each of those shards, with the
 //! cursors that changed and two reply slots. `now` is answered at once. If that was too little,
-//! `later` is answered after the commit that makes it enough, with the records in it.
+//! `later` is answered after the commit that makes it enough, with the records in it. A
+//! shard that had no news, and whose cursors have not moved, gets no new round: its `later` stands
+//! from one fetch to the next.
 //!
 //! Reading changes nothing: only the session moves a cursor. So each answer is all of its shard's
 //! news, and one that comes too late is simply dropped.

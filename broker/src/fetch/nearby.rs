@@ -12,7 +12,7 @@ use crate::Broker;
 use crate::api::partition::error_code;
 
 /// The nodes in the consumer's rack, if it has named one.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Nearby(Option<Arc<[NodeId]>>);
 
 impl Nearby {

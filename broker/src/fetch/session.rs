@@ -19,6 +19,7 @@ use millrace_shard::replicas::ReadLimit;
 use slab::Slab;
 use uuid::Uuid;
 
+use super::gather::Standing;
 use super::{Cursor, Nearby, News, WatchId};
 use crate::Broker;
 use crate::api::partition::{claimed_epoch, find_partition, find_topic};
@@ -43,7 +44,7 @@ pub(crate) struct Session<E: Env> {
     next_rank: u64,
     /// The image that the entries were looked up in.
     image: Weak<Image>,
-    owners: Vec<Owner>,
+    pub(super) owners: Vec<Owner>,
     watch: WatchId,
     mesh: Mesh<Broker<E>>,
     charge: Charge,
@@ -60,9 +61,10 @@ struct Entry {
 }
 
 /// A shard, as far as this session goes.
-#[derive(Clone, Default)]
-struct Owner {
-    partition_count: usize,
+#[derive(Default)]
+pub(super) struct Owner {
+    pub partition_count: usize,
+    pub standing: Option<Standing>,
     updates: Vec<(PartitionId, Option<Cursor>)>,
     has_watch: bool,
 }
@@ -81,7 +83,7 @@ impl<E: Env> Session<E> {
             listed: Vec::new(),
             next_rank: 0,
             image: Weak::new(),
-            owners: vec![Owner::default(); broker.mesh.count()],
+            owners: broker.shards().map(|_| Owner::default()).collect(),
             watch: (broker.mesh.id(), broker.watches.next_number()),
             mesh: broker.mesh.clone(),
             charge: budget.force(0),
@@ -190,11 +192,6 @@ impl<E: Env> Session<E> {
     }
 
     /// The shards that own its partitions.
-    pub(super) fn shards(&self) -> impl Iterator<Item = ShardId> {
-        let owners = self.owners.iter().enumerate();
-        owners.filter_map(|(shard, owner)| (owner.partition_count > 0).then_some(ShardId(shard)))
-    }
-
     pub(super) fn take_updates(&mut self, shard: ShardId) -> Vec<(PartitionId, Option<Cursor>)> {
         let owner = &mut self.owners[shard.0];
         owner.has_watch = true;

@@ -4,6 +4,7 @@
 //! carries one request.
 
 mod admin;
+mod latency;
 mod socket;
 
 use std::cell::OnceCell;
@@ -75,7 +76,7 @@ async fn respond<E: Env>(site: &Site<E>, request: Request<()>) -> Response<Full<
     let broker = (site.broker.get()).filter(|_| site.is_ready.load(Ordering::Acquire));
     let segments: Vec<_> = request.uri().path().split('/').skip(1).collect();
     let allowed = match segments[..] {
-        ["ready"] | ["v1", "cluster"] => "GET, HEAD",
+        ["ready"] | ["v1", "cluster" | "latency"] => "GET, HEAD",
         ["v1", "nodes", _, "decommission"] => "POST",
         _ => return text(StatusCode::NOT_FOUND, "", "there is no such path"),
     };
@@ -101,6 +102,7 @@ async fn respond<E: Env>(site: &Site<E>, request: Request<()>) -> Response<Full<
             Ok(id) => admin::decommission(broker, NodeId(id)).await,
             Err(_) => Err((StatusCode::NOT_FOUND, "a node's id is a number".to_owned())),
         },
+        (["v1", "latency"], Some(broker)) => Ok(latency::report(broker).await),
         (_, Some(broker)) => Ok(admin::cluster(broker)),
     };
     let (status, body) = match answer {

@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use millrace_shard::env::real::is_in_memory;
 use rustix::fs::FallocateFlags;
 
 use super::StartError;
@@ -12,13 +13,11 @@ const LOCK_FILE: &str = "lock";
 const SPARE_FILE: &str = "spare";
 /// Room for a start's checkpoints, and too little for clients' writes to be taken again.
 const SPARE_BYTES: u64 = 32 << 20;
-/// From linux/magic.h: tmpfs and ramfs.
-const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 
 /// The directory is this process's for as long as the file is open. The kernel frees the lock
 /// however the process ends, so none is ever stale.
 ///
-/// The path that it gives is absolute, because glommio cannot open a directory by a relative one.
+/// The path that it gives is absolute, so that messages name files in full.
 pub(super) fn claim(dir: &Path) -> Result<(PathBuf, File), StartError> {
     let unusable = |cause| StartError::DataDir {
         path: dir.to_owned(),
@@ -36,7 +35,7 @@ pub(super) fn claim(dir: &Path) -> Result<(PathBuf, File), StartError> {
         Err(TryLockError::WouldBlock) => return Err(StartError::Locked(dir)),
         Err(TryLockError::Error(cause)) => return Err(unusable(cause)),
     }
-    if rustix::fs::fstatfs(&lock).is_ok_and(|fs| IN_MEMORY.contains(&(fs.f_type as u32))) {
+    if is_in_memory(&dir) {
         tracing::warn!(
             ?dir,
             "the data directory is on tmpfs, so its data will not outlive a reboot; give --data-dir a directory on a disk"

@@ -107,7 +107,7 @@ impl Node {
         let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
         config.data_dir = data_dir;
 
-        let shard_count = config.shards;
+        let (shard_count, spin) = (config.shards, config.spin);
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
@@ -122,7 +122,7 @@ impl Node {
             _signal: signal,
         };
         let stop = stop.shared();
-        let outcomes = real::launch(seats, move |env, seat| {
+        let outcomes = real::launch(seats, spin, move |env, seat| {
             run_shard(env, seat, status.clone(), stop.clone())
         })?;
         Ok((

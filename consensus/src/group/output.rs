@@ -61,6 +61,11 @@ impl Group {
         }
     }
 
+    /// The last entry that is on this replica's disk.
+    pub fn durable_index(&self) -> LogIndex {
+        LogIndex(self.node.raft.raft_log.persisted)
+    }
+
     pub fn poll_step(&mut self) -> Option<Step> {
         self.flush_lead();
         let reads = self.take_reads();

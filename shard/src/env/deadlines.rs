@@ -1,7 +1,6 @@
-//! The queue of sleeping tasks, which both `Env`s use. One driver, outside it, does the waiting.
+//! The queue of sleeping tasks, which both `Env`s use. Their schedulers do the waiting.
 //!
-//! The driver is told only of a deadline that is earlier than the one it waits for. So the usual
-//! timeout, which is set far ahead and soon cancelled, costs a map insertion and a removal.
+//! The usual timeout, which is set far ahead and soon cancelled, costs a map insertion and a removal.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -16,8 +15,6 @@ pub(super) struct Deadlines {
     /// The number keeps equal deadlines apart, in the order they were first polled.
     sleepers: RefCell<BTreeMap<(Instant, u64), Waker>>,
     next_number: Cell<u64>,
-    /// What the driver waits for, and how to interrupt it.
-    driver: RefCell<Option<(Instant, Waker)>>,
 }
 
 impl Deadlines {
@@ -26,7 +23,6 @@ impl Deadlines {
             clock: Box::new(clock),
             sleepers: RefCell::default(),
             next_number: Cell::new(0),
-            driver: RefCell::new(None),
         })
     }
 
@@ -49,11 +45,6 @@ impl Deadlines {
             }
             first.remove().wake();
         }
-    }
-
-    /// Wakes the driver, once, if a task goes to sleep until before `alarm`.
-    pub fn interrupt_before(&self, alarm: Instant, driver: &Waker) {
-        self.driver.replace(Some((alarm, driver.clone())));
     }
 }
 
@@ -83,10 +74,6 @@ impl Future for Sleep {
         sleeper
             .and_modify(|waker| waker.clone_from(cx.waker()))
             .or_insert_with(|| cx.waker().clone());
-        let mut driver = deadlines.driver.borrow_mut();
-        if let Some((_, driver)) = driver.take_if(|(alarm, _)| deadline < *alarm) {
-            driver.wake();
-        }
         Poll::Pending
     }
 }
@@ -109,21 +96,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_earlier_deadline_interrupts_the_driver() {
+    fn a_sleep_is_queued_once_and_leaves_when_dropped() {
         let at = |seconds| Instant(Duration::from_secs(seconds));
         let deadlines = Deadlines::new(Instant::default);
-        deadlines.interrupt_before(at(5), Waker::noop());
-
         let mut later = deadlines.sleep_until(at(6));
         for _ in 0..3 {
             assert_eq!((&mut later).now_or_never(), None);
         }
         assert_eq!(deadlines.sleepers.borrow().len(), 1);
+        assert_eq!(deadlines.wake_due(), Some(at(6)));
         drop(later);
         assert_eq!(deadlines.wake_due(), None);
-        assert!(deadlines.driver.borrow().is_some());
-
-        assert_eq!(deadlines.sleep_until(at(4)).now_or_never(), None);
-        assert!(deadlines.driver.borrow().is_none());
     }
 }

@@ -38,8 +38,8 @@ pub(super) struct Mailbox {
     pub spawn: Spawner,
     pub sent: Cell<u64>,
     pub received: Cell<u64>,
-    /// The local sending end of each reply that is still to come.
-    pub slots: RefCell<Slab<Box<dyn Any>>>,
+    /// The slot of each reply that is still to come.
+    pub slots: RefCell<Slab<Rc<dyn Any>>>,
     /// Simulated shards that share a [`Core`] cannot tell which of them is running.
     shares_thread: Cell<bool>,
 }

@@ -24,7 +24,7 @@ use millrace_proto::ShardId;
 use crate::env::{Env, Lane};
 pub(crate) use mailbox::Core;
 use mailbox::{Inbox, Mailbox};
-pub use reply::{Pending, Reply};
+pub use reply::{Pending, Reply, Suspended};
 
 /// Makes the ports of a node, in the order of their shards.
 pub fn wire<S>(shard_count: usize) -> Vec<Port<S>> {

@@ -3,25 +3,31 @@
 //! A slot is freed only by its `Reply`, which always reports, if only by being dropped. So a late
 //! reply never finds its slot given to another.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
-use futures::channel::oneshot;
 use millrace_proto::ShardId;
 
 use super::mailbox::{Inbox, Mailbox};
 
 pub(super) fn reserve<R: Send + 'static>(mailbox: &Mailbox) -> (Reply<R>, Pending<R>) {
-    let (sender, receiver) = oneshot::channel::<R>();
+    let slot = Rc::new(Slot {
+        value: Cell::new(None::<R>),
+        is_filled: Cell::new(false),
+        is_wanted: Cell::new(true),
+        waker: Cell::new(None),
+    });
     let reply = Reply {
         inboxes: Arc::downgrade(&mailbox.inboxes),
         home: mailbox.id,
-        slot: Some(mailbox.slots.borrow_mut().insert(Box::new(sender))),
+        slot: Some(mailbox.slots.borrow_mut().insert(slot.clone())),
         value: PhantomData,
     };
-    (reply, Pending(receiver))
+    (reply, Pending(slot))
 }
 
 /// The right to answer once, from any shard.
@@ -58,22 +64,60 @@ impl<R: Send + 'static> Drop for Reply<R> {
     }
 }
 
+struct Slot<R> {
+    value: Cell<Option<R>>,
+    is_filled: Cell<bool>,
+    is_wanted: Cell<bool>,
+    waker: Cell<Option<Waker>>,
+}
+
 fn fill<R: 'static>(home: &Mailbox, slot: usize, value: Option<R>) {
-    let sender = home.slots.borrow_mut().remove(slot);
-    let sender = sender.downcast::<oneshot::Sender<R>>();
-    if let Some(value) = value {
-        // The caller may have stopped waiting.
-        let _ = sender.expect("a slot has its reply's type").send(value);
+    let slot = home.slots.borrow_mut().remove(slot);
+    let slot: &Slot<R> = slot.downcast_ref().expect("a slot has its reply's type");
+    slot.is_filled.set(true);
+    if slot.is_wanted.get() {
+        slot.value.set(value);
+        slot.waker.take().into_iter().for_each(Waker::wake);
     }
 }
 
-/// The answer, or None if the `Reply` was dropped. Await it on the shard that reserved it.
-pub struct Pending<R>(oneshot::Receiver<R>);
+/// The answer, or None if the `Reply` was dropped. It stays on the shard that reserved it.
+pub struct Pending<R>(Rc<Slot<R>>);
+
+impl<R> Pending<R> {
+    /// Puts the wait aside. An answer that has come, or comes meanwhile, is dropped at once.
+    pub fn suspend(self) -> Suspended<R> {
+        self.0.is_wanted.set(false);
+        self.0.value.take();
+        Suspended(self)
+    }
+}
 
 impl<R> Future for Pending<R> {
     type Output = Option<R>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<R>> {
-        Pin::new(&mut self.0).poll(cx).map(Result::ok)
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<R>> {
+        if self.0.is_filled.get() {
+            return Poll::Ready(self.0.value.take());
+        }
+        self.0.waker.set(Some(cx.waker().clone()));
+        Poll::Pending
+    }
+}
+
+impl<R> Drop for Pending<R> {
+    fn drop(&mut self) {
+        self.0.waker.take();
+    }
+}
+
+pub struct Suspended<R>(Pending<R>);
+
+impl<R> Suspended<R> {
+    /// None if the answer has come and gone.
+    pub fn resume(self) -> Option<Pending<R>> {
+        let slot = &self.0.0;
+        slot.is_wanted.set(true);
+        (!slot.is_filled.get()).then_some(self.0)
     }
 }

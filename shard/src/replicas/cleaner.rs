@@ -11,45 +11,15 @@ use millrace_proto::{Instant, PartitionId};
 use millrace_storage::{Compaction, Pace, Pass};
 
 use super::Replicas;
+use super::traffic::Traffic;
 use crate::env::Env;
 
 /// For reads and writes together, beside live traffic.
 const GENTLE_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
-/// At the default dirty ratio a pass reads a new byte twice, and reads and writes an old one with it.
-const COST_PER_DIRTY_BYTE: u64 = 6;
-/// Credit that is not used goes on growing up to this, as a pass waits for a segment to close.
-const MAX_CREDIT_BYTES: u64 = 16 << 20;
 /// What a pass leaves free: more than clients' writes need, or what followers need once those are
 /// refused anyway.
 const SPARE_BYTES: u64 = 96 << 20;
 const LAST_SPARE_BYTES: u64 = 32 << 20;
-/// With no write for this long, the shard counts as idle.
-const IDLE: Duration = Duration::from_millis(100);
-
-/// What the shard has been sent.
-#[derive(Default)]
-pub(super) struct Traffic {
-    has_news: Cell<bool>,
-    live_until: Cell<Instant>,
-    credit_bytes: Cell<u64>,
-}
-
-impl Traffic {
-    pub fn is_live(&self, now: Instant) -> bool {
-        if self.has_news.take() {
-            self.live_until.set(now + IDLE);
-        }
-        now < self.live_until.get()
-    }
-
-    pub fn note(&self, bytes: usize, is_compacted: bool) {
-        self.has_news.set(self.has_news.get() || bytes > 0);
-        if is_compacted {
-            let credit_bytes = self.credit_bytes.get() + COST_PER_DIRTY_BYTE * bytes as u64;
-            self.credit_bytes.set(credit_bytes.min(MAX_CREDIT_BYTES));
-        }
-    }
-}
 
 #[derive(Default)]
 struct Throttle {
@@ -61,8 +31,7 @@ struct Throttle {
 impl Throttle {
     /// Charges a read or a write, and returns when the next may start.
     fn charge(&self, now: Instant, bytes: u64, traffic: &Traffic, most_per_second: f64) -> Instant {
-        let credit_bytes = traffic.credit_bytes.get().min(bytes);
-        traffic.credit_bytes.update(|all| all - credit_bytes);
+        let credit_bytes = traffic.take_credit(bytes);
         let mut seconds = bytes as f64 / most_per_second;
         if traffic.is_live(now) {
             let rate = GENTLE_BYTES_PER_SECOND * (1.0 + self.more_passes.get());

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use millrace_consensus::{Reset, Step, TICK, Ticket};
 use millrace_proto::peer::{self, RaftKind, message::Kind};
-use millrace_proto::{Entry, PartitionId, ReplicaId};
+use millrace_proto::{Entry, Instant, PartitionId, ReplicaId};
 use millrace_storage::{Append, Applied, Base, Vote};
 
 use super::replica::{Answers, Replica};
@@ -32,8 +32,9 @@ impl<E: Env> Replicas<E> {
                 let mut table = self.table.borrow_mut();
                 table.driver = None;
                 while self.store.poll_durable(cx, &mut durable).is_ready() {}
+                let mut now = None;
                 for (id, token) in durable.drain(..) {
-                    table.persisted(id, token);
+                    table.persisted(id, token, *now.get_or_insert_with(|| self.env.now()));
                 }
                 if table.marked.is_empty() {
                     table.driver = Some(cx.waker().clone());
@@ -46,10 +47,10 @@ impl<E: Env> Replicas<E> {
 
             for turn in marked.chunks(REPLICAS_PER_TURN) {
                 turn.iter().for_each(|&id| self.step(id, &mut outbox));
-                deliver(&mut outbox.answers);
                 for (id, bytes) in outbox.changes.drain(..) {
                     self.shared.watchers.tell(id, bytes);
                 }
+                deliver(&mut outbox.answers, &self.env);
                 if turn.len() == REPLICAS_PER_TURN {
                     self.env.yield_if_needed().await;
                 }
@@ -197,7 +198,7 @@ impl<E: Env> Replicas<E> {
 }
 
 impl Table {
-    fn persisted(&mut self, id: PartitionId, token: u64) {
+    fn persisted(&mut self, id: PartitionId, token: u64, now: Instant) {
         let Ok(slot) = self.slot(id) else { return };
         let mut written_bytes = 0;
         while let Some((_, bytes)) = slot.unwritten.pop_front_if(|(t, _)| *t <= token) {
@@ -205,7 +206,7 @@ impl Table {
         }
         self.unwritten_bytes -= written_bytes;
         if let Ok(replica) = self.change(id) {
-            replica.group.persisted(Ticket(token));
+            replica.persisted(Ticket(token), now);
         }
     }
 }

@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use millrace_proto::{Instant, Offset, PartitionId, Timestamp};
 
 use super::{Replicas, Upkeep};
@@ -15,20 +14,10 @@ use crate::env::Env;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// No setting makes a shard look without a pause.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-/// Between the pieces of a file that is being deleted, which makes about 150 MiB/s.
-const REMOVAL_PAUSE: Duration = Duration::from_millis(5);
 /// After each trim, which wakes a group and has its replicas delete files.
 const TRIM_PAUSE: Duration = Duration::from_millis(2);
 
 impl<E: Env> Replicas<E> {
-    pub(super) fn pace_removal(&self) {
-        let (env, shared) = (self.env.clone(), self.shared.clone());
-        self.store.pause_removal_by(move || {
-            let gives_way = shared.traffic.is_live(env.now()) && shared.disk.is_ample();
-            gives_way.then(|| env.sleep_until(env.now() + REMOVAL_PAUSE).boxed_local())
-        });
-    }
-
     /// For a deadline that a change of settings may move.
     pub(super) async fn sleep_until_due(&self, due: impl Fn() -> Instant) {
         while self.env.now() < due() {

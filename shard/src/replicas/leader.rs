@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use millrace_consensus::Group;
-use millrace_proto::{LogIndex, Offset, Payload, ProducerId, Term, Timestamp};
+use millrace_proto::{Instant, LogIndex, Offset, Payload, ProducerId, Term, Timestamp};
 use smallvec::SmallVec;
 
 use super::producers::{Refused, Sequence};
@@ -35,6 +35,7 @@ struct Proposal<W> {
     sequence: Option<Sequence>,
     offset: Offset,
     timestamp: Timestamp,
+    stored_at: Option<Instant>,
     /// The sender, and whoever resent it meanwhile.
     waiters: SmallVec<[Waiter<W>; 1]>,
 }
@@ -80,9 +81,12 @@ impl<W> Leader<W> {
                     return first.waiters.push(waiter);
                 }
                 return match state.producers.original(sequence).filter(|_| is_current) {
-                    Some(first) => {
-                        self.answer(state, first.offset, first.timestamp, waiter, answers)
-                    }
+                    Some(first) => self.answer(
+                        state,
+                        (first.offset, first.timestamp, None),
+                        waiter,
+                        answers,
+                    ),
                     None => answers.push((waiter.who, Err(refusal))),
                 };
             }
@@ -99,6 +103,7 @@ impl<W> Leader<W> {
             sequence,
             offset,
             timestamp,
+            stored_at: None,
             waiters: [waiter].into(),
         });
     }
@@ -117,15 +122,30 @@ impl<W> Leader<W> {
                 answers.push((waiter.who, Err(PartitionError::OffsetOutOfRange)));
             }
             offset if offset <= state.log_start => {
-                self.answer(state, self.next_offset, Timestamp::NONE, waiter, answers);
+                self.answer(
+                    state,
+                    (self.next_offset, Timestamp::NONE, None),
+                    waiter,
+                    answers,
+                );
             }
             offset => self.proposals.push_back(Proposal {
                 index: group.propose(trim_command(offset)).expect("it leads"),
                 sequence: None,
                 offset: self.next_offset,
                 timestamp: Timestamp::NONE,
+                stored_at: None,
                 waiters: [waiter].into(),
             }),
+        }
+    }
+
+    /// Takes note of when the entries up to `index` reached this replica's disk.
+    pub fn stored(&mut self, index: LogIndex, now: Instant) {
+        let count = self.proposals.partition_point(|p| p.index <= index);
+        let stored = self.proposals.range_mut(..count).rev();
+        for proposal in stored.take_while(|p| p.stored_at.is_none()) {
+            proposal.stored_at = Some(now);
         }
     }
 
@@ -141,7 +161,12 @@ impl<W> Leader<W> {
             self.newest.remove(&sequence.producer);
         }
         for waiter in done.waiters {
-            self.answer(state, done.offset, done.timestamp, waiter, answers);
+            self.answer(
+                state,
+                (done.offset, done.timestamp, done.stored_at),
+                waiter,
+                answers,
+            );
         }
     }
 
@@ -150,7 +175,7 @@ impl<W> Leader<W> {
             let proposal = &mut self.proposals[at];
             let (offset, timestamp) = (proposal.offset, proposal.timestamp);
             for waiter in std::mem::take(&mut proposal.waiters) {
-                self.answer(state, offset, timestamp, waiter, answers);
+                self.answer(state, (offset, timestamp, None), waiter, answers);
             }
         }
     }
@@ -158,8 +183,7 @@ impl<W> Leader<W> {
     fn answer(
         &mut self,
         state: &State,
-        offset: Offset,
-        timestamp: Timestamp,
+        (offset, timestamp, stored_at): (Offset, Timestamp, Option<Instant>),
         waiter: Waiter<W>,
         answers: &mut Answers<W>,
     ) {
@@ -167,6 +191,9 @@ impl<W> Leader<W> {
             offset,
             timestamp,
             log_start: state.log_start,
+            stored_at,
+            // Whoever delivers it has the clock.
+            answered_at: Instant::default(),
         };
         match waiter.copies {
             0 => answers.push((waiter.who, Ok(appended))),

@@ -87,7 +87,7 @@ impl<E: Env> Replicas<E> {
                 settings,
             }),
         };
-        replicas.pace_removal();
+        replicas.pace_storage();
         let table = replicas.table.clone();
         replicas.store.checkpoint_from(move |id, known| {
             let table = table.borrow();

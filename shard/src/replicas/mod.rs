@@ -17,6 +17,7 @@ mod query;
 mod replica;
 mod state;
 mod tombstones;
+mod traffic;
 mod watch;
 
 use std::cell::{Cell, RefCell};
@@ -29,7 +30,7 @@ use futures::channel::oneshot;
 use millrace_consensus::Peers;
 pub use millrace_consensus::{Standing, Wanted};
 use millrace_proto::batch::Batch;
-use millrace_proto::{IdMap, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
+use millrace_proto::{IdMap, Instant, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
 use millrace_storage::Store;
 pub use millrace_storage::{Compaction, ReadLimit};
 use smallvec::SmallVec;
@@ -108,6 +109,9 @@ pub struct Appended {
     /// The batch's greatest.
     pub timestamp: Timestamp,
     pub log_start: Offset,
+    /// When this replica's write of it ended. None if it had committed before it was sent again.
+    pub stored_at: Option<Instant>,
+    pub answered_at: Instant,
 }
 
 /// What a leader announces. Of two, the one with the greater epoch and version is newer.
@@ -154,7 +158,7 @@ struct Shared {
     peers: RefCell<Peers>,
     watchers: Rc<Watchers>,
     catch_up: CatchUp,
-    traffic: cleaner::Traffic,
+    traffic: traffic::Traffic,
     disk: health::DiskState,
     /// A replica has woken, or there is news to announce.
     woken: Notify,
@@ -219,9 +223,15 @@ impl Table {
 }
 
 /// A waiter that has gone needs no answer.
-fn deliver(answers: &mut Answers<Waiter>) {
+fn deliver(answers: &mut Answers<Waiter>, env: &impl Env) {
+    if answers.is_empty() {
+        return;
+    }
+    let answered_at = env.now();
     for (waiter, answer) in answers.drain(..) {
-        waiter.send(answer).ok();
+        waiter
+            .send(answer.map(|a| Appended { answered_at, ..a }))
+            .ok();
     }
 }
 
@@ -270,7 +280,7 @@ impl<E: Env> Replicas<E> {
             }
             Err(error) => answers.push((waiter, Err(error))),
         }
-        deliver(&mut answers);
+        deliver(&mut answers, &self.env);
         answer.map(|answer| answer.unwrap_or(Err(PartitionError::NotLeader)))
     }
 }

@@ -3,8 +3,8 @@
 //! A leader knows the committed state only once it has committed in its own term, so until then
 //! requests queue, in order. They also queue while it hands the partition over, in case that fails.
 
-use millrace_consensus::{Group, Step};
-use millrace_proto::{Entry, LeaderEpoch, Offset, Term};
+use millrace_consensus::{Group, Step, Ticket};
+use millrace_proto::{Entry, Instant, LeaderEpoch, Offset, Term};
 use millrace_storage::Applied;
 
 use super::leader::{Leader, Waiter};
@@ -132,6 +132,14 @@ impl<W> Replica<W> {
             (self.refused).note(Sequence::of(&append.batch), &self.state.producers);
         }
         answers.push((who, Err(error)));
+    }
+
+    /// Says that this write and all before it are durable.
+    pub fn persisted(&mut self, ticket: Ticket, now: Instant) {
+        self.group.persisted(ticket);
+        if let Role::Serving(leader) = &mut self.role {
+            leader.stored(self.group.durable_index(), now);
+        }
     }
 
     /// A bug that the simulator plants.

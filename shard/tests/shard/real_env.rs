@@ -11,12 +11,15 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures::FutureExt;
 use futures::future::join_all;
 use millrace_proto::ShardId;
 use millrace_shard::env::real::{RealEnv, launch};
 use millrace_shard::env::{Env, Lane, Listener, Stream, timeout};
 use millrace_shard::mesh::{self, Port};
 use millrace_shard::sync::Notify;
+use millrace_storage::disk::{BLOCK_BYTES, Disk, File, Open};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// Only so that a hang is a failure.
@@ -27,13 +30,13 @@ fn on_shards<S: Send + 'static, T: Send + 'static, F: Future<Output = T> + 'stat
     main: impl Fn(RealEnv, S) -> F + Clone + Send + 'static,
 ) -> Vec<T> {
     let count = seats.len();
-    let outputs = launch(seats, main).unwrap();
+    let outputs = launch(seats, Duration::from_micros(100), main).unwrap();
     (0..count)
         .map(|_| outputs.recv_timeout(PATIENCE).unwrap())
         .collect()
 }
 
-fn on_a_shard<F: Future<Output = ()> + 'static>(
+pub fn on_a_shard<F: Future<Output = ()> + 'static>(
     main: impl Fn(RealEnv, ()) -> F + Clone + Send + 'static,
 ) {
     on_shards(vec![()], main);
@@ -162,6 +165,78 @@ fn a_stream_carries_more_than_its_buffers_hold_and_survives_a_hang_up() {
 
         let more = [IoSlice::new(b"anyone?")];
         while poll_fn(|cx| stream.poll_write(cx, &more)).await.is_ok() {}
+    });
+}
+
+#[test]
+fn last_bytes_and_the_end_both_show_and_a_dropped_stream_closes() {
+    on_a_shard(async |env, ()| {
+        let listener = env.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let port = listener.local_address().port();
+        let near = env.connect("127.0.0.1", port).await.unwrap();
+        let (far, _) = listener.accept().await.unwrap();
+        let sent = poll_fn(|cx| near.poll_write(cx, &[IoSlice::new(b"bye")])).await;
+        assert_eq!(sent.unwrap(), 3);
+        drop(near);
+        env.sleep_until(env.now() + Duration::from_millis(5)).await;
+        let mut heard = BytesMut::with_capacity(64);
+        for bytes in [3, 0, 0] {
+            let read = poll_fn(|cx| far.poll_read(cx, &mut heard, 32)).await;
+            assert_eq!(read.unwrap(), bytes);
+        }
+    });
+}
+
+#[test]
+fn more_sockets_than_the_ring_holds_may_become_ready_at_once() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let count = (limit.maximum.unwrap_or(u64::MAX) / 3).min(2500);
+    on_shards(vec![count], async |env, count| {
+        let listener = env.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let mut pairs = Vec::new();
+        for _ in 0..count {
+            let near = TcpStream::connect(listener.local_address()).unwrap();
+            pairs.push((near, listener.accept().await.unwrap().0));
+        }
+        let mut heard = BytesMut::new();
+        for _ in 0..2 {
+            (pairs.iter()).for_each(|(near, _)| (&*near).write_all(b"a").unwrap());
+            for (_, far) in &pairs {
+                heard.reserve(8);
+                let read = poll_fn(|cx| far.poll_read(cx, &mut heard, 8)).await;
+                assert_eq!(read.unwrap(), 1);
+            }
+            // Some are dropped with their watches lapsed.
+            pairs.truncate(pairs.len() * 2 / 3);
+        }
+    });
+}
+
+#[test]
+fn sockets_are_still_heard_after_more_events_than_the_ring_holds() {
+    on_a_shard(async |env, ()| {
+        let listener = env.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let mut near = TcpStream::connect(listener.local_address()).unwrap();
+        near.set_nodelay(true).unwrap();
+        let (far, _) = listener.accept().await.unwrap();
+        let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let file = env.disk().open(file.path(), Open::Existing).await.unwrap();
+        let mut heard = BytesMut::with_capacity(8192);
+        for count in [3000, 1] {
+            // Each read enters the ring, and is abandoned with its completion not taken.
+            for _ in 0..count {
+                near.write_all(b"a").unwrap();
+                assert!(file.read(0, BLOCK_BYTES).now_or_never().is_none());
+            }
+            heard.clear();
+            while heard.len() < count {
+                let read = poll_fn(|cx| far.poll_read(cx, &mut heard, 4096)).await;
+                assert!(read.unwrap() > 0);
+            }
+            assert!(file.read(0, BLOCK_BYTES).await.unwrap().is_empty());
+        }
     });
 }
 

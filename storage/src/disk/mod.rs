@@ -4,7 +4,6 @@
 //! subset of its sectors. A change to a directory is durable only after `sync_dir` on it.
 
 pub mod fake;
-pub mod real;
 
 use std::io;
 use std::path::Path;
@@ -12,7 +11,6 @@ use std::path::Path;
 use bytes::Bytes;
 
 pub use fake::FakeDisk;
-pub use real::RealDisk;
 
 /// Every position, length and buffer address of file I/O is a multiple of this.
 pub const BLOCK_BYTES: usize = 4096;
@@ -22,8 +20,9 @@ pub const fn whole_blocks(bytes: usize) -> usize {
     bytes.next_multiple_of(BLOCK_BYTES)
 }
 
+/// What a `File` requires of every position and length.
 #[track_caller]
-fn assert_aligned(position: u64, bytes: usize) {
+pub fn assert_aligned(position: u64, bytes: usize) {
     assert!(
         position.is_multiple_of(BLOCK_BYTES as u64)
             && bytes.is_multiple_of(BLOCK_BYTES)

@@ -4,7 +4,7 @@
 //! durable write. One file is active and one is kept ready. The others are full until a checkpoint
 //! releases them, and then free. New files are made only when none is free.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ use super::replay::Found;
 use crate::Limits;
 use crate::disk::{Disk, File, Open};
 use crate::error::{Doing, Result};
+use crate::pause::Pauses;
 use crate::record_file::write_padded;
 use crate::signal::Signal;
 use crate::space::Space;
@@ -88,6 +89,8 @@ pub(crate) struct Pool<D: Disk> {
     file_bytes: usize,
     max_files: usize,
     state: RefCell<State<D>>,
+    /// Whether the active file is so full that the next may not be late.
+    is_next_urgent: Cell<bool>,
     /// Raised when a file changes its role.
     pub changed: Signal,
 }
@@ -118,18 +121,19 @@ impl<D: Disk> Pool<D> {
             file_bytes: limits.journal_file_bytes,
             max_files: limits.journal_files,
             state: RefCell::new(state),
+            is_next_urgent: Cell::new(true),
             changed: Signal::default(),
         };
         // A short file will do for the first, so that the first start is quick.
         let short_bytes = FILE_HEADER_BYTES + limits.journal_write_bytes;
         let active = pool
-            .prepare(slot, slot.filled_bytes.max(short_bytes))
+            .prepare(slot, slot.filled_bytes.max(short_bytes), &Pauses::default())
             .await?;
         Ok((pool, active))
     }
 
     /// Gives the file its size and a new header. The header comes last, and so vouches for the rest.
-    async fn prepare(&self, mut slot: Slot, bytes: usize) -> Result<Active<D>> {
+    async fn prepare(&self, mut slot: Slot, bytes: usize, pauses: &Pauses) -> Result<Active<D>> {
         let path = path(&self.dir, slot.number);
         let reuse = slot.filled_bytes == bytes;
         let mode = if reuse { Open::Existing } else { Open::Create };
@@ -139,6 +143,7 @@ impl<D: Disk> Pool<D> {
                 let mut zeros = file.buffer(FILL_BYTES.min(bytes - byte));
                 zeros.as_mut().fill(0);
                 file.write(byte as u64, zeros).await.doing("write", &path)?;
+                pauses.take_unless(self.is_next_urgent.get()).await;
             }
             let synced = self.disk.sync_dir(&self.dir).await;
             synced.doing("sync", &self.dir)?;
@@ -164,7 +169,7 @@ impl<D: Disk> Pool<D> {
     }
 
     /// Keeps one file ready.
-    pub async fn prepare_forever(&self, space: &Space) -> Result<()> {
+    pub async fn prepare_forever(&self, space: &Space, pauses: &Pauses) -> Result<()> {
         loop {
             let (slot, surplus) = self.changed.until(|| self.next_to_prepare()).await;
             if surplus {
@@ -172,7 +177,7 @@ impl<D: Disk> Pool<D> {
                 self.disk.remove_file(&path).await.doing("remove", &path)?;
                 (self.state.borrow_mut().numbers).retain(|&number| number != slot.number);
             } else {
-                let prepare = async || self.prepare(slot, self.file_bytes).await;
+                let prepare = async || self.prepare(slot, self.file_bytes, pauses).await;
                 let ready = space.until_room(prepare).await?;
                 self.state.borrow_mut().ready = Some(ready);
                 self.changed.raise();
@@ -198,6 +203,7 @@ impl<D: Disk> Pool<D> {
     pub(super) async fn switch(&self, full: Active<D>, write_bytes: usize) -> Active<D> {
         let fits = FILE_HEADER_BYTES + write_bytes <= self.file_bytes;
         assert!(fits, "a journal write fits an empty file");
+        self.is_next_urgent.set(true);
         let ready = || self.state.borrow_mut().ready.take();
         let next = self.changed.until(ready).await;
         (self.state.borrow_mut().full).push_back((full.header.generation, full.slot));
@@ -205,9 +211,18 @@ impl<D: Disk> Pool<D> {
         next
     }
 
+    pub(super) fn note_use(&self, active: &Active<D>) {
+        (self.is_next_urgent).set(!active.has_room(self.file_bytes / 2));
+    }
+
     /// Whether half of the files are full.
     pub fn needs_checkpoint(&self) -> bool {
         self.state.borrow().full.len() >= self.max_files / 2
+    }
+
+    /// Whether a checkpoint has used up an eighth of the files, and must hurry.
+    pub fn is_running_out(&self) -> bool {
+        self.state.borrow().full.len() >= self.max_files / 2 + self.max_files / 8
     }
 
     /// Frees the files before `generation`, once a durable checkpoint starts there.

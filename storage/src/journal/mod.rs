@@ -134,6 +134,7 @@ impl<D: Disk> Journal<D> {
             let written = active.file.write(active.byte, buffer).await;
             written.doing("write", &active.path)?;
             active.byte += bytes as u64;
+            self.files.note_use(&active);
             self.end.set(active.position(first + u64::from(count)));
             self.written.raise();
         }

@@ -61,8 +61,13 @@ impl<D: Disk> Store<D> {
         self.0.state.borrow_mut().direct_bytes_since_checkpoint = 0;
         let logs = self.choose_flushes();
         let mut writer = checkpoint::begin(&self.0.disk, &self.0.shard_dir, replay_from).await?;
+        let paced = futures::stream::iter(logs).then(async |(id, flush)| {
+            let is_urgent = replay_from.is_none() || self.0.journal.files.is_running_out();
+            self.0.pauses.take_unless(is_urgent || !flush).await;
+            (id, flush)
+        });
         // A log is taken right after its flush, before it has gathered a new tail.
-        let flushed = futures::stream::iter(logs).map(async |(id, flush)| {
+        let flushed = paced.map(async |(id, flush)| {
             if flush {
                 self.flush_committed(id).await?;
             }

@@ -24,6 +24,9 @@ use crate::{Limits, index};
 /// batch would hold up a checkpoint, and so every partition of the shard.
 const MAX_ROLLS: usize = 4;
 
+/// A log that has gathered this many flushes' worth shows that flushing cannot afford its pauses.
+const BEHIND: usize = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     /// A large append is waiting. It takes the log's earlier unflushed entries with it.
@@ -119,6 +122,17 @@ impl Plan {
 }
 
 impl<D: Disk> Store<D> {
+    /// Logs that fill evenly come due together, and would hold the disk for all their flushes.
+    pub(super) async fn flush(&self, id: PartitionId) -> Result<()> {
+        let bytes = self.with_log(id, |log| log.unflushed_bytes).unwrap_or(0);
+        let is_awaited =
+            (self.0.state.borrow().slot(id)).is_ok_and(|s| s.log.flushed() < s.flush_to);
+        self.write_segment(id, Reason::Flush).await?;
+        let is_behind = bytes >= BEHIND * self.0.limits.flush_bytes;
+        self.0.pauses.take_unless(is_behind || is_awaited).await;
+        Ok(())
+    }
+
     /// Makes one write, unless the log has one in flight or nothing to write.
     pub(super) async fn write_segment(&self, id: PartitionId, reason: Reason) -> Result<()> {
         let Some(plan) = self.begin_write(id, reason) else {

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use futures::channel::mpsc::UnboundedSender;
+use futures::future::LocalBoxFuture;
 use millrace_proto::{IdMap, LogIndex, PartitionId, Timestamp};
 
 pub use self::append::Append;
@@ -35,6 +36,7 @@ use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::journal::Journal;
 use crate::log::{Applied, Log};
+use crate::pause::Pauses;
 use crate::signal::Signal;
 use crate::space::Space;
 use crate::{Layout, Limits, Rolling};
@@ -82,7 +84,7 @@ struct Inner<D: Disk> {
     chunks: RefCell<Chunks>,
     applied_source: RefCell<Option<AppliedSource>>,
     wall_clock: RefCell<Box<dyn Fn() -> Timestamp>>,
-    removal_pause: RefCell<remove::Pause>,
+    pauses: Pauses,
     queues: Queues,
     space: Space,
     /// Raised when the store is sealed or fails.
@@ -210,6 +212,11 @@ impl<D: Disk> Store<D> {
     /// Gives the clock by which segments age. It must come before the store's tasks first run.
     pub fn tell_time_by(&self, wall_clock: impl Fn() -> Timestamp + 'static) {
         *self.0.wall_clock.borrow_mut() = Box::new(wall_clock);
+    }
+
+    /// Says how flushes, checkpoints and removal give way: by a short pause if clients are writing.
+    pub fn give_way_by(&self, pause: impl Fn() -> Option<LocalBoxFuture<'static, ()>> + 'static) {
+        self.0.pauses.come_from(Box::new(pause));
     }
 
     fn now(&self) -> Timestamp {

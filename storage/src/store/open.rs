@@ -16,6 +16,7 @@ use super::{Inner, Phase, Queues, State, Store};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::journal::Journal;
+use crate::pause::Pauses;
 use crate::recovery::Recovered;
 use crate::signal::Signal;
 use crate::space::Space;
@@ -85,7 +86,7 @@ impl<D: Disk> Store<D> {
             limits,
             applied_source: RefCell::default(),
             wall_clock: RefCell::new(Box::new(|| Timestamp::NONE)),
-            removal_pause: RefCell::new(Box::new(|| None)),
+            pauses: Pauses::default(),
             queues: Queues {
                 direct,
                 flush,
@@ -108,8 +109,7 @@ impl<D: Disk> Store<D> {
                 work_through(direct_work, DIRECT_WRITES, write).await
             }),
             store.task(false, async |s| {
-                let write = |id| s.write_segment(id, Reason::Flush);
-                work_through(flush_work, FLUSHES, write).await
+                work_through(flush_work, FLUSHES, |id| s.flush(id)).await
             }),
             store.task(false, async |s| {
                 work_through(load_work, READS, |load| s.load(load).map(Ok)).await
@@ -118,7 +118,10 @@ impl<D: Disk> Store<D> {
                 work_through(garbage_work, 1, |garbage| s.collect(garbage)).await
             }),
             store.task(false, async |s| {
-                s.0.journal.files.prepare_forever(&s.0.space).await
+                s.0.journal
+                    .files
+                    .prepare_forever(&s.0.space, &s.0.pauses)
+                    .await
             }),
             store.task(false, async |s| s.checkpoint_until_sealed().await),
         ];

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use futures::future::{LocalBoxFuture, OptionFuture};
+use futures::future::OptionFuture;
 use futures::{TryStreamExt, stream};
 use millrace_proto::stored::storage::{Remove, change::Kind};
 use millrace_proto::{PartitionId, ShardId, Timestamp};
@@ -21,9 +21,6 @@ const SWEEPS: usize = 32;
 /// A file goes one step faster for each time this long that it has waited, so removal keeps up.
 const PATIENCE_MS: i64 = 30_000;
 const MAX_STEPS_AT_ONCE: i64 = 16;
-
-/// Gives a short pause if clients are writing, and none if space is short.
-pub(super) type Pause = Box<dyn Fn() -> Option<LocalBoxFuture<'static, ()>>>;
 
 pub(super) struct Garbage {
     since: Timestamp,
@@ -111,14 +108,6 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
-    /// Says how removal gives way to clients.
-    pub fn pause_removal_by(
-        &self,
-        pause: impl Fn() -> Option<LocalBoxFuture<'static, ()>> + 'static,
-    ) {
-        *self.0.removal_pause.borrow_mut() = Box::new(pause);
-    }
-
     /// Frees a file's space a piece at a time. If that fails, removing the file frees the rest.
     async fn wear_down(&self, path: &Path, since: Timestamp) {
         // A log that has replaced another can flush nothing until that one's files have gone.
@@ -128,7 +117,7 @@ impl<D: Disk> Store<D> {
         };
         let mut left_bytes = u64::MAX;
         while left_bytes > 0 && !is_awaited() {
-            let pause = self.0.removal_pause.borrow()();
+            let pause = self.0.pauses.next();
             let steps = match pause {
                 Some(_) => 1 + self.now().ms_since(since) / PATIENCE_MS,
                 None => MAX_STEPS_AT_ONCE,

@@ -7,7 +7,17 @@ use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
 use millrace_storage::disk::{BLOCK_BYTES, Disk, FakeDisk, File, Open};
 
-use crate::disk_contract::{create, fill};
+async fn fill(file: &impl File, position: u64, blocks: usize, byte: u8) -> std::io::Result<()> {
+    let mut buffer = file.buffer(blocks * BLOCK_BYTES);
+    buffer.as_mut().fill(byte);
+    file.write(position, buffer).await
+}
+
+async fn create(disk: &FakeDisk, path: &Path, byte: u8) -> <FakeDisk as Disk>::File {
+    let file = disk.open(path, Open::Create).await.unwrap();
+    fill(&file, 0, 1, byte).await.unwrap();
+    file
+}
 
 /// A disk with the durable file `/a`, which is one block of ones.
 fn disk_with_file(seed: u64) -> FakeDisk {

@@ -3,7 +3,6 @@
 mod compaction;
 mod crashes;
 mod damage;
-mod disk_contract;
 mod fake_disk;
 mod harness;
 mod keyed;

@@ -1,5 +1,8 @@
 //! What storage costs: bytes written, writes made, and space kept.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use millrace_storage::Limits;
 use millrace_storage::disk::fake::{Counts, FakeDisk};
 
@@ -53,6 +56,36 @@ fn small_appends_to_a_thousand_logs_share_one_write() {
     assert_eq!(after.mutations - before.mutations, 1);
     rig.disk.restart();
     rig.check(1).unwrap();
+}
+
+#[test]
+fn a_flush_gives_way_to_clients_unless_flushing_is_behind() {
+    let (mut rig, mut writer) = (full_size(1), Writer::new(0));
+    rig.limits = Limits::for_memory(128 << 20);
+    let work = async move |node: &Node| {
+        let mut gather = async |kib: usize| {
+            let append = |_| Step::Append(0, writer.batches(&[50 << 10]));
+            for step in (0..kib / 50).map(append) {
+                node.run(&[step, Step::Settle]).await?;
+            }
+            node.run(&[Step::Commit(0, 0), QUIET]).await
+        };
+        // This leaves the first journal file, which is short, and has the one after next made.
+        gather(600).await?;
+        let pauses = Rc::new(Cell::new(0));
+        let count = pauses.clone();
+        node.store(0).give_way_by(move || {
+            count.update(|count| count + 1);
+            None
+        });
+        let mut seen = Vec::new();
+        for kib in [300, 600, 200] {
+            gather(kib).await?;
+            seen.push((node.stats()[0].flushes, pauses.get()));
+        }
+        Ok(seen)
+    };
+    assert_eq!(rig.run(1, work).unwrap().unwrap(), [(2, 1), (3, 1), (3, 1)]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ use super::{Incoming, Work};
 use crate::Broker;
 use crate::config::{TimestampType, TopicConfig};
 use crate::connection::{Client, Close};
+use crate::latency::{Passage, Trace};
 use crate::metadata::Topic;
 pub(crate) use refusals::Refusals;
 use rework::{Queued, Rework};
@@ -46,14 +47,21 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
     } = incoming;
     let (version, acks) = (call.version, request.acks);
     let (mut response, appends, queue) = sort_out(client, request, version, lease.frame_bytes());
+    let (arrived, env) = (call.arrived, &client.broker.env);
+    let (checked, wall_clock) = (env.now(), env.wall_clock());
     let results = appends.send(&client.broker, append);
     let reworked = rework::start(client, queue);
+    let client = client.clone();
     Box::pin(async move {
-        let mut fill = |place: Place, result: Result<_, Refusal>| {
+        let mut last: Option<Passage> = None;
+        let mut fill = |place: Place, result: Result<Outcome, Refusal>| {
             let topic = &mut response.responses[place.topic];
             let partition = &mut topic.partition_responses[place.partition];
             match result {
-                Ok(outcome) => report(partition, outcome),
+                Ok(outcome) => {
+                    last = (last.into_iter().chain(outcome.passage)).max_by_key(|p| p.answered);
+                    report(partition, outcome);
+                }
                 Err(refusal) => refusal.fill(partition),
             }
         };
@@ -62,8 +70,19 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
         }
         reworked.finish(fill).await;
         drop(lease);
+        let trace = last.map(|passage| Trace {
+            arrived,
+            checked,
+            wall_clock,
+            passage,
+        });
         if acks != 0 {
+            client.traces.borrow_mut().extend(trace);
             return Ok(Some(Response::encode(correlation_id, version, &response)?));
+        }
+        if let Some(trace) = trace {
+            let broker = &client.broker;
+            (broker.clients.latencies.borrow_mut()).record(trace, broker.env.now());
         }
         let mut partitions = response
             .responses
@@ -216,6 +235,7 @@ struct Outcome {
     has_log_append_time: bool,
     /// Also for a producer that is out of step, which tells by it whether retention took its records.
     log_start: Option<Offset>,
+    passage: Option<Passage>,
 }
 
 fn append<E: Env>(
@@ -224,6 +244,7 @@ fn append<E: Env>(
     append: Append,
 ) -> impl Future<Output = Outcome> + use<E> {
     let has_log_append_time = append.batch.has_log_append_time();
+    let proposed = broker.env.now();
     let (appended, broker) = (broker.replicas.append(id, append), broker.clone());
     futures::FutureExt::map(appended, move |result| {
         let log_start = match result {
@@ -233,7 +254,14 @@ fn append<E: Env>(
             }
             Err(_) => None,
         };
+        let passage = result.ok().map(|appended| Passage {
+            partition: id,
+            proposed,
+            stored: appended.stored_at.unwrap_or(proposed).max(proposed),
+            answered: appended.answered_at,
+        });
         Outcome {
+            passage,
             result,
             has_log_append_time,
             log_start,

@@ -1,12 +1,16 @@
-//! The real world: a pinned glommio executor for each shard.
+//! The real world: a pinned glommio executor and an io_uring for each shard.
 
 // This is the one place that may read a clock, draw entropy or start a thread.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod buffer;
+mod disk;
 mod launch;
 mod net;
+mod reactor;
+mod ring;
 mod slice;
-mod timer;
+mod spin;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -14,18 +18,19 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use glommio::{Latency, Shares, TaskQueueHandle};
 use millrace_proto::{Instant, Timestamp};
-use millrace_storage::disk::RealDisk;
 
-use super::deadlines::Deadlines;
 use super::{Env, Lane, Sleep};
+use disk::Helpers;
+pub use disk::{RealDisk, is_in_memory};
 pub use launch::{LaunchError, abort_on_panic, launch};
 pub use net::{RealListener, RealStream};
-use timer::Backstop;
+use reactor::Reactor;
 
 /// When both lanes are busy, background work gets a sixth of the core. It must not get much less,
 /// because flushing is what frees the journal and the memory that clients wait for.
@@ -36,34 +41,30 @@ const BACKGROUND_SHARES: usize = 200;
 pub struct RealEnv(Rc<Shard>);
 
 struct Shard {
-    origin: std::time::Instant,
+    reactor: &'static Reactor,
+    helpers: Rc<Helpers>,
     rng: RefCell<Rng>,
-    deadlines: Rc<Deadlines>,
-    backstop: Backstop,
     client_queue: TaskQueueHandle,
     background_queue: TaskQueueHandle,
 }
 
 impl RealEnv {
-    fn new(origin: std::time::Instant) -> Self {
-        // The preempt timer bounds every task's turn. All that `Latency::Matters` would add is a
-        // system call for each message from another shard, even to one that is awake.
+    fn new(reactor: &'static Reactor, helpers: Helpers) -> Self {
+        // The reactor bounds every task's turn, so glommio needs no latency timer.
         let queue = |shares, name| {
             let shares = Shares::Static(shares);
             glommio::executor().create_task_queue(shares, Latency::NotImportant, name)
         };
-        let env = Self(Rc::new(Shard {
-            origin,
+        let sleeper = glommio::spawn_local_into(reactor.sleeper(), queue(CLIENT_SHARES, "sleep"));
+        sleeper.expect("the queue is new").detach();
+        Self(Rc::new(Shard {
+            reactor,
+            helpers: Rc::new(helpers),
             // std keys its hasher from the kernel's entropy; fastrand's own seed is only the time.
             rng: RefCell::new(Rng::with_seed(RandomState::new().hash_one(()))),
-            deadlines: Deadlines::new(move || Instant(origin.elapsed())),
-            backstop: Backstop::default(),
             client_queue: queue(CLIENT_SHARES, "client"),
             background_queue: queue(BACKGROUND_SHARES, "background"),
-        }));
-        env.0.backstop.renew(env.now());
-        env.spawn(Lane::Client, timer::drive(env.clone()));
-        env
+        }))
     }
 
     fn start<T: 'static>(
@@ -75,14 +76,22 @@ impl RealEnv {
             Lane::Client => self.0.client_queue,
             Lane::Background => self.0.background_queue,
         };
-        let (env, mut task) = (self.clone(), Box::pin(task));
-        let task = poll_fn(move |cx| {
-            let poll = task.as_mut().poll(cx);
-            env.0.backstop.renew(env.now());
-            poll
-        });
+        let task = self.0.reactor.track(lane, task);
         glommio::spawn_local_into(task, queue).expect("a lane's queue is never removed")
     }
+}
+
+/// Goes to the back of the lane's queue.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl Env for RealEnv {
@@ -92,11 +101,14 @@ impl Env for RealEnv {
     type Sleep = Sleep;
 
     fn disk(&self) -> RealDisk {
-        RealDisk
+        RealDisk {
+            ring: self.0.reactor.ring.clone(),
+            helpers: self.0.helpers.clone(),
+        }
     }
 
     fn now(&self) -> Instant {
-        Instant(self.0.origin.elapsed())
+        self.0.reactor.now()
     }
 
     fn wall_clock(&self) -> Timestamp {
@@ -113,18 +125,20 @@ impl Env for RealEnv {
     }
 
     fn sleep_until(&self, deadline: Instant) -> Sleep {
-        self.0.deadlines.sleep_until(deadline)
+        self.0.reactor.deadlines.sleep_until(deadline)
     }
 
     async fn yield_if_needed(&self) {
-        glommio::yield_if_needed().await;
+        if self.0.reactor.is_turn_over() {
+            yield_now().await;
+        }
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<RealListener> {
-        RealListener::bind(address)
+        RealListener::bind(&self.0.reactor.ring, address)
     }
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<RealStream> {
-        RealStream::connect(host, port).await
+        RealStream::connect(&self.0.reactor.ring, host, port).await
     }
 }

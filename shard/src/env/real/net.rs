@@ -1,24 +1,28 @@
 //! TCP, with one system call for each read and each write.
 //!
-//! glommio tries the call first and asks io_uring for readiness only when it must. After a read
-//! that empties the socket it asks at once, so no second call is spent to learn that.
+//! The ring says when a socket has something to read, so no call is spent to find that it has not.
 
-use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::thread;
 
 use bytes::BytesMut;
 use futures::channel::oneshot;
-use futures::io::{AsyncRead, AsyncWrite};
-use glommio::net::{TcpListener, TcpStream};
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType,
+    sockopt,
+};
 
+use super::ring::{Ring, Watched};
+use super::yield_now;
 use crate::env::{Listener, Stream};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// Connections that wait to be accepted, for each shard. The kernel cuts it to `somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -28,31 +32,34 @@ const BACKLOG: i32 = 4096;
 const USER_TIMEOUT_MS: u32 = 10_000;
 
 pub struct RealListener {
-    listener: Rc<TcpListener>,
+    socket: Watched,
     address: SocketAddr,
+}
+
+fn socket_for(address: SocketAddr) -> io::Result<OwnedFd> {
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    Ok(socket)
 }
 
 impl RealListener {
     /// Shares the port with any listener of the same user that allows it, as the node's other
     /// shards do. To keep other processes out, reserve the port first.
-    pub(super) fn bind(address: SocketAddr) -> io::Result<Self> {
-        let family = match address {
-            SocketAddr::V4(_) => AddressFamily::INET,
-            SocketAddr::V6(_) => AddressFamily::INET6,
-        };
-        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    pub(super) fn bind(ring: &Rc<Ring>, address: SocketAddr) -> io::Result<Self> {
+        let socket = socket_for(address)?;
         sockopt::set_socket_reuseport(&socket, true)?;
-        // Connections inherit these three. The first lets the next run bind past their remains.
+        // Connections inherit its options. This one lets the next run bind past their remains.
         sockopt::set_socket_reuseaddr(&socket, true)?;
-        sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
         net::bind(&socket, &address)?;
         net::listen(&socket, BACKLOG)?;
-        // SAFETY: the descriptor is a listening socket, and its only owner gives it up here.
-        let listener = unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) };
         Ok(Self {
-            address: listener.local_addr()?,
-            listener: Rc::new(listener),
+            address: net::getsockname(&socket)?.try_into()?,
+            socket: ring.watch(socket),
         })
     }
 }
@@ -66,36 +73,52 @@ impl Listener for RealListener {
 
     async fn accept(&self) -> io::Result<(RealStream, SocketAddr)> {
         loop {
-            // A waiting accept keeps a waker for every poll. Its own task is polled only twice.
-            let listener = self.listener.clone();
-            let stream = glommio::spawn_local(async move { listener.accept().await }).await?;
+            // A flood of connections must not keep the shard from those that it has.
+            yield_now().await;
+            let accept = |socket: &OwnedFd| net::accept_with(socket, FLAGS);
+            let socket = poll_fn(|cx| self.socket.poll_read(cx, accept)).await?;
             // A client that has reset its connection already has no address, and needs no service.
-            if let Ok(peer) = stream.peer_addr() {
-                return Ok((RealStream(RefCell::new(stream)), peer));
+            if let Ok(Some(peer)) = net::getpeername(&socket) {
+                let stream = RealStream(self.socket.ring().watch(socket));
+                return Ok((stream, peer.try_into()?));
             }
         }
     }
 }
 
-pub struct RealStream(RefCell<TcpStream>);
+pub struct RealStream(Watched);
 
 impl RealStream {
     /// Tries each of the host's addresses in turn, and gives the last one's error.
-    pub(super) async fn connect(host: &str, port: u16) -> io::Result<Self> {
+    pub(super) async fn connect(ring: &Rc<Ring>, host: &str, port: u16) -> io::Result<Self> {
         let mut last_error = io::Error::other("the name has no address");
         for address in resolve(host, port).await? {
-            match TcpStream::connect(address).await {
-                Ok(stream) => {
-                    // SAFETY: `stream` keeps the descriptor open for longer than this borrow.
-                    let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
-                    sockopt::set_tcp_nodelay(socket, true)?;
-                    sockopt::set_tcp_user_timeout(socket, USER_TIMEOUT_MS)?;
-                    return Ok(Self(RefCell::new(stream)));
-                }
-                Err(error) => last_error = error.into(),
+            match Self::connect_to(ring, address).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => last_error = error,
             }
         }
         Err(last_error)
+    }
+
+    async fn connect_to(ring: &Rc<Ring>, address: SocketAddr) -> io::Result<Self> {
+        // Calling it again tells how the first call is doing.
+        let connect = |socket: &OwnedFd| match net::connect(socket, &address) {
+            Err(Errno::INPROGRESS | Errno::ALREADY) => Err(Errno::AGAIN),
+            Err(Errno::ISCONN) => Ok(()),
+            Err(Errno::AGAIN) => Err(Errno::ADDRNOTAVAIL),
+            other => other,
+        };
+        let socket = socket_for(address)?;
+        // Before it starts to connect, a socket counts as hung up. So the watch comes after.
+        match connect(&socket) {
+            Ok(()) | Err(Errno::AGAIN) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let socket = ring.watch(socket);
+        poll_fn(|cx| socket.poll_write(cx, connect)).await?;
+        sockopt::set_tcp_user_timeout(socket.descriptor(), USER_TIMEOUT_MS)?;
+        Ok(Self(socket))
     }
 }
 
@@ -121,19 +144,21 @@ impl Stream for RealStream {
     ) -> Poll<io::Result<usize>> {
         assert!(limit > 0, "a read of nothing looks like the end");
         let spare = &mut buffer.spare_capacity_mut()[..limit];
-        // SAFETY: an unbuffered `TcpStream` only hands the slice to recv(2), and reads none of it.
-        let spare = unsafe { spare.assume_init_mut() };
-        let bytes = ready!(Pin::new(&mut *self.0.borrow_mut()).poll_read(cx, spare))?;
+        let receive = |socket: &OwnedFd| Ok(net::recv(socket, spare, RecvFlags::empty())?.1);
+        let bytes = ready!(self.0.poll_read(cx, receive))?;
+        if (1..limit).contains(&bytes) {
+            self.0.drained();
+        }
         // SAFETY: the kernel has filled that many bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + bytes) };
         Poll::Ready(Ok(bytes))
     }
 
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let stream = &mut *self.0.borrow_mut();
-        match slices {
-            [only] => Pin::new(stream).poll_write(cx, only),
-            _ => Pin::new(stream).poll_write_vectored(cx, slices),
-        }
+        let flags = SendFlags::NOSIGNAL;
+        self.0.poll_write(cx, |socket| match slices {
+            [only] => net::send(socket, only, flags),
+            _ => net::sendmsg(socket, slices, &mut SendAncillaryBuffer::default(), flags),
+        })
     }
 }

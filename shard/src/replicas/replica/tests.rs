@@ -195,3 +195,19 @@ fn a_connections_old_refusal_does_not_stop_a_producer_that_the_partition_knows()
         ("known, marked", Ok(2)),
     ]);
 }
+
+#[test]
+fn an_answer_says_when_its_own_write_ended() {
+    let mut rig = Rig::serving();
+    let at = |seconds| millrace_proto::Instant(std::time::Duration::from_secs(seconds));
+    let tickets = [("first", 0), ("second", 2)].map(|(name, sequence)| {
+        rig.send(name, (1, 0, sequence));
+        let step = rig.replica.poll_step(&mut rig.answers);
+        step.and_then(|step| step.write).unwrap()
+    });
+    rig.replica.persisted(tickets[0], at(1));
+    rig.replica.persisted(tickets[1], at(2));
+    rig.sync();
+    let times = rig.answers.iter().map(|(_, a)| a.unwrap().stored_at);
+    assert_eq!(Vec::from_iter(times), [Some(at(1)), Some(at(2))]);
+}

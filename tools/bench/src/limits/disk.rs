@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -83,6 +84,24 @@ impl Disk {
         file.write_all_at(noise.aligned(), 0)
             .and_then(|()| small_writes(&file, time, gap, u64::MAX))
             .map_err(self.failed("write"))
+    }
+
+    /// Overwrites back to back while every other core is busy. A virtual machine whose disk is paid
+    /// for from its own CPU time is then stopped now and then, which the tail shows.
+    pub fn crowded_overwrites(&self, time: Duration) -> Result<Writes> {
+        let is_over = AtomicBool::new(false);
+        thread::scope(|scope| {
+            for _ in 1..thread::available_parallelism().map_or(1, usize::from) {
+                scope.spawn(|| {
+                    while !is_over.load(Ordering::Relaxed) {
+                        thread::yield_now();
+                    }
+                });
+            }
+            let writes = self.overwrites(time, None);
+            is_over.store(true, Ordering::Relaxed);
+            writes
+        })
     }
 
     /// `O_DSYNC` writes that each make the file longer, so that its size is flushed too.

@@ -21,7 +21,7 @@ const PACED_RATE: u32 = 500;
 pub struct Args {
     /// A directory on the disk, such as a broker's data directory; what it holds is not touched
     dir: PathBuf,
-    /// The longest that each of the five measurements takes; 10ms to 10m
+    /// The longest that each of the six measurements takes; 10ms to 10m
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = parse_time)]
     duration: Duration,
     /// The most to write and read back for the bandwidth; 8MiB to 1TiB
@@ -47,6 +47,7 @@ struct Limits {
     dir: String,
     overwrite: Writes,
     paced_overwrite: Writes,
+    crowded_overwrite: Writes,
     extend: Writes,
     sequential: Bandwidth,
 }
@@ -71,6 +72,7 @@ fn measure(args: &Args) -> limits::Result<Limits> {
         dir: args.dir.to_string_lossy().into(),
         overwrite: disk.overwrites(args.duration, None)?,
         paced_overwrite: disk.overwrites(args.duration, Some(PACED_RATE))?,
+        crowded_overwrite: disk.crowded_overwrites(args.duration)?,
         extend: disk.extensions(args.duration)?,
         sequential: disk.bandwidth(args.bytes, args.duration)?,
     })
@@ -80,6 +82,7 @@ fn text(limits: &Limits) -> String {
     let rows = [
         ("overwrite, back to back", limits.overwrite),
         ("overwrite, paced", limits.paced_overwrite),
+        ("overwrite, all cores busy", limits.crowded_overwrite),
         ("extend the file", limits.extend),
     ];
     let rows = rows.map(|(name, writes)| {

@@ -13,6 +13,7 @@ mod connections;
 mod fetch;
 mod groups;
 mod harness;
+mod latency;
 mod lifecycle;
 mod memory;
 mod odd_requests;

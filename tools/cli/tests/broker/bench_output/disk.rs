@@ -11,7 +11,12 @@ fn it_measures_within_its_size_and_leaves_the_directory_as_it_was() {
     home.write("data", "kept");
     let line = "bench disk . --duration 50ms --bytes 8MiB";
     let limits = home.run(millrace(&format!("{line} --format json"))).json();
-    for name in ["overwrite", "paced_overwrite", "extend"] {
+    for name in [
+        "overwrite",
+        "paced_overwrite",
+        "crowded_overwrite",
+        "extend",
+    ] {
         let times = ["p50_us", "p99_us", "p999_us", "max_us"];
         let times = times.map(|time| limits[name][time].as_u64().unwrap());
         assert!(times[0] > 0 && times.is_sorted(), "{limits}");

@@ -1,14 +1,18 @@
-//! `cluster status` and `cluster decommission`, through a node's HTTP port.
+//! `millrace cluster`, which works through a node's HTTP port.
+
+mod latency;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::remote::{Remote, conclude, note, parse_address, table};
 
+const STATUS: Call<'_> = Call::Get("/v1/cluster");
 const POLL: Duration = Duration::from_millis(250);
 /// With no progress for this long, it says what may be in the way.
 const STANDSTILL: Duration = Duration::from_secs(30);
@@ -29,6 +33,12 @@ pub struct Args {
 enum Command {
     /// Show the nodes, and the partitions that are not at rest
     Status,
+    /// Show where the node's produce requests spend their time
+    Latency {
+        /// Cover all since the node started, not just the last one to two minutes
+        #[arg(long)]
+        since_start: bool,
+    },
     /// Move a node's replicas to the others, and remove it for good
     Decommission {
         /// The node's id
@@ -73,12 +83,13 @@ struct Failure {
 pub fn run(args: &Args) -> Result<()> {
     conclude(match args.command {
         Command::Status => status(args),
+        Command::Latency { since_start } => latency::show(args, since_start),
         Command::Decommission { node, no_wait } => decommission(args, node, no_wait),
     })
 }
 
 fn status(args: &Args) -> Result<()> {
-    let cluster = ask(args, None)?;
+    let cluster: Cluster = ask(args, STATUS)?;
     let row = |node: &Node| {
         vec![
             node.id.to_string(),
@@ -108,7 +119,7 @@ fn status(args: &Args) -> Result<()> {
 }
 
 fn decommission(args: &Args, node: i32, no_wait: bool) -> Result<()> {
-    let cluster = ask(args, Some(&format!("/v1/nodes/{node}/decommission")))?;
+    let cluster = ask(args, Call::Post(&format!("/v1/nodes/{node}/decommission")))?;
     let mut text = format!("Node {node} is being emptied; see `millrace cluster status`");
     if !no_wait {
         follow(args, node, cluster)?;
@@ -137,7 +148,7 @@ fn follow(args: &Args, node: i32, mut cluster: Cluster) -> Result<()> {
             shown_at = Instant::now();
         }
         thread::sleep(POLL);
-        match ask(args, None) {
+        match ask(args, STATUS) {
             Ok(newer) => (cluster, heard_at) = (newer, Instant::now()),
             // An empty node exits when it has been removed.
             Err(_) if cluster.answered_by == node && left == 0 => break,
@@ -150,17 +161,21 @@ fn follow(args: &Args, node: i32, mut cluster: Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The cluster, after a POST to `action` if there is one.
-fn ask(args: &Args, action: Option<&str>) -> Result<Cluster> {
+enum Call<'a> {
+    Get(&'a str),
+    Post(&'a str),
+}
+
+fn ask<T: DeserializeOwned>(args: &Args, call: Call<'_>) -> Result<T> {
     let config = ureq::Agent::config_builder()
         .timeout_global(Some(args.remote.timeout))
         .http_status_as_error(false)
         .max_redirects(0)
         .proxy(None);
     let (agent, admin) = (config.build().new_agent(), &args.admin);
-    let response = match action {
-        None => agent.get(format!("http://{admin}/v1/cluster")).call(),
-        Some(path) => (agent.post(format!("http://{admin}{path}")))
+    let response = match call {
+        Call::Get(path) => agent.get(format!("http://{admin}{path}")).call(),
+        Call::Post(path) => (agent.post(format!("http://{admin}{path}")))
             .content_type("application/json")
             .send_empty(),
     };
@@ -170,6 +185,6 @@ fn ask(args: &Args, action: Option<&str>) -> Result<Cluster> {
     if let Ok(Failure { error }) = serde_json::from_slice(&body) {
         bail!("{}", error.replace(char::is_control, " "));
     }
-    let cluster = serde_json::from_slice(&body).ok();
-    cluster.with_context(|| format!("{admin} does not answer as Millrace does; {advice}"))
+    let answer = serde_json::from_slice(&body).ok();
+    answer.with_context(|| format!("{admin} does not answer as Millrace does; {advice}"))
 }

@@ -5,15 +5,21 @@ use std::io;
 use std::path::Path;
 
 use futures::future::join_all;
-use millrace_storage::disk::{BLOCK_BYTES, Disk, FakeDisk, File, Open, RealDisk};
+use millrace_shard::env::Env;
+use millrace_shard::env::real::RealDisk;
+use millrace_storage::disk::{BLOCK_BYTES, Disk, FakeDisk, File, Open};
+
+use crate::real_env::on_a_shard;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
-fn on_real_disk(test: impl AsyncFnOnce(RealDisk, &Path)) {
+fn on_real_disk(test: impl AsyncFnOnce(RealDisk, &Path) + Clone + Send + 'static) {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    // Every test thread's rings count against one memlock limit.
-    let builder = glommio::LocalExecutorBuilder::default().io_memory(0);
-    builder.make().unwrap().run(test(RealDisk, dir.path()));
+    let path = dir.path().to_owned();
+    on_a_shard(move |env, ()| {
+        let (test, path) = (test.clone(), path.clone());
+        async move { test(env.disk(), &path).await }
+    });
 }
 
 macro_rules! contract {
@@ -51,13 +57,13 @@ contract!(
     a_directory_that_exists_has_free_space,
 );
 
-pub async fn fill(file: &impl File, position: u64, blocks: usize, byte: u8) -> io::Result<()> {
+async fn fill(file: &impl File, position: u64, blocks: usize, byte: u8) -> io::Result<()> {
     let mut buffer = file.buffer(blocks * BLOCK_BYTES);
     buffer.as_mut().fill(byte);
     file.write(position, buffer).await
 }
 
-pub async fn create<D: Disk>(disk: &D, path: &Path, byte: u8) -> D::File {
+async fn create<D: Disk>(disk: &D, path: &Path, byte: u8) -> D::File {
     let file = disk.open(path, Open::Create).await.unwrap();
     fill(&file, 0, 1, byte).await.unwrap();
     file

@@ -1,0 +1,112 @@
+//! `cluster latency`: one node's produce requests, stage by stage.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Args, Call, ask};
+use crate::remote::table;
+
+/// The last millisecond that RFC 3339 can name.
+const LATEST_MS: i64 = 253_402_300_799_999;
+
+#[derive(Deserialize, Serialize)]
+struct Report {
+    answered_by: i32,
+    recent: Figures,
+    since_start: Figures,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Figures {
+    requests: u64,
+    stages: Vec<Stage>,
+    slowest: Vec<Slow>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Stage {
+    stage: String,
+    mean_us: u64,
+    p50_us: u64,
+    p90_us: u64,
+    p99_us: u64,
+    p999_us: u64,
+    max_us: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Slow {
+    time_ms: i64,
+    topic: Option<String>,
+    partition: i32,
+    queue_us: u64,
+    hop_us: u64,
+    disk_us: u64,
+    replication_us: u64,
+    reply_us: u64,
+    total_us: u64,
+}
+
+pub(super) fn show(args: &Args, since_start: bool) -> Result<()> {
+    let report: Report = ask(args, Call::Get("/v1/latency"))?;
+    let (figures, period) = match since_start {
+        true => (&report.since_start, "since it started"),
+        false => (&report.recent, "in the last one to two minutes"),
+    };
+    args.remote.print(&report, || {
+        let (node, requests) = (report.answered_by, figures.requests);
+        let title = format!("Node {node}: {requests} produce requests {period}");
+        if requests == 0 {
+            return title;
+        }
+        let (stages, slowest) = (stages(figures), slowest(figures));
+        format!("{title}, in ms\n\n{stages}\n\nThe slowest:\n\n{slowest}")
+    })
+}
+
+fn stages(figures: &Figures) -> String {
+    let row = |s: &Stage| {
+        let times = [s.mean_us, s.p50_us, s.p90_us, s.p99_us, s.p999_us, s.max_us];
+        let name = s.stage.escape_debug().to_string();
+        [name].into_iter().chain(times.map(ms)).collect()
+    };
+    let header = ["STAGE", "MEAN", "P50", "P90", "P99", "P99.9", "MAX"];
+    table(&header, figures.stages.iter().map(row))
+}
+
+fn slowest(figures: &Figures) -> String {
+    let row = |s: &Slow| {
+        let time = UNIX_EPOCH + Duration::from_millis(s.time_ms.clamp(0, LATEST_MS) as u64);
+        let topic = s.topic.as_deref().unwrap_or("(deleted)");
+        let names = [
+            humantime::format_rfc3339_millis(time).to_string(),
+            format!("{}/{}", topic.escape_debug(), s.partition),
+        ];
+        let times = [
+            s.queue_us,
+            s.hop_us,
+            s.disk_us,
+            s.replication_us,
+            s.reply_us,
+            s.total_us,
+        ];
+        names.into_iter().chain(times.map(ms)).collect()
+    };
+    let header = [
+        "TIME",
+        "PARTITION",
+        "QUEUE",
+        "HOP",
+        "DISK",
+        "REPLICATION",
+        "REPLY",
+        "TOTAL",
+    ];
+    table(&header, figures.slowest.iter().map(row))
+}
+
+fn ms(us: u64) -> String {
+    format!("{:.3}", us as f64 / 1e3)
+}
