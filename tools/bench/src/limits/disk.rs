@@ -23,6 +23,7 @@ const BLOCK_BYTES: usize = 4 << 10;
 /// The most that a file of small writes holds.
 const SMALL_FILE_BYTES: usize = 16 << 20;
 const LARGE_BYTES: usize = 1 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Enough requests in flight to keep a disk busy.
 const STREAMS: u64 = 8;
 /// From linux/magic.h: tmpfs and ramfs.
@@ -244,27 +245,34 @@ fn together(
     Ok((bytes, bytes as f64 / MIB / started.elapsed().as_secs_f64()))
 }
 
-/// Random bytes, at an address that `O_DIRECT` accepts.
-struct Noise(Vec<u8>);
+/// Random bytes in huge pages, as the broker's buffers are. In small ones, a large request has more
+/// pieces than some disks take at once, and is split.
+struct Noise {
+    memory: Vec<u8>,
+    range: std::ops::Range<usize>,
+}
 
 impl Noise {
     fn new(bytes: usize) -> Self {
-        let mut noise = vec![0; bytes + BLOCK_BYTES];
-        fastrand::fill(&mut noise);
-        Self(noise)
-    }
-
-    fn range(&self) -> std::ops::Range<usize> {
-        let start = self.0.as_ptr().align_offset(BLOCK_BYTES);
-        start..start + self.0.len() - BLOCK_BYTES
+        let whole_bytes = bytes.next_multiple_of(HUGE_PAGE_BYTES);
+        let mut memory = vec![0; whole_bytes + HUGE_PAGE_BYTES];
+        let start = memory.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        let pages = memory[start..start + whole_bytes].as_mut_ptr().cast();
+        // SAFETY: the pages are this vector's, and both calls leave them zero. Either may be refused.
+        unsafe {
+            libc::madvise(pages, whole_bytes, libc::MADV_DONTNEED);
+            libc::madvise(pages, whole_bytes, libc::MADV_HUGEPAGE);
+        }
+        let range = start..start + bytes;
+        fastrand::fill(&mut memory[range.clone()]);
+        Self { memory, range }
     }
 
     fn aligned(&self) -> &[u8] {
-        &self.0[self.range()]
+        &self.memory[self.range.clone()]
     }
 
     fn aligned_mut(&mut self) -> &mut [u8] {
-        let range = self.range();
-        &mut self.0[range]
+        &mut self.memory[self.range.clone()]
     }
 }
