@@ -1,6 +1,6 @@
 //! Recovering a shard's store and starting its tasks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -28,6 +28,8 @@ const DIRECT_WRITES: usize = 16;
 const FLUSHES: usize = 1;
 /// Segment reads in flight, read-ahead included.
 const READS: usize = 4;
+/// While clients write, as the journal waits behind the reads in flight.
+const READS_BESIDE_WRITES: usize = 2;
 
 /// A future that the store's owner must run for as long as it uses the store.
 pub struct Task {
@@ -112,7 +114,21 @@ impl<D: Disk> Store<D> {
                 work_through(flush_work, FLUSHES, |id| s.flush(id)).await
             }),
             store.task(false, async |s| {
-                work_through(load_work, READS, |load| s.load(load).map(Ok)).await
+                let (in_flight, ended) = (Cell::new(0), Signal::default());
+                let has_room =
+                    || in_flight.get() < READS_BESIDE_WRITES || s.0.pauses.next().is_none();
+                let admitted = load_work.then(async |load| {
+                    ended.until(|| has_room().then_some(())).await;
+                    in_flight.update(|count| count + 1);
+                    load
+                });
+                work_through(admitted, READS, async |load| {
+                    s.load(load).await;
+                    in_flight.update(|count| count - 1);
+                    ended.raise();
+                    Ok(())
+                })
+                .await
             }),
             store.task(false, async |s| {
                 work_through(garbage_work, 1, |garbage| s.collect(garbage)).await
