@@ -12,8 +12,8 @@ fn a_request_costs_a_message_each_way_for_each_other_shard_that_it_touches() {
         assert_eq!(hops.produce_to_all, 2 * others, "{case}");
         for (fetches, touched) in [(hops.fetch_of_one, 1), (hops.fetch_of_all, others)] {
             assert!((1..=2 * touched).contains(&fetches.at_once), "{case}");
-            // A shard that has nothing yet says so, and answers again later.
-            assert!((1..=3 * touched).contains(&fetches.waiting), "{case}");
+            // The shard whose cursor moved says that it has nothing yet, and answers again later.
+            assert!((1..=3).contains(&fetches.waiting), "{case}");
         }
         // Shard 0 asks after the others twice a second.
         assert!(hops.idle_per_second <= 4 * others, "{case}");
