@@ -14,6 +14,7 @@ use crate::controller::{self, Controller, Decommission, ProducerIds, Refusal};
 use crate::fetch::Watches;
 use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
+use crate::transaction::{Calls, Gates, Transactions};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
 pub struct Broker<E: Env> {
@@ -26,6 +27,9 @@ pub struct Broker<E: Env> {
     pub watches: Watches<E>,
     pub(crate) cluster: Cluster,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
+    pub(crate) gates: Gates<E>,
+    pub(crate) calls: Calls,
     pub(crate) follower: Follower,
     pub(crate) controller: Controller,
     pub(crate) producer_ids: ProducerIds,
@@ -45,6 +49,9 @@ impl<E: Env> Broker<E> {
             clients: Clients::new(&config),
             watches: Watches::default(),
             groups: Groups::default(),
+            transactions: Transactions::default(),
+            gates: Gates::default(),
+            calls: Calls::default(),
             follower: Follower::default(),
             controller: Controller::default(),
             producer_ids: ProducerIds::default(),

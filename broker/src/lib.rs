@@ -6,6 +6,7 @@ mod cluster;
 pub mod config;
 pub mod connection;
 mod controller;
+mod coordination;
 pub mod fetch;
 mod group;
 mod http;
@@ -13,5 +14,6 @@ mod latency;
 pub mod metadata;
 pub mod node;
 pub mod process;
+mod transaction;
 
 pub use broker::Broker;

@@ -52,6 +52,8 @@ pub fn fetch(criterion: &mut Criterion) {
         index,
         error: None,
         high_watermark: Offset(1),
+        last_stable: Offset(1),
+        aborted: Vec::new(),
         log_start: Offset(0),
         read_from: None,
         batches: vec![Placed {

@@ -1,14 +1,22 @@
-//! ApiVersions lists the table. From version 3 the client names its software.
+//! ApiVersions lists the table. From version 3 the client names its software, and learns the
+//! features.
 
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use millrace_shard::env::Env;
 
 use super::{APIS, Api, Call};
 use crate::Broker;
+
+/// Clients pick their protocols by these, and each has the one level.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+/// It must rise whenever the features change. Java's client ignores features of epoch 0.
+const FEATURES_EPOCH: i64 = 1;
 
 pub(crate) async fn handle<E: Env>(
     _broker: Rc<Broker<E>>,
@@ -25,7 +33,26 @@ pub(crate) async fn handle<E: Env>(
     }
     let mut apis: Vec<_> = APIS.iter().map(describe).collect();
     apis.sort_by_key(|api| api.api_key);
-    ApiVersionsResponse::default().with_api_keys(apis)
+    let response = ApiVersionsResponse::default().with_api_keys(apis);
+    if call.version < 3 {
+        return response;
+    }
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    response
+        .with_supported_features(supported.into())
+        .with_finalized_features_epoch(FEATURES_EPOCH)
+        .with_finalized_features(finalized.into())
 }
 
 /// Tells a newer client which version to ask with. It goes out in version 0's layout.

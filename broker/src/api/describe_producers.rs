@@ -99,13 +99,12 @@ async fn describe<E: Env>(
     results
 }
 
-/// No producer has a transaction, or a coordinator for one.
 fn state(producer: &ActiveProducer) -> ProducerState {
     ProducerState::default()
         .with_producer_id(producer.id.0.into())
         .with_producer_epoch(producer.epoch.into())
         .with_last_sequence(producer.last_sequence)
         .with_last_timestamp(producer.last_timestamp.0)
-        .with_coordinator_epoch(-1)
-        .with_current_txn_start_offset(-1)
+        .with_coordinator_epoch(producer.coordinator_epoch)
+        .with_current_txn_start_offset(producer.open_since.map_or(-1, |first| first.0))
 }

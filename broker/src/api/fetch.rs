@@ -103,9 +103,11 @@ fn refusal_of_each(request: &FetchRequest, version: i16, error: ResponseError) -
             index: asked.partition,
             error: Some(error),
             high_watermark: Offset(-1),
+            last_stable: Offset(-1),
             log_start: Offset(-1),
             read_from: None,
             batches: Vec::new(),
+            aborted: Vec::new(),
         })
     });
     FetchReply {

@@ -1,6 +1,6 @@
-//! FindCoordinator: the node that coordinates a group.
+//! FindCoordinator: the node that coordinates a group or a transactional id.
 //!
-//! The first request creates `__consumer_offsets`, and any waits briefly for the coordinator to
+//! The first request creates the coordinators' topic, and any waits briefly for the coordinator to
 //! load, so that the client's next request is served. v1 adds the key's type, and v4 many keys.
 
 use std::rc::Rc;
@@ -12,8 +12,8 @@ use millrace_proto::NodeId;
 use millrace_shard::env::Env;
 
 use super::Call;
-use crate::Broker;
 use crate::group::{self, convert::text};
+use crate::{Broker, transaction};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -27,18 +27,15 @@ pub(crate) async fn handle<E: Env>(
         ..4 => vec![request.key],
         _ => request.coordinator_keys,
     };
-    let refuse_all = |message| vec![refusal(ResponseError::InvalidRequest, message); keys.len()];
+    let names = keys.iter().map(text).collect();
+    let answer_all = |nodes: Vec<_>| nodes.into_iter().map(|n| answer(&broker, n)).collect();
     let mut found = match request.key_type {
-        GROUP => {
-            let nodes = group::locate(&broker, keys.iter().map(text).collect()).await;
-            nodes
-                .into_iter()
-                .map(|node| answer(&broker, node))
-                .collect()
+        GROUP => answer_all(group::locate(&broker, names).await),
+        TRANSACTION => answer_all(transaction::locate(&broker, names).await),
+        _ => {
+            let message = "Millrace has coordinators for consumer groups and transactions only.";
+            vec![refusal(ResponseError::InvalidRequest, message); keys.len()]
         }
-        // Not COORDINATOR_NOT_AVAILABLE, which a client would retry without saying why.
-        TRANSACTION => refuse_all("Millrace does not support transactions."),
-        _ => refuse_all("Millrace has coordinators for consumer groups only."),
     };
     if call.version >= 4 {
         let named = found.into_iter().zip(keys).map(|(c, key)| c.with_key(key));
@@ -63,7 +60,7 @@ fn answer<E: Env>(broker: &Broker<E>, node: Option<NodeId>) -> Coordinator {
             .with_port(node.port.into()),
         _ => refusal(
             ResponseError::CoordinatorNotAvailable,
-            "The group's partition of __consumer_offsets is not available; see the broker's log.",
+            "The coordinator's partition is not available; see the broker's log.",
         ),
     }
 }

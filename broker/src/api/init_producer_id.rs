@@ -1,7 +1,8 @@
-//! InitProducerId, v0-5, for idempotent producers.
+//! InitProducerId, v0-5.
 //!
 //! As in Kafka, a producer with no transactional id gets a new id at epoch 0 every time, also when
-//! it names its old one (v3). Transactions are not built, and clients treat that refusal as fatal.
+//! it names its old one (v3). One with an id fences whoever held that before, and is answered
+//! once their open transaction has been aborted.
 
 use std::rc::Rc;
 
@@ -10,6 +11,9 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, Pr
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::transactional::fenced_for;
+use crate::group::convert::{millis, text};
+use crate::transaction::{self, Request, Writer};
 use crate::{Broker, controller};
 
 pub(crate) async fn handle<E: Env>(
@@ -21,10 +25,18 @@ pub(crate) async fn handle<E: Env>(
         return refuse(ResponseError::InvalidRequest);
     }
     match request.transactional_id {
-        Some(id) if id.is_empty() => refuse(ResponseError::InvalidRequest),
-        Some(_) => {
-            tracing::warn!(peer = %call.peer, "refused a producer with a transactional.id: transactions are not supported");
-            refuse(ResponseError::UnsupportedVersion)
+        Some(id) => {
+            let old = Writer::new(request.producer_id.0, request.producer_epoch);
+            let init = Request::Init {
+                timeout: millis(request.transaction_timeout_ms).unwrap_or_default(),
+                old: Some(old).filter(|old| old.epoch != -1),
+            };
+            match transaction::submit(&broker, text(&id), init).await {
+                Ok(writer) => InitProducerIdResponse::default()
+                    .with_producer_id(ProducerId(writer.producer.0))
+                    .with_producer_epoch(writer.epoch),
+                Err(error) => refuse(fenced_for(error, call.version >= 4)),
+            }
         }
         None => match controller::new_producer_id(&broker).await {
             Ok(id) => InitProducerIdResponse::default().with_producer_id(ProducerId(id.0)),

@@ -1,7 +1,8 @@
 //! ListOffsets finds an offset by time, or by one of the negative marks.
 //!
 //! Version 4 adds leader epochs, 7 the latest timestamp, and 8 and 9 the marks of tiered storage,
-//! where all of a log is local. With no transactions, both isolation levels see the same.
+//! where all of a log is local. A reader of committed transactions sees no offset past the last
+//! stable one.
 
 use std::rc::Rc;
 
@@ -51,6 +52,7 @@ pub(crate) async fn handle<E: Env>(
 ) -> ListOffsetsResponse {
     let image = broker.image();
     merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
+    let read_committed = is_read_committed(request.isolation_level);
     let mut lookups = Scatter::new(&broker);
     let mut topics = Vec::new();
     for mut asked in request.topics {
@@ -63,7 +65,7 @@ pub(crate) async fn handle<E: Env>(
                 topic: topics.len(),
                 partition: partitions.len(),
             };
-            let lookup = match is_read_committed(request.isolation_level) {
+            let lookup = match read_committed {
                 Err(error) => Err(error),
                 Ok(_) if repeated.contains(&index) => Err(ResponseError::InvalidRequest),
                 Ok(_) => Target::parse(partition.timestamp, call.version)
@@ -75,7 +77,11 @@ pub(crate) async fn handle<E: Env>(
                     lookups.push(
                         id,
                         place,
-                        (target, claimed_epoch(partition.current_leader_epoch)),
+                        (
+                            target,
+                            claimed_epoch(partition.current_leader_epoch),
+                            read_committed == Ok(true),
+                        ),
                     );
                 }
                 Err(error) => answer.error_code = error.code(),
@@ -85,8 +91,8 @@ pub(crate) async fn handle<E: Env>(
         let topic = ListOffsetsTopicResponse::default().with_name(asked.name);
         topics.push(topic.with_partitions(partitions));
     }
-    let results = lookups.send(&broker, |broker, id, (target, epoch)| {
-        look_up(broker.clone(), id, target, epoch)
+    let results = lookups.send(&broker, |broker, id, (target, epoch, read_committed)| {
+        look_up(broker.clone(), id, target, epoch, read_committed)
     });
     for (place, result) in results.await {
         report(
@@ -103,14 +109,19 @@ async fn look_up<E: Env>(
     id: PartitionId,
     target: Target,
     epoch: Option<LeaderEpoch>,
+    read_committed: bool,
 ) -> Result<Option<Found>, PartitionError> {
     broker.env.yield_if_needed().await;
     let replicas = &broker.replicas;
     let position = replicas.position(id, epoch)?;
+    let is_visible = |found: &Found| !read_committed || found.offset < position.last_stable;
     let (offset, epoch) = match target {
-        Target::Time(time) => return replicas.offset_for_time(id, time).await,
-        Target::LatestTime => return replicas.offset_of_max_time(id).await,
+        Target::Time(time) => {
+            return Ok(replicas.offset_for_time(id, time).await?.filter(is_visible));
+        }
+        Target::LatestTime => return Ok(replicas.offset_of_max_time(id).await?.filter(is_visible)),
         Target::EndOfTiered => return Ok(None),
+        Target::End if read_committed => (position.last_stable, position.epoch),
         Target::End => (position.high_watermark, position.epoch),
         Target::Start => (
             position.log_start,

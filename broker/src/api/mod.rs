@@ -3,11 +3,15 @@
 //! A request is started at once, in arrival order, and gives a future that its connection drives
 //! to the end, even if the client has gone.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
 mod config_resources;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -20,7 +24,9 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -32,6 +38,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -40,6 +47,9 @@ mod offset_for_leader_epoch;
 pub(crate) mod partition;
 pub(crate) mod produce;
 mod sync_group;
+mod transactional;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -111,6 +121,15 @@ table! {
     DescribeGroupsRequest, 0..=6, serial(describe_groups::handle);
     DeleteGroupsRequest, 0..=2, serial(delete_groups::handle);
     OffsetDeleteRequest, 0..=0, serial(offset_delete::handle);
+    ConsumerGroupHeartbeatRequest, 0..=1, serial(consumer_group_heartbeat::handle);
+    ConsumerGroupDescribeRequest, 0..=1, serial(consumer_group_describe::handle);
+    AddPartitionsToTxnRequest, 0..=5, serial(add_partitions_to_txn::handle);
+    AddOffsetsToTxnRequest, 0..=4, serial(add_offsets_to_txn::handle);
+    TxnOffsetCommitRequest, 0..=5, serial(txn_offset_commit::handle);
+    EndTxnRequest, 0..=5, serial(end_txn::handle);
+    WriteTxnMarkersRequest, 1..=1, serial(write_txn_markers::handle);
+    DescribeTransactionsRequest, 0..=0, serial(describe_transactions::handle);
+    ListTransactionsRequest, 0..=2, serial(list_transactions::handle);
 }
 
 #[derive(Clone, Debug)]

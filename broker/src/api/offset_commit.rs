@@ -68,6 +68,7 @@ fn command(version: i16, request: &OffsetCommitRequest) -> Commit {
         generation: request.generation_id_or_member_epoch,
         offsets: offsets.collect(),
         retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != BROKERS_RETENTION),
+        transaction: None,
         unknown_group: match version {
             ..9 => ResponseError::IllegalGeneration,
             _ => ResponseError::GroupIdNotFound,

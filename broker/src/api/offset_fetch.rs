@@ -1,7 +1,7 @@
 //! OffsetFetch: a group's committed offsets, with -1 where it has none.
 //!
 //! v2 adds "all topics" and an error for the whole group, v5 the leader epoch, and v8 many groups.
-//! Without transactions every offset is stable, and classic groups ignore the member fields of v9.
+//! v7 may ask for stable offsets only. Classic groups ignore the member fields of v9.
 //! A group or partition that is named twice is answered once, or a small request could ask for a
 //! reply of any size.
 
@@ -19,8 +19,8 @@ use kafka_protocol::protocol::StrBytes;
 use millrace_shard::env::Env;
 
 use super::Call;
-use crate::group::convert::{string, text};
-use crate::group::messages::{Fetched, Position, Text, Wanted};
+use crate::group::convert::{error_code, string, text};
+use crate::group::messages::{Position, Read, Text, Wanted};
 use crate::{Broker, group};
 
 pub(crate) async fn handle<E: Env>(
@@ -29,21 +29,27 @@ pub(crate) async fn handle<E: Env>(
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     if call.version >= 8 {
-        return many_groups(&broker, request.groups).await;
+        return many_groups(&broker, request.groups, request.require_stable).await;
     }
     let topics = request.topics.as_deref();
     let wanted = topics.map(|t| distinct(t.iter().map(|t| (&t.name, &t.partition_indexes))));
     let question = (text(&request.group_id), wanted.clone());
     let response = OffsetFetchResponse::default();
-    match group::fetch(&broker, vec![question]).await.remove(0) {
-        Ok(fetched) => response.with_topics(old_topics(fetched, None)),
+    match group::fetch(&broker, vec![question], request.require_stable)
+        .await
+        .remove(0)
+    {
+        Ok(fetched) => response.with_topics(old_topics(fetched)),
         Err(error) if call.version >= 2 => response.with_error_code(error.code()),
         Err(error) => {
             let nothing = |(topic, partitions): (Text, Vec<i32>)| {
-                (topic, partitions.into_iter().map(|p| (p, None)).collect())
+                (
+                    topic,
+                    partitions.into_iter().map(|p| (p, Err(error))).collect(),
+                )
             };
             let fetched = wanted.into_iter().flatten().map(nothing).collect();
-            response.with_topics(old_topics(fetched, Some(error)))
+            response.with_topics(old_topics(fetched))
         }
     }
 }
@@ -51,6 +57,7 @@ pub(crate) async fn handle<E: Env>(
 async fn many_groups<E: Env>(
     broker: &Broker<E>,
     mut groups: Vec<OffsetFetchRequestGroup>,
+    require_stable: bool,
 ) -> OffsetFetchResponse {
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.group_id.clone()));
@@ -59,7 +66,7 @@ async fn many_groups<E: Env>(
         let wanted = topics.map(|t| distinct(t.iter().map(|t| (&t.name, &t.partition_indexes))));
         (text(&group.group_id), wanted)
     });
-    let answers = group::fetch(broker, questions.collect()).await;
+    let answers = group::fetch(broker, questions.collect(), require_stable).await;
     let groups = groups.into_iter().zip(answers).map(|(group, answer)| {
         let response = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
         match answer {
@@ -82,21 +89,23 @@ fn distinct<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -> 
     topics.collect()
 }
 
-/// The offset, the leader epoch and the metadata.
-fn fields(position: Option<Position>) -> (i64, i32, StrBytes) {
-    position.map_or((-1, -1, StrBytes::default()), |p| {
-        (p.offset.0, p.leader_epoch.0, string(&p.metadata))
-    })
+/// The offset, the leader epoch, the metadata and the error code.
+fn fields(position: Result<Option<Position>, ResponseError>) -> (i64, i32, StrBytes, i16) {
+    match position {
+        Ok(Some(p)) => (p.offset.0, p.leader_epoch.0, string(&p.metadata), 0),
+        none => (-1, -1, StrBytes::default(), error_code(none.map(drop))),
+    }
 }
 
-fn topics(fetched: Fetched) -> Vec<OffsetFetchResponseTopics> {
+fn topics(fetched: Read) -> Vec<OffsetFetchResponseTopics> {
     let partition = |(index, position)| {
-        let (offset, epoch, metadata) = fields(position);
+        let (offset, epoch, metadata, error) = fields(position);
         OffsetFetchResponsePartitions::default()
             .with_partition_index(index)
             .with_committed_offset(offset)
             .with_committed_leader_epoch(epoch)
             .with_metadata(Some(metadata))
+            .with_error_code(error)
     };
     let topics = fetched.into_iter().map(|(name, partitions)| {
         OffsetFetchResponseTopics::default()
@@ -106,15 +115,15 @@ fn topics(fetched: Fetched) -> Vec<OffsetFetchResponseTopics> {
     topics.collect()
 }
 
-fn old_topics(fetched: Fetched, error: Option<ResponseError>) -> Vec<OffsetFetchResponseTopic> {
+fn old_topics(fetched: Read) -> Vec<OffsetFetchResponseTopic> {
     let partition = |(index, position)| {
-        let (offset, epoch, metadata) = fields(position);
+        let (offset, epoch, metadata, error) = fields(position);
         OffsetFetchResponsePartition::default()
             .with_partition_index(index)
             .with_committed_offset(offset)
             .with_committed_leader_epoch(epoch)
             .with_metadata(Some(metadata))
-            .with_error_code(error.map_or(0, |error| error.code()))
+            .with_error_code(error)
     };
     let topics = fetched.into_iter().map(|(name, partitions)| {
         OffsetFetchResponseTopic::default()

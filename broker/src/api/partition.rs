@@ -93,6 +93,11 @@ pub(crate) fn error_code(error: PartitionError) -> ResponseError {
         PartitionError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
         PartitionError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
         PartitionError::StaleProducerEpoch => ResponseError::InvalidProducerEpoch,
+        PartitionError::StaleCoordinatorEpoch => ResponseError::TransactionCoordinatorFenced,
+        PartitionError::NoTransaction | PartitionError::InTransaction => {
+            ResponseError::InvalidTxnState
+        }
+        PartitionError::TooManyTransactions => ResponseError::PolicyViolation,
         PartitionError::TooFewInSync => ResponseError::NotEnoughReplicas,
         PartitionError::TooFewCopies => ResponseError::NotEnoughReplicasAfterAppend,
         PartitionError::DiskFull | PartitionError::Storage => ResponseError::KafkaStorageError,

@@ -18,8 +18,8 @@ use millrace_shard::links::FrameReader;
 use super::greeting::screen;
 use super::roster::take_welcome;
 use super::{Introduction, announce, prefer_here};
-use crate::Broker;
 use crate::controller::{HOME, append_proposal};
+use crate::{Broker, transaction};
 
 /// Connections that have not greeted yet. More than this wait in the kernel's backlog.
 const MAX_UNGREETED: usize = 64;
@@ -146,6 +146,8 @@ async fn read_data<E: Env>(
                     let ids = election.partitions.iter().filter_map(PartitionId::load);
                     prefer_here(broker, ids.collect());
                 }
+                Some(Kind::Call(call)) => transaction::hear_call(broker, node, call),
+                Some(Kind::Answer(answer)) => transaction::hear_answer(broker, answer),
                 Some(Kind::Beat(_)) | None => {}
             }
             next = reader.buffered()?;

@@ -9,7 +9,7 @@ use millrace_proto::{LeaderEpoch, NodeId, PartitionId};
 use millrace_shard::env::Env;
 use millrace_shard::replicas::Leadership;
 
-use crate::{Broker, group};
+use crate::{Broker, group, transaction};
 
 /// Keeps one announcement's work on each shard well under a turn.
 const MAX_ANNOUNCED: usize = 1024;
@@ -22,6 +22,7 @@ pub(crate) async fn announce_forever<E: Env>(broker: &Rc<Broker<E>>) -> Infallib
         for (id, leadership) in &news {
             tracing::debug!(partition = %id, epoch = %leadership.epoch, in_sync = ?leadership.in_sync, "leadership");
             group::leader_changed(broker, *id);
+            transaction::leader_changed(broker, *id);
         }
         if broker.cluster.has_peers() {
             announcements(&news).for_each(|kind| broker.replicas.links().broadcast(&kind));

@@ -37,6 +37,8 @@ pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
 pub use topic::{TimestampType, TopicConfig};
 
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+
 /// A rack's name goes out in every Metadata reply.
 const MAX_RACK_BYTES: usize = 255;
 /// A node greets them all at once as it starts.
@@ -80,15 +82,24 @@ pub struct Config {
     pub group_min_session_timeout: Duration,
     pub group_max_session_timeout: Duration,
     pub group_max_size: usize,
-    pub offsets_topic_num_partitions: i32,
-    pub offsets_topic_replication_factor: i16,
+    pub offsets_topic: InternalTopic,
     pub offset_metadata_max_bytes: usize,
-    pub offsets_topic_segment_bytes: u64,
     pub offsets_retention: Duration,
     pub offsets_retention_check: Duration,
+    pub transactions_topic: InternalTopic,
+    pub transaction_max_timeout: Duration,
+    pub transactional_id_expiry: Duration,
 
     /// The broker settings that the operator gave, in canonical form.
     given: BTreeMap<String, String>,
+}
+
+/// The form in which a coordinators' topic is created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InternalTopic {
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub segment_bytes: u64,
 }
 
 impl Config {
@@ -100,6 +111,11 @@ impl Config {
         };
         let duration =
             |name| u64::from_str(value(name)).map_or(Duration::MAX, Duration::from_millis);
+        let internal_topic = |prefix: &str| InternalTopic {
+            partitions: typed(value(&format!("{prefix}.num.partitions"))),
+            replication_factor: typed(value(&format!("{prefix}.replication.factor"))),
+            segment_bytes: typed(value(&format!("{prefix}.segment.bytes"))),
+        };
         let (shards, memory) = memory::divide(
             given.parse("shards", memory::parse_shards)?,
             given.parse("memory", memory::parse_size)?,
@@ -146,12 +162,13 @@ impl Config {
             group_min_session_timeout: duration("group.min.session.timeout.ms"),
             group_max_session_timeout: duration("group.max.session.timeout.ms"),
             group_max_size: typed(value("group.max.size")),
-            offsets_topic_num_partitions: typed(value("offsets.topic.num.partitions")),
-            offsets_topic_replication_factor: typed(value("offsets.topic.replication.factor")),
+            offsets_topic: internal_topic("offsets.topic"),
             offset_metadata_max_bytes: typed(value("offset.metadata.max.bytes")),
-            offsets_topic_segment_bytes: typed(value("offsets.topic.segment.bytes")),
             offsets_retention: Duration::from_mins(typed(value("offsets.retention.minutes"))),
             offsets_retention_check: duration("offsets.retention.check.interval.ms"),
+            transactions_topic: internal_topic("transaction.state.log"),
+            transaction_max_timeout: duration("transaction.max.timeout.ms"),
+            transactional_id_expiry: duration("transactional.id.expiration.ms"),
             given: settings.clone(),
         };
         config.check().map_err(ConfigError::Conflict)?;
@@ -174,6 +191,15 @@ impl Config {
         )
     }
 
+    /// `None` for a user's topic.
+    pub fn internal_topic(&self, name: &str) -> Option<InternalTopic> {
+        match name {
+            OFFSETS_TOPIC => Some(self.offsets_topic),
+            TRANSACTIONS_TOPIC => Some(self.transactions_topic),
+            _ => None,
+        }
+    }
+
     fn check(&self) -> Result<(), String> {
         if self.group_min_session_timeout > self.group_max_session_timeout {
             return Err(
@@ -186,7 +212,11 @@ impl Config {
             ("num.partitions", self.num_partitions),
             (
                 "offsets.topic.num.partitions",
-                self.offsets_topic_num_partitions,
+                self.offsets_topic.partitions,
+            ),
+            (
+                "transaction.state.log.num.partitions",
+                self.transactions_topic.partitions,
             ),
         ] {
             if count as usize > max_partitions {

@@ -58,6 +58,9 @@ const ALL_PACED: &str =
     "every replica that catches up is paced, by leader.replication.throttled.rate";
 const LEADERS_PACE: &str = "leaders send at the pace of leader.replication.throttled.rate";
 const ONE_DIRECTORY: &str = "a node has one data directory";
+const MAJORITY: &str = "a write commits when a majority has it on disk";
+const ON_TIME: &str = "each has a timer of its own";
+const ALWAYS_VERIFIED: &str = "every transactional write is verified";
 const NO_SHARE_GROUPS: &str = "share groups are not built";
 const NO_TIERS: &str = "tiered storage is not built";
 
@@ -115,6 +118,24 @@ pub const SETTINGS: &[Setting] = &[
         "How long committed offsets are kept once their group no longer uses them."),
     broker("offsets.retention.check.interval.ms", Long(1), "600000",
         "The time between looks for such offsets."),
+    broker("transaction.state.log.num.partitions", int(1), "50",
+        "Partitions of `__transaction_state`, read when that topic is created."),
+    broker("transaction.state.log.replication.factor", Short(1), "3",
+        "Replicas of `__transaction_state`, or the number of nodes while that is less."),
+    broker("transaction.state.log.segment.bytes", int(1 << 20), "104857600",
+        "`segment.bytes` of `__transaction_state`, read when that topic is created."),
+    broker("transaction.state.log.min.isr", int(1), "2",
+        "The replicas that must have a coordinator's write.").unused(MAJORITY),
+    broker("transaction.max.timeout.ms", int(1), "900000",
+        "The longest `transaction.timeout.ms` that a producer may ask for."),
+    broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), "10000",
+        "The time between looks for overdue transactions.").unused(ON_TIME),
+    broker("transaction.partition.verification.enable", Boolean, "true",
+        "Take a transactional write only inside an open transaction.").unused(ALWAYS_VERIFIED),
+    broker("transactional.id.expiration.ms", int(1), "604800000",
+        "How long a transactional id is kept after its last transaction."),
+    broker("transaction.remove.expired.transaction.cleanup.interval.ms", int(1), "3600000",
+        "The time between looks for such ids.").unused(ON_TIME),
     broker("producer.id.expiration.ms", int(1), "86400000",
         "How long a partition remembers an idempotent producer after its last record's time.").live(),
     broker("producer.id.expiration.check.interval.ms", int(1), "600000",

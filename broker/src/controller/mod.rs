@@ -37,7 +37,6 @@ pub(crate) use proposer::{Controller, append_proposal, live_nodes, propose_forev
 pub(crate) use rebalance::rebalancing;
 
 use crate::Broker;
-use crate::metadata::OFFSETS_TOPIC;
 
 /// Where `PartitionId::METADATA` is, whatever the shard count.
 pub(crate) const HOME: ShardId = ShardId(0);
@@ -88,16 +87,11 @@ pub(crate) async fn until_serving<E: Env>(broker: &Broker<E>, topics: Vec<TopicI
 /// How a topic is made when nobody has asked for a particular form.
 pub(crate) fn default_topic<E: Env>(broker: &Broker<E>, name: StrBytes) -> CreateTopic {
     let (mut partitions, mut replication_factor, mut configs) = (None, None, Vec::new());
-    if name.as_str() == OFFSETS_TOPIC {
+    if let Some(form) = broker.config.internal_topic(&name) {
         let node_count = i16::try_from(broker.image().usable_nodes().count()).unwrap_or(i16::MAX);
-        partitions = Some(broker.config.offsets_topic_num_partitions);
-        replication_factor = Some(
-            broker
-                .config
-                .offsets_topic_replication_factor
-                .min(node_count),
-        );
-        let segment_bytes = broker.config.offsets_topic_segment_bytes.to_string();
+        partitions = Some(form.partitions);
+        replication_factor = Some(form.replication_factor.min(node_count));
+        let segment_bytes = form.segment_bytes.to_string();
         let kafkas = [
             ("cleanup.policy", "compact"),
             ("compression.type", "producer"),

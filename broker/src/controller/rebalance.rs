@@ -14,7 +14,9 @@ use super::machine::{Command, Decision, Machine};
 use super::placement::Placer;
 use crate::config::Config;
 use crate::metadata::records::placed;
-use crate::metadata::{Image, Load, Node, NodeState, OFFSETS_TOPIC, Partition, Topic};
+use crate::metadata::{
+    Image, Load, Node, NodeState, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic,
+};
 
 /// Partitions on the move at once, not counting rebuilds and moves that wait for a node.
 const MAX_MOVES: usize = 64;
@@ -43,7 +45,7 @@ pub(crate) fn rebalancing(image: &Image, live: &BTreeSet<NodeId>, config: &Confi
     };
     let in_state = |state| image.nodes().filter(move |node| node.state == state);
     let draining = in_state(NodeState::Draining).map(|node| planner.drain(node.id));
-    let offsets = std::iter::once_with(|| planner.widen_offsets(config));
+    let offsets = std::iter::once_with(|| planner.widen_internal(config));
     let filling = in_state(NodeState::Filling).map(|node| planner.fill(node));
     let mut steps = draining.chain(offsets).chain(filling);
     steps.find(|step| !step.is_empty()).unwrap_or_default()
@@ -99,7 +101,7 @@ impl Planner<'_> {
             .collect()
     }
 
-    fn widen_offsets(&self, config: &Config) -> Vec<Change> {
+    fn widen_internal(&self, config: &Config) -> Vec<Change> {
         // An operator's own reassignment stands, unless the cluster has just grown.
         if self
             .image
@@ -108,9 +110,8 @@ impl Planner<'_> {
         {
             return Vec::new();
         }
-        let factor = config.offsets_topic_replication_factor as usize;
         let mut placer = Placer::new(self.image, self.live);
-        let widen = |(id, partition): (PartitionId, &Partition)| {
+        let widen = |((id, partition), factor): ((PartitionId, &Partition), usize)| {
             let mut nodes: Vec<_> = partition.nodes().collect();
             while nodes.len() < factor
                 && let Some(node) = placer.pick(&nodes, false).filter(|n| self.live.contains(n))
@@ -121,11 +122,18 @@ impl Planner<'_> {
             let is_better = nodes.len() > partition.replicas.len() && nodes.len() >= factor.min(3);
             is_better.then(|| placed(id, &partition.moved_to(&nodes)))
         };
-        let partitions = self.image.topic(OFFSETS_TOPIC).into_iter();
-        partitions
-            .flat_map(Topic::partitions_by_id)
-            .filter_map(widen)
-            .collect()
+        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+            .into_iter()
+            .filter_map(|name| {
+                let factor = config.internal_topic(name)?.replication_factor as usize;
+                Some(
+                    self.image
+                        .topic(name)?
+                        .partitions_by_id()
+                        .zip(std::iter::repeat(factor)),
+                )
+            });
+        internal.flatten().filter_map(widen).collect()
     }
 
     fn fill(&self, node: &Node) -> Vec<Change> {

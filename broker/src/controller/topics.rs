@@ -14,7 +14,7 @@ use super::machine::{Command, Decision, Machine};
 use super::names::{check_topic_name, random_id};
 use super::placement::{self, Placer};
 use crate::metadata::records::{added, id_bytes};
-use crate::metadata::{OFFSETS_TOPIC, Partition, Topic};
+use crate::metadata::{Partition, Topic};
 
 /// Kafka's name for its metadata log.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -81,7 +81,7 @@ impl Command for GrowTopic {
         let topic = machine.named(&self.name)?;
         refuse_internal(
             topic,
-            "its partition count decides where each group is kept",
+            "its partition count decides where each group or transaction is kept",
         )?;
         let (old, new) = (topic.partitions.len() as i32, self.partitions);
         if new <= old {
@@ -130,7 +130,7 @@ impl Command for DeleteTopic {
                 Refusal::new(UnknownTopicId, "This server does not host this topic ID.")
             })?,
         };
-        refuse_internal(topic, "it holds every group's committed offsets")?;
+        refuse_internal(topic, "it holds the state of groups or of transactions")?;
         let removal = stored::TopicRemoval {
             id: id_bytes(topic.id),
         };
@@ -187,9 +187,9 @@ impl Machine {
             self.image.partition_count(),
             self.config.memory.max_partitions(),
         );
-        // No group works without this topic, so the others cannot crowd it out.
-        let is_reserved =
-            name == OFFSETS_TOPIC && added <= self.config.offsets_topic_num_partitions as usize;
+        // No group or transaction works without its topic, so the others cannot crowd that out.
+        let form = self.config.internal_topic(name);
+        let is_reserved = form.is_some_and(|form| added <= form.partitions as usize);
         if held + added > limit && !is_reserved {
             return Err(Refusal::new(
                 PolicyViolation,

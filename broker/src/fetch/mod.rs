@@ -21,9 +21,10 @@ mod sessions;
 mod watch;
 
 use kafka_protocol::ResponseError;
-use millrace_proto::batch::Placed;
+use millrace_proto::batch::{Aborted, Placed};
 use millrace_proto::{LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 use millrace_shard::mesh::Reply;
+use millrace_shard::replicas::Reach;
 
 pub(crate) use gather::{Wait, gather};
 pub(crate) use nearby::Nearby;
@@ -34,11 +35,25 @@ pub use watch::Watches;
 /// A session's name on other shards: its own shard, and a number that is not used twice there.
 type WatchId = (ShardId, u64);
 
-/// The two ends of a partition's log.
+/// The ends of a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Marks {
     log_start: Offset,
+    last_stable: Offset,
     high_watermark: Offset,
+}
+
+impl Marks {
+    fn reach(self, read_committed: bool) -> Reach {
+        Reach {
+            end: if read_committed {
+                self.last_stable
+            } else {
+                self.high_watermark
+            },
+            lists_aborts: read_committed,
+        }
+    }
 }
 
 /// Where a session stands in one partition.
@@ -51,6 +66,7 @@ struct Cursor {
     offset: Offset,
     max_bytes: usize,
     epoch: Option<LeaderEpoch>,
+    read_committed: bool,
     told: Option<Marks>,
 }
 
@@ -72,6 +88,7 @@ pub(crate) struct News {
     marks: Result<Marks, ResponseError>,
     read_from: Option<NodeId>,
     pub batches: Vec<Placed>,
+    aborted: Vec<Aborted>,
 }
 
 /// One shard's news.

@@ -44,6 +44,7 @@ impl Nearby {
         }
         Ok(Marks {
             log_start,
+            last_stable: position.last_stable,
             high_watermark,
         })
     }

@@ -22,7 +22,7 @@ use uuid::Uuid;
 use super::gather::Standing;
 use super::{Cursor, Nearby, News, WatchId};
 use crate::Broker;
-use crate::api::partition::{claimed_epoch, find_partition, find_topic};
+use crate::api::partition::{claimed_epoch, find_partition, find_topic, is_read_committed};
 use crate::metadata::Image;
 
 /// What a partition takes here and in its watch, apart from its topic's name.
@@ -35,6 +35,7 @@ pub(crate) struct Session<E: Env> {
     pub(super) by_id: bool,
     /// For the request at hand.
     pub nearby: Nearby,
+    read_committed: bool,
     entries: Slab<Entry>,
     slots: BTreeMap<TopicKey, BTreeMap<i32, usize>>,
     /// The slots of the partitions that do not exist.
@@ -77,6 +78,7 @@ impl<E: Env> Session<E> {
             next_epoch: 0,
             by_id,
             nearby: Nearby::default(),
+            read_committed: false,
             entries: Slab::new(),
             slots: BTreeMap::new(),
             unknown: BTreeMap::new(),
@@ -94,6 +96,7 @@ impl<E: Env> Session<E> {
     /// Applies a full fetch, after which the session has just the partitions that it lists.
     pub(super) fn replace(&mut self, image: &Arc<Image>, request: &FetchRequest) {
         self.follow(image);
+        self.isolate(request);
         for topic in &request.topics {
             let key = self.key(&topic.topic, topic.topic_id);
             for partition in &topic.partitions {
@@ -120,6 +123,7 @@ impl<E: Env> Session<E> {
     /// Applies an incremental fetch.
     pub(super) fn amend(&mut self, image: &Arc<Image>, request: &FetchRequest) {
         self.follow(image);
+        self.isolate(request);
         for topic in &request.topics {
             let key = self.key(&topic.topic, topic.topic_id);
             for partition in &topic.partitions {
@@ -163,6 +167,7 @@ impl<E: Env> Session<E> {
                     error: news.marks.err(),
                     read_from: news.read_from,
                     batches: news.batches,
+                    aborted: news.aborted,
                     ..self.entries[news.slot].describe()
                 });
             }
@@ -247,6 +252,7 @@ impl<E: Env> Session<E> {
             offset: Offset(0),
             max_bytes: 0,
             epoch: None,
+            read_committed: self.read_committed,
             told: None,
         };
         // The slab never shrinks, so a slot is paid for once and for good.
@@ -304,6 +310,22 @@ impl<E: Env> Session<E> {
             && let Some(id) = entry.id
         {
             self.owner(id).updates.push((id, Some(cursor)));
+        }
+    }
+
+    /// Each request gives the isolation level anew.
+    fn isolate(&mut self, request: &FetchRequest) {
+        let read_committed = is_read_committed(request.isolation_level) == Ok(true);
+        if std::mem::replace(&mut self.read_committed, read_committed) != read_committed {
+            for cursor in Vec::from_iter(self.entries.iter().map(|(_, entry)| entry.cursor)) {
+                self.set_cursor(
+                    cursor.slot,
+                    Cursor {
+                        read_committed,
+                        ..cursor
+                    },
+                );
+            }
         }
     }
 
@@ -384,9 +406,11 @@ impl Entry {
             index: self.index,
             error: None,
             high_watermark: told.map_or(Offset(-1), |marks| marks.high_watermark),
+            last_stable: told.map_or(Offset(-1), |marks| marks.last_stable),
             log_start: told.map_or(Offset(-1), |marks| marks.log_start),
             read_from: None,
             batches: Vec::new(),
+            aborted: Vec::new(),
         }
     }
 }

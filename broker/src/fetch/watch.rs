@@ -10,7 +10,7 @@ use millrace_proto::batch::Placed;
 use millrace_proto::{IdMap, Offset, PartitionId};
 use millrace_shard::env::{Env, Lane, timeout};
 use millrace_shard::mesh::Reply;
-use millrace_shard::replicas::{PartitionError, ReadLimit, WatchGuard, Watcher};
+use millrace_shard::replicas::{Fetched, PartitionError, Reach, ReadLimit, WatchGuard, Watcher};
 
 use super::{Answer, Cursor, Nearby, News, Round, WatchId};
 use crate::Broker;
@@ -251,6 +251,7 @@ struct DiskRead {
     news: usize,
     id: PartitionId,
     offset: Offset,
+    reach: Reach,
     limit: ReadLimit,
 }
 
@@ -265,7 +266,8 @@ impl Look {
     ) -> bool {
         let (replicas, marks) = (&broker.replicas, nearby.marks(broker, id, cursor));
         let read_from = marks.ok().and_then(|_| nearby.follower(broker, id));
-        let is_at_end = marks.is_ok_and(|marks| marks.high_watermark == cursor.offset);
+        let reach = marks.map(|marks| marks.reach(cursor.read_committed));
+        let is_at_end = reach.is_ok_and(|reach| reach.end <= cursor.offset);
         if is_at_end && marks.ok() == cursor.told && read_from.is_none() {
             return false;
         }
@@ -276,23 +278,29 @@ impl Look {
             marks,
             read_from,
             batches: Vec::new(),
+            aborted: Vec::new(),
         });
         let is_spent = self.limit.max_bytes == 0 && !self.limit.at_least_one;
-        if marks.is_err() || is_at_end || is_spent || read_from.is_some() {
+        let Some(reach) = (reach.ok()).filter(|_| !is_at_end && !is_spent && read_from.is_none())
+        else {
             self.answer.urgent |= !is_at_end || read_from.is_some();
             return true;
-        }
+        };
         let max_bytes = cursor.max_bytes.min(self.limit.max_bytes);
         let limit = ReadLimit {
             max_bytes,
             ..self.limit
         };
-        let used_bytes = match replicas.read_cached(id, cursor.offset, limit).transpose() {
-            Some(read) => self.answer.fill(news, read),
+        let used_bytes = match replicas
+            .fetch_cached(id, cursor.offset, reach, limit)
+            .transpose()
+        {
+            Some(read) => self.answer.fill(news, reach, read),
             None => self.plan(DiskRead {
                 news,
                 id,
                 offset: cursor.offset,
+                reach,
                 limit,
             }),
         };
@@ -342,32 +350,25 @@ impl Look {
             .sum();
         let _charge = broker.clients.memory.disk_reads.acquire(bytes).await;
         let reads = self.disk_reads.iter().map(async |read| {
-            (
-                read.news,
-                broker.replicas.read(read.id, read.offset, read.limit).await,
-            )
+            let fetch = (broker.replicas).fetch(read.id, read.offset, read.reach, read.limit);
+            (read, fetch.await)
         });
         let mut reads: FuturesUnordered<_> = reads.collect();
-        while let Some((news, read)) = reads.next().await {
-            self.answer.fill(news, read);
+        while let Some((read, fetched)) = reads.next().await {
+            self.answer.fill(read.news, read.reach, fetched);
         }
     }
 }
 
 impl Answer {
     /// Puts a read in its place, and returns its size in bytes.
-    fn fill(&mut self, news: usize, read: Result<Vec<Placed>, PartitionError>) -> usize {
+    fn fill(&mut self, news: usize, reach: Reach, read: Result<Fetched, PartitionError>) -> usize {
         let news = &mut self.news[news];
         match read {
-            Ok(batches) => news.batches = batches,
+            Ok(fetched) => (news.batches, news.aborted) = (fetched.batches, fetched.aborted),
             Err(error) => news.marks = Err(error_code(error)),
         }
-        let end = news.batches.last().map(Placed::next_offset);
-        match (&mut news.marks, end) {
-            // More may have been committed while the disk was read.
-            (Ok(marks), Some(end)) if end >= marks.high_watermark => marks.high_watermark = end,
-            _ => self.urgent = true,
-        }
+        self.urgent |= news.batches.last().map(Placed::next_offset) < Some(reach.end);
         let bytes = news.batches.iter().map(|placed| placed.batch.size()).sum();
         self.record_bytes += bytes;
         bytes

@@ -12,6 +12,7 @@ use std::ops::Bound;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
+use millrace_proto::batch::Marker;
 
 use super::classic::{Group, Step};
 use super::limits::{
@@ -22,8 +23,7 @@ use super::messages::{
     Answer, Command, Description, Identity, Join, Now, Outcome, Summary, SyncGroup, Text, Ticket,
     Topics,
 };
-use super::outbox::{Outbox, Then};
-use super::record::Record;
+use super::outbox::{Entry, Outbox, Then};
 use super::stored::Stored;
 use super::sweep::Sweep;
 
@@ -52,7 +52,8 @@ impl Coordinator {
     /// Takes over a loaded log. Its members' sessions start now.
     pub fn new(settings: Settings, stored: Stored, now: Now) -> Self {
         let mut groups = BTreeMap::new();
-        for id in stored.offsets().keys() {
+        let staging = stored.staged().keys().map(|key| &key.group);
+        for id in stored.offsets().keys().chain(staging) {
             groups.insert(id, Group::new(id.clone(), now.instant));
         }
         for (id, value) in stored.groups() {
@@ -155,12 +156,16 @@ impl Coordinator {
             .heartbeat(now.instant, who, generation)
     }
 
+    /// Ends a transaction, in every group that it has staged offsets for.
+    pub fn handle_marker(&mut self, ticket: Ticket, marker: Marker) {
+        let reply = Then::Reply(ticket, Ok(Answer::Marked));
+        self.outbox.write_entry(Entry::Marker(marker), Some(reply));
+    }
+
     /// The oldest write from [`Self::poll_write`] has committed.
     pub fn handle_committed(&mut self, now: Now) {
         let write = self.outbox.take_committed();
-        for record in write.records {
-            self.stored.replay(record);
-        }
+        self.stored.apply(write.entry);
         for then in write.then {
             match then {
                 Then::Reply(ticket, outcome) => self.outbox.reply(ticket, outcome),
@@ -194,7 +199,7 @@ impl Coordinator {
     }
 
     /// The next batch to append.
-    pub fn poll_write(&mut self) -> Option<&[Record]> {
+    pub fn poll_write(&mut self) -> Option<&Entry> {
         self.outbox.poll_write()
     }
 

@@ -60,8 +60,8 @@ impl Coordinator {
         Ok(Answer::Each(results))
     }
 
-    /// The group's keys that have a write on its way to the log.
-    pub(super) fn unsettled_offsets(&self, id: &str) -> BTreeSet<OffsetKey> {
+    /// The group's keys that have a write on its way to the log, or one in an open transaction.
+    pub(super) fn unsettled_offsets(&self, id: &Text) -> BTreeSet<OffsetKey> {
         let keys = self
             .outbox
             .uncommitted(id)
@@ -69,7 +69,8 @@ impl Coordinator {
                 Record::Offset(key, _) => Some(key.clone()),
                 Record::Group(..) => None,
             });
-        keys.collect()
+        let staged = self.stored.staged().keys_of(id).cloned();
+        keys.chain(staged).collect()
     }
 
     /// Drops a live group, and gives its tombstone if the log may have a record of it.

@@ -57,6 +57,9 @@ pub const MAX_MEMBERSHIP_BYTES: usize = 4 * MAX_WRITE_BYTES;
 /// replaced by one that is no larger, so that running consumers carry on.
 pub const MAX_OFFSETS_BYTES: usize = 128 << 20;
 
+/// The offsets that a coordinator holds for open transactions.
+pub const MAX_STAGED_BYTES: usize = 32 << 20;
+
 /// Groups and offsets that one step of a sweep looks at, and so the most tombstones that it writes.
 pub const SWEEP_STEP: usize = 250;
 

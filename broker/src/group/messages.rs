@@ -4,23 +4,14 @@
 //! alive for as long as the group lives.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use millrace_proto::{Instant, LeaderEpoch, Offset, Timestamp, TopicId};
+use millrace_proto::{LeaderEpoch, Offset, ProducerId, TopicId};
 use uuid::Uuid;
 
-/// A client's string, copied.
-pub type Text = Arc<str>;
-
-/// Deadlines use the monotonic time, and records the wall clock.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub instant: Instant,
-    pub wall: Timestamp,
-}
+pub use crate::coordination::{Now, Text};
 
 /// The topics that exist.
 pub trait Topics {
@@ -51,6 +42,8 @@ pub enum Answer {
     MemberIdRequired(Text),
     Synced(Synced),
     Deleted,
+    /// A transaction's marker is in the log.
+    Marked,
     /// A result for each member or partition of the command, in its order.
     Each(Vec<Result<(), ResponseError>>),
 }
@@ -128,6 +121,9 @@ pub struct Commit {
     pub retention_ms: Option<i64>,
     /// What to say if the group does not exist, which depends on the client's age.
     pub unknown_group: ResponseError,
+    /// The producer and epoch of the transaction that they are part of. The partition must have
+    /// admitted it just before.
+    pub transaction: Option<(ProducerId, i16)>,
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +146,9 @@ pub type Wanted = Vec<(Text, Vec<i32>)>;
 
 /// By topic and partition. `None` where nothing is committed.
 pub type Fetched = Vec<(Text, Vec<(i32, Option<Position>)>)>;
+
+/// Like [`Fetched`], with an error where an offset is withheld.
+pub type Read = Vec<(Text, Vec<(i32, Result<Option<Position>, ResponseError>)>)>;
 
 /// A member as the leader, an operator and the log see it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,9 +4,10 @@
 //! partition runs its coordinator. From the outside in:
 //!
 //! - `route` takes a request to that shard.
-//! - `host` and `load` do the I/O: they replay the log, append to it and keep time.
+//! - `host` does the I/O: it appends to the log and keeps time.
 //! - `coordinator` is the state machine, with `classic` for membership, `offsets` for commits,
-//!   `deletion` and `sweep` for their end, and `stored` for what the log's `record`s add up to.
+//!   `deletion` and `sweep` for their end, and `stored` for what the log's `record`s add up to,
+//!   of which `staged` has the offsets of open transactions.
 
 mod classic;
 pub(crate) mod convert;
@@ -14,16 +15,16 @@ mod coordinator;
 mod deletion;
 mod host;
 mod limits;
-mod load;
 pub(crate) mod messages;
 mod offsets;
 mod outbox;
 mod record;
 mod route;
+mod staged;
 mod stored;
 mod sweep;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use host::{Groups, image_changed, leader_changed};
-pub(crate) use route::{describe, fetch, heartbeat, list, locate, submit};
+pub(crate) use route::{describe, fetch, heartbeat, list, locate, partition_of, submit};

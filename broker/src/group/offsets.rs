@@ -3,13 +3,15 @@
 //! An offset carries its topic's id and is visible only while that id has the name. So a topic
 //! that is made again never inherits offsets, whether or not their tombstones reached the log.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use millrace_proto::{Timestamp, TopicId};
 
 use super::coordinator::Coordinator;
-use super::limits::{MAX_OFFSETS_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
-use super::messages::{Answer, Commit, Fetched, Now, Position, Text, Ticket, Topics, Wanted};
-use super::outbox::Then;
+use super::limits::{MAX_OFFSETS_BYTES, MAX_STAGED_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
+use super::messages::{Answer, Commit, Fetched, Now, Position, Read, Text, Ticket, Topics, Wanted};
+use super::outbox::{Entry, Then};
 use super::record::{OffsetKey, OffsetValue, Record};
 use super::stored::offset_bytes;
 
@@ -25,6 +27,7 @@ impl Coordinator {
         let ids: Vec<_> = (commit.offsets.iter())
             .map(|o| id_of(topics, &o.topic, o.partition))
             .collect();
+        let is_staged = commit.transaction.is_some();
         let is_new = self.group(group).is_none();
         // As in Kafka, a commit that names no real partition does not reach its group.
         let allowed = match ids.iter().any(Option::is_some) {
@@ -44,7 +47,10 @@ impl Coordinator {
             let checked = topic_id
                 .ok_or(ResponseError::UnknownTopicOrPartition)
                 .and_then(|id| allowed.map(|()| id))
-                .and_then(|id| self.check_size(&key, &offset.position).map(|()| id));
+                .and_then(|id| {
+                    self.check_size(&key, &offset.position, is_staged)
+                        .map(|()| id)
+                });
             results.push(checked.map(drop));
             if let Ok(topic_id) = checked {
                 write_bytes += offset_bytes(&key, &offset.position);
@@ -65,11 +71,13 @@ impl Coordinator {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
         let outcome = Ok(Answer::Each(results));
-        match records.is_empty() {
+        let entry = match commit.transaction {
+            Some((producer, epoch)) => Entry::Staged(producer, epoch, records),
+            None => Entry::Records(records),
+        };
+        match entry.records().is_empty() {
             true => self.outbox.reply(ticket, outcome),
-            false => self
-                .outbox
-                .write(records, Some(Then::Reply(ticket, outcome))),
+            false => (self.outbox).write_entry(entry, Some(Then::Reply(ticket, outcome))),
         }
         Ok(())
     }
@@ -79,15 +87,26 @@ impl Coordinator {
             self.ensure_group(now, id)?;
         }
         let group = self.group_mut(id).ok_or(commit.unknown_group)?;
-        group.allow_commit(now.instant, &commit.who, commit.generation)
+        match commit.transaction {
+            Some(_) => group.allow_staging(&commit.who, commit.generation),
+            None => group.allow_commit(now.instant, &commit.who, commit.generation),
+        }
     }
 
-    fn check_size(&self, key: &OffsetKey, position: &Position) -> Result<(), ResponseError> {
+    fn check_size(
+        &self,
+        key: &OffsetKey,
+        position: &Position,
+        is_staged: bool,
+    ) -> Result<(), ResponseError> {
         let length = position.metadata.len();
         // Despite its name, Kafka's setting counts a Java string's units.
         let units = position.metadata.encode_utf16().count();
         if length > MAX_STRING_BYTES || units > self.settings.max_offset_metadata_bytes {
             return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        if is_staged && self.stored.staged().bytes() >= MAX_STAGED_BYTES {
+            return Err(ResponseError::InvalidCommitOffsetSize);
         }
         if self.stored.offsets_bytes() >= MAX_OFFSETS_BYTES {
             let old = self.stored.offset(&key.group, &key.topic, key.partition);
@@ -113,6 +132,30 @@ impl Coordinator {
             (topic.clone(), positions.collect())
         };
         wanted.into_iter().map(fetch_topic).collect()
+    }
+
+    /// With `require_stable`, refuses the offsets that an open transaction may yet replace.
+    pub fn withhold_unstable(&self, group: &Text, fetched: Fetched, require_stable: bool) -> Read {
+        let mut unstable = BTreeSet::new();
+        if require_stable {
+            // One that is on its way was checked against a generation that may have ended since.
+            let coming = (self.outbox.uncommitted_staged()).filter_map(|record| match record {
+                Record::Offset(key, _) if key.group == *group => Some(key),
+                _ => None,
+            });
+            let keys = self.stored.staged().keys_of(group).chain(coming);
+            unstable.extend(keys.map(|key| (&*key.topic, key.partition)));
+        }
+        let topics = fetched.into_iter().map(|(topic, partitions)| {
+            let partitions = partitions.into_iter().map(|(index, position)| {
+                match unstable.contains(&(&*topic, index)) {
+                    true => (index, Err(ResponseError::UnstableOffsetCommit)),
+                    false => (index, Ok(position)),
+                }
+            });
+            (topic.clone(), partitions.collect())
+        });
+        topics.collect()
     }
 
     fn fetch_all(&self, topics: &impl Topics, group: &str) -> Fetched {

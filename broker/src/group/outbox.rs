@@ -4,14 +4,50 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use millrace_proto::batch::{Batch, BatchBuilder, Codec, Marker, NO_SEQUENCE};
+use millrace_proto::{ProducerId, Timestamp};
+
 use super::limits::MAX_WRITE_BYTES;
 use super::messages::{Outcome, Text, Ticket};
 use super::record::{FIXED_BYTES, Record};
 
 #[derive(Debug)]
 pub struct Write {
-    pub records: Vec<Record>,
+    pub entry: Entry,
     pub then: Vec<Then>,
+}
+
+/// One batch of the log.
+#[derive(Clone, Debug)]
+pub enum Entry {
+    Records(Vec<Record>),
+    /// Offsets that count only if the transaction of this producer and epoch commits.
+    Staged(ProducerId, i16, Vec<Record>),
+    Marker(Marker),
+}
+
+impl Entry {
+    pub fn records(&self) -> &[Record] {
+        match self {
+            Self::Records(records) | Self::Staged(.., records) => records,
+            Self::Marker(_) => &[],
+        }
+    }
+
+    pub fn batch(&self, time: Timestamp) -> Batch {
+        let mut batch = BatchBuilder::new(Codec::None);
+        match *self {
+            Self::Marker(marker) => return marker.batch(time),
+            Self::Staged(id, epoch, _) => {
+                _ = batch.producer(id, epoch, NO_SEQUENCE).transactional()
+            }
+            Self::Records(_) => {}
+        }
+        for record in self.records() {
+            batch.push(time, Some(&record.key()), record.value().as_deref(), &[]);
+        }
+        batch.finish()
+    }
 }
 
 /// What happens when a write commits.
@@ -58,11 +94,15 @@ impl Outbox {
 
     pub fn write(&mut self, records: Vec<Record>, then: Option<Then>) {
         assert!(!records.is_empty(), "a batch holds a record");
-        for (group, count) in runs(&records) {
+        self.write_entry(Entry::Records(records), then);
+    }
+
+    pub fn write_entry(&mut self, entry: Entry, then: Option<Then>) {
+        for (group, count) in runs(entry.records()) {
             *self.unsettled.entry(group.clone()).or_default() += count;
         }
         let then = Vec::from_iter(then);
-        self.uncommitted.push_back(Write { records, then });
+        self.uncommitted.push_back(Write { entry, then });
     }
 
     /// Writes them in order, in as many batches as they need.
@@ -87,9 +127,18 @@ impl Outbox {
 
     /// A group's uncommitted records, the oldest first.
     pub fn uncommitted(&self, group: &str) -> impl Iterator<Item = &Record> {
-        let records = self.uncommitted.iter().flat_map(|write| &write.records);
+        let records = self
+            .uncommitted
+            .iter()
+            .flat_map(|write| write.entry.records());
         let count = self.unsettled.get(group).copied().unwrap_or(0);
         records.filter(move |r| **r.group() == *group).take(count)
+    }
+
+    /// The uncommitted records that are part of a transaction.
+    pub fn uncommitted_staged(&self) -> impl Iterator<Item = &Record> {
+        let entries = self.uncommitted.iter().map(|write| &write.entry);
+        (entries.filter(|entry| matches!(entry, Entry::Staged(..)))).flat_map(Entry::records)
     }
 
     /// For a group that is deleted. Its successor counts generations from the start again, and must
@@ -106,16 +155,16 @@ impl Outbox {
         self.replies.pop_front()
     }
 
-    pub fn poll_write(&mut self) -> Option<&[Record]> {
+    pub fn poll_write(&mut self) -> Option<&Entry> {
         let write = self.uncommitted.get(self.proposed)?;
         self.proposed += 1;
-        Some(&write.records)
+        Some(&write.entry)
     }
 
     pub fn take_committed(&mut self) -> Write {
         self.proposed = self.proposed.checked_sub(1).expect("a write was proposed");
         let write = self.uncommitted.pop_front().expect("a write was proposed");
-        for (group, count) in runs(&write.records) {
+        for (group, count) in runs(write.entry.records()) {
             let left = self.unsettled.get_mut(group).expect("they were counted");
             *left -= count;
             if *left == 0 {

@@ -7,13 +7,13 @@
 //! Kafka keeps an offset's own expiry time only in version 1, which has no topic id. Here it is a
 //! tagged field that Kafka does not have, and that its tools skip.
 
-use std::time::Duration;
-
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut};
 use millrace_proto::{LeaderEpoch, Offset, Timestamp, TopicId};
 use uuid::Uuid;
 
 use super::messages::{MemberView, Position, Text};
+pub use crate::coordination::RecordError;
+use crate::coordination::record::{Reader, put_compact_text, put_count, put_text};
 
 const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
@@ -57,22 +57,6 @@ pub struct GroupValue {
     pub leader: Option<Text>,
     pub written_at: Timestamp,
     pub members: Vec<MemberView>,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RecordError {
-    #[error("the record is cut short")]
-    Short,
-    #[error("the record has a bad {0}")]
-    Bad(&'static str),
-    #[error("the record has the unknown {0} {1}; a newer release may have written it")]
-    Unknown(&'static str, i16),
-}
-
-impl From<TryGetError> for RecordError {
-    fn from(_: TryGetError) -> Self {
-        Self::Short
-    }
 }
 
 impl Record {
@@ -145,14 +129,12 @@ impl OffsetKey {
 
 impl OffsetValue {
     fn encode(&self) -> Vec<u8> {
-        let metadata = self.position.metadata.as_bytes();
+        let metadata = &self.position.metadata;
         let mut out = Vec::with_capacity(FIXED_BYTES + metadata.len());
         out.put_i16(OFFSET_VERSION);
         out.put_i64(self.position.offset.0);
         out.put_i32(self.position.leader_epoch.0);
-        // Kafka's unsigned varint is protobuf's.
-        prost::encode_length_delimiter(metadata.len() + 1, &mut out).expect("a Vec grows");
-        out.put_slice(metadata);
+        put_compact_text(&mut out, metadata);
         out.put_i64(self.committed_at.0);
         out.put_u8(1 + u8::from(self.expires_at.is_some()));
         out.put_slice(&TOPIC_ID_TAG);
@@ -227,81 +209,21 @@ impl GroupValue {
             leader: from.nullable_text()?,
             written_at: Timestamp(from.0.try_get_i64()?),
             members: (0..from.0.try_get_u32()?)
-                .map(|_| from.member())
+                .map(|_| member(&mut from))
                 .collect::<Result<_, _>>()?,
         })
     }
 }
 
-fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
-    let Some(text) = text else {
-        return out.put_i16(-1);
-    };
-    out.put_i16(i16::try_from(text.len()).expect("long strings are refused"));
-    out.put_slice(text.as_bytes());
-}
-
-fn put_count(out: &mut Vec<u8>, count: impl TryInto<i32, Error: std::fmt::Debug>) {
-    out.put_i32(count.try_into().expect("it came from a 32-bit field"));
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn of_version(mut bytes: &'a [u8], version: i16) -> Result<Self, RecordError> {
-        match bytes.try_get_i16()? {
-            found if found == version => Ok(Self(bytes)),
-            other => Err(RecordError::Unknown("value version", other)),
-        }
-    }
-
-    fn take(&mut self, length: usize) -> Result<&'a [u8], RecordError> {
-        self.0.split_off(..length).ok_or(RecordError::Short)
-    }
-
-    fn utf8(&mut self, length: usize) -> Result<Text, RecordError> {
-        let text = str::from_utf8(self.take(length)?);
-        text.map(Text::from).map_err(|_| RecordError::Bad("string"))
-    }
-
-    fn nullable_text(&mut self) -> Result<Option<Text>, RecordError> {
-        let length = usize::try_from(self.0.try_get_i16()?).ok();
-        length.map(|length| self.utf8(length)).transpose()
-    }
-
-    fn text(&mut self) -> Result<Text, RecordError> {
-        self.nullable_text()?.ok_or(RecordError::Bad("string"))
-    }
-
-    fn compact_text(&mut self) -> Result<Text, RecordError> {
-        match prost::decode_length_delimiter(&mut self.0) {
-            Ok(length @ 1..) => self.utf8(length - 1),
-            _ => Err(RecordError::Bad("string")),
-        }
-    }
-
-    fn bytes(&mut self) -> Result<Bytes, RecordError> {
-        let length = self.0.try_get_u32()? as usize;
-        self.take(length).map(Bytes::copy_from_slice)
-    }
-
-    fn millis(&mut self) -> Result<Duration, RecordError> {
-        let millis = u64::try_from(self.0.try_get_i32()?);
-        millis
-            .map(Duration::from_millis)
-            .map_err(|_| RecordError::Bad("timeout"))
-    }
-
-    fn member(&mut self) -> Result<MemberView, RecordError> {
-        Ok(MemberView {
-            id: self.text()?,
-            instance_id: self.nullable_text()?,
-            client_id: self.text()?,
-            client_host: self.text()?,
-            rebalance_timeout: self.millis()?,
-            session_timeout: self.millis()?,
-            subscription: self.bytes()?,
-            assignment: self.bytes()?,
-        })
-    }
+fn member(from: &mut Reader<'_>) -> Result<MemberView, RecordError> {
+    Ok(MemberView {
+        id: from.text()?,
+        instance_id: from.nullable_text()?,
+        client_id: from.text()?,
+        client_host: from.text()?,
+        rebalance_timeout: from.millis()?,
+        session_timeout: from.millis()?,
+        subscription: from.bytes()?,
+        assignment: from.bytes()?,
+    })
 }

@@ -1,12 +1,17 @@
 //! What a partition of `__consumer_offsets` says, up to its last committed record.
 //!
-//! [`Stored::replay`] is the only thing that changes it, both while loading and while serving.
+//! [`Stored::apply`] is the only thing that changes it, both while loading and while serving.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use millrace_proto::batch::{self, Batch, Marker};
+
 use super::messages::{Position, Text};
+use super::outbox::Entry;
 use super::record::{GroupValue, OffsetKey, OffsetValue, Record};
+use super::staged::Staged;
+use crate::coordination::{RecordError, Replay};
 
 /// One group's offsets, by topic and partition. No map in it is empty.
 pub type GroupOffsets = BTreeMap<Text, BTreeMap<i32, OffsetValue>>;
@@ -16,26 +21,68 @@ pub struct Stored {
     groups: BTreeMap<Text, GroupValue>,
     offsets: BTreeMap<Text, GroupOffsets>,
     offsets_bytes: usize,
+    staged: Staged,
+}
+
+impl Replay for Stored {
+    fn replay_from(&mut self, batch: &Batch, record: batch::Record) -> Result<(), RecordError> {
+        if batch.is_control() {
+            let marker = Marker::of(batch).ok_or(RecordError::Bad("marker"))?;
+            self.apply(Entry::Marker(marker));
+            return Ok(());
+        }
+        let key = record.key.unwrap_or_default();
+        let record = Record::decode(&key, record.value.as_deref())?;
+        match batch.producer_id().filter(|_| batch.is_transactional()) {
+            Some(id) => self.apply(Entry::Staged(id, batch.producer_epoch(), vec![record])),
+            None => self.replay(record),
+        }
+        Ok(())
+    }
 }
 
 impl Stored {
-    pub fn replay(&mut self, record: Record) {
-        match record {
-            Record::Group(id, Some(group)) => drop(self.groups.insert(id, group)),
-            Record::Group(id, None) => drop(self.groups.remove(&id)),
-            Record::Offset(key, value) => {
-                if let Some(old) = self.offset(&key.group, &key.topic, key.partition) {
-                    self.offsets_bytes -= offset_bytes(&key, &old.position);
+    pub fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::Records(records) => records.into_iter().for_each(|record| self.replay(record)),
+            Entry::Staged(producer, _, records) => {
+                for record in records {
+                    if let Record::Offset(key, Some(value)) = record {
+                        self.staged.add(producer, key, value);
+                    }
                 }
-                match value {
-                    Some(value) => self.put_offset(key, value),
-                    None => self.remove_offset(&key),
+            }
+            Entry::Marker(marker) => {
+                for (key, value) in self.staged.end(marker.producer, marker.commits) {
+                    self.put_offset(key, value);
                 }
             }
         }
     }
 
+    fn replay(&mut self, record: Record) {
+        match record {
+            Record::Group(id, Some(group)) => drop(self.groups.insert(id, group)),
+            Record::Group(id, None) => drop(self.groups.remove(&id)),
+            Record::Offset(key, Some(value)) => {
+                self.staged.overtake(&key);
+                self.put_offset(key, value);
+            }
+            Record::Offset(key, None) => {
+                self.staged.forget(&key);
+                self.remove_offset(&key);
+            }
+        }
+    }
+
+    fn discount(&mut self, key: &OffsetKey) {
+        if let Some(old) = self.offset(&key.group, &key.topic, key.partition) {
+            self.offsets_bytes -= offset_bytes(key, &old.position);
+        }
+    }
+
     fn put_offset(&mut self, key: OffsetKey, value: OffsetValue) {
+        self.discount(&key);
         self.offsets_bytes += offset_bytes(&key, &value.position);
         let topics = self.offsets.entry(key.group).or_default();
         let partitions = topics.entry(key.topic).or_default();
@@ -43,6 +90,7 @@ impl Stored {
     }
 
     fn remove_offset(&mut self, key: &OffsetKey) {
+        self.discount(key);
         let Some(topics) = self.offsets.get_mut(&key.group) else {
             return;
         };
@@ -59,6 +107,10 @@ impl Stored {
 
     pub fn groups(&self) -> &BTreeMap<Text, GroupValue> {
         &self.groups
+    }
+
+    pub fn staged(&self) -> &Staged {
+        &self.staged
     }
 
     /// By group.

@@ -134,6 +134,7 @@ impl Coordinator {
             let is_unused = expires
                 && group.is_idle()
                 && self.stored.offsets_of(id).nth(dropped).is_none()
+                && self.stored.staged().keys_of(id).next().is_none()
                 && self.outbox.uncommitted(id).next().is_none();
             let following = self.groups_from(id).nth(1).map(first_key);
             if is_unused {

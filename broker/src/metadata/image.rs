@@ -21,6 +21,7 @@ pub const MAX_VOTERS: usize = 5;
 
 /// The topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
@@ -240,7 +241,7 @@ impl Image {
             partitions: Vec::new(),
             config: config.layers(&self.altered).for_topic(&record.configs),
             overrides: record.configs.clone(),
-            internal: record.name == OFFSETS_TOPIC,
+            internal: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&record.name.as_str()),
         };
         let same_name = self.topic_ids.insert(record.name.as_str().into(), id);
         let same_id = self.topics.insert(id, Arc::new(topic));

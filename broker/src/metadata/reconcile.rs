@@ -14,7 +14,7 @@ use millrace_shard::env::Env;
 use millrace_shard::replicas::{Cleanup, ReplicaSpec, Wanted};
 
 use super::{Image, MAX_VOTERS, Partition, Topic};
-use crate::{Broker, group};
+use crate::{Broker, group, transaction};
 
 /// A snapshot frees whole segments only.
 const METADATA_SEGMENT_BYTES: u64 = 4 << 20;
@@ -68,6 +68,7 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
         .metadata
         .install(image.clone(), is_fresh, broker.env.now());
     group::image_changed(&broker, &old, &image);
+    transaction::image_changed(&broker, &image);
     for id in suspects {
         let kept = (image.partition(id)).and_then(|p| p.replica_on(broker.config.node_id));
         if kept.is_none() && id != PartitionId::METADATA && broker.replicas.replica_id(id).is_some()

@@ -1,6 +1,6 @@
 //! Making a batch, as a producer does.
 
-use super::header::{at, seal, set};
+use super::header::{at, flag, seal, set};
 use super::{Batch, Codec, HEADER_BYTES};
 use crate::{ProducerId, Timestamp};
 
@@ -36,6 +36,17 @@ impl BatchBuilder {
         set(bytes, at::PRODUCER_ID, id.0.to_be_bytes());
         set(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
         set(bytes, at::BASE_SEQUENCE, base_sequence.to_be_bytes());
+        self
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    pub fn transactional(&mut self) -> &mut Self {
+        self.flag(flag::TRANSACTIONAL)
+    }
+
+    pub(super) fn flag(&mut self, flags: i16) -> &mut Self {
+        let attributes = self.codec as i16 | flags;
+        set(&mut self.bytes, at::ATTRIBUTES, attributes.to_be_bytes());
         self
     }
 

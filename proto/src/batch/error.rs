@@ -25,6 +25,8 @@ pub enum BatchError {
     Control,
     #[error("a batch with a producer id needs an epoch and a sequence that are not negative")]
     Producer,
+    #[error("a transactional batch needs a producer id")]
+    NoProducer,
     #[error("a producer may not set the timestamp type to LogAppendTime")]
     TimestampType,
     #[error("there is no compression type {0}")]

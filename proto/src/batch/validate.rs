@@ -94,6 +94,8 @@ fn check_header(batch: &Batch, rules: &Rules) -> Result<(), BatchError> {
         BatchError::Control
     } else if idempotent && (batch.base_sequence() < 0 || batch.producer_epoch() < 0) {
         BatchError::Producer
+    } else if batch.is_transactional() && !idempotent {
+        BatchError::NoProducer
     } else if batch.has_log_append_time() {
         BatchError::TimestampType
     } else {

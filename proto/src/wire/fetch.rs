@@ -7,13 +7,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Response, WireError};
-use crate::batch::{Placed, STAMP_BYTES};
+use crate::batch::{Aborted, Placed, STAMP_BYTES};
 use crate::{NodeId, Offset, TopicId};
 
 /// A shorter batch is cheaper to copy than to give two more slices of a vectored write.
 const MIN_SHARED_BATCH_BYTES: usize = 2048;
 /// No version's fixed fields take more, for the whole response, a topic or a partition.
 const MAX_FIXED_BYTES: usize = 48;
+const ABORTED_BYTES: usize = 17;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 /// A topic as a request names it. Newer versions use the id.
@@ -39,10 +40,13 @@ pub struct FetchedPartition {
     pub index: i32,
     pub error: Option<ResponseError>,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub log_start: Offset,
     /// A follower that the client should fetch from instead.
     pub read_from: Option<NodeId>,
     pub batches: Vec<Placed>,
+    /// For a reader of committed transactions.
+    pub aborted: Vec<Aborted>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,7 +113,9 @@ impl FetchReply {
             MIN_SHARED_BATCH_BYTES.. => STAMP_BYTES,
             size => size,
         });
-        MAX_FIXED_BYTES * (1 + self.partitions.len()) + names.chain(copied).sum::<usize>()
+        let partitions = self.partitions.iter();
+        let partitions = partitions.map(|p| MAX_FIXED_BYTES + p.aborted.len() * ABORTED_BYTES);
+        MAX_FIXED_BYTES + names.chain(partitions).chain(copied).sum::<usize>()
     }
 }
 
@@ -145,19 +151,22 @@ impl Encoder {
             error => error.map_or(0, |error| error.code()),
         });
         out.put_i64(partition.high_watermark.0);
-        // With no transactions, everything committed is stable and nothing is aborted.
-        let last_stable = partition.high_watermark;
         let aborted_count = match partition.error {
-            None => read_committed.then_some(0),
+            None => read_committed.then_some(partition.aborted.len()),
             // As in Kafka, though no client reads it beside an error.
             Some(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId) => Some(0),
             Some(_) => None,
         };
-        out.put_i64(last_stable.0);
+        out.put_i64(partition.last_stable.0);
         if self.version >= 5 {
             out.put_i64(partition.log_start.0);
         }
         self.length(aborted_count);
+        for aborted in partition.aborted.iter().take(aborted_count.unwrap_or(0)) {
+            self.response.own.put_i64(aborted.producer.0);
+            self.response.own.put_i64(aborted.first.0);
+            self.end_structure();
+        }
         if self.version >= 11 {
             let preferred_read_replica = partition.read_from.map_or(-1, |node| node.0);
             self.response.own.put_i32(preferred_read_replica);

@@ -78,6 +78,7 @@ const TEXT: Field = Field::new(Kind::Text);
 const BLOB: Field = Field::new(Kind::Blob);
 const I8S: Field = Field::new(Kind::Array(&Kind::Fixed(1)));
 const I32S: Field = Field::new(Kind::Array(&Kind::Fixed(4)));
+const I64S: Field = Field::new(Kind::Array(&Kind::Fixed(8)));
 const TEXTS: Field = Field::new(Kind::Array(&Kind::Text));
 const NAMED_BLOBS: Field = array![TEXT, BLOB];
 const TOPIC_PARTITIONS: Field = array![TEXT, I32S];
@@ -283,6 +284,58 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
                 ], // partitions
             ], // topics
         ],
+        ApiKey::AddPartitionsToTxn => shape![
+            array![
+                TEXT, // transactional_id
+                I64, // producer_id
+                I16, // producer_epoch
+                I8, // verify_only
+                TOPIC_PARTITIONS, // topics
+            ].since(4), // transactions
+            TEXT.until(3), // transactional_id
+            I64.until(3), // producer_id
+            I16.until(3), // producer_epoch
+            TOPIC_PARTITIONS.until(3), // topics
+        ],
+        ApiKey::AddOffsetsToTxn => shape![
+            TEXT, // transactional_id
+            I64, // producer_id
+            I16, // producer_epoch
+            TEXT, // group_id
+        ],
+        ApiKey::EndTxn => shape![
+            TEXT, // transactional_id
+            I64, // producer_id
+            I16, // producer_epoch
+            I8, // committed
+        ],
+        ApiKey::WriteTxnMarkers => shape![
+            array![
+                I64, // producer_id
+                I16, // producer_epoch
+                I8, // transaction_result
+                TOPIC_PARTITIONS, // topics
+                I32, // coordinator_epoch
+            ], // markers
+        ],
+        ApiKey::TxnOffsetCommit => shape![
+            TEXT, // transactional_id
+            TEXT, // group_id
+            I64, // producer_id
+            I16, // producer_epoch
+            I32.since(3), // generation_id
+            TEXT.since(3), // member_id
+            TEXT.since(3), // group_instance_id
+            array![
+                TEXT, // name
+                array![
+                    I32, // partition_index
+                    I64, // committed_offset
+                    I32.since(2), // committed_leader_epoch
+                    TEXT, // committed_metadata
+                ], // partitions
+            ], // topics
+        ],
         ApiKey::DescribeConfigs => shape![
             array![
                 I8, // resource_type
@@ -376,6 +429,34 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
         ],
         ApiKey::DescribeProducers => shape![
             TOPIC_PARTITIONS, // topics
+        ],
+        ApiKey::DescribeTransactions => shape![
+            TEXTS, // transactional_ids
+        ],
+        ApiKey::ListTransactions => shape![
+            TEXTS, // state_filters
+            I64S, // producer_id_filters
+            I64.since(1), // duration_filter
+            TEXT.since(2), // transactional_id_pattern
+        ],
+        ApiKey::ConsumerGroupHeartbeat => shape![
+            TEXT, // group_id
+            TEXT, // member_id
+            I32, // member_epoch
+            TEXT, // instance_id
+            TEXT, // rack_id
+            I32, // rebalance_timeout_ms
+            TEXTS, // subscribed_topic_names
+            TEXT.since(1), // subscribed_topic_regex
+            TEXT, // server_assignor
+            array![
+                UUID, // topic_id
+                I32S, // partitions
+            ], // topic_partitions
+        ],
+        ApiKey::ConsumerGroupDescribe => shape![
+            TEXTS, // group_ids
+            I8, // include_authorized_operations
         ],
         ApiKey::ListConfigResources => shape![
             I8S.since(1), // resource_types

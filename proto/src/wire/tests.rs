@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::shapes::{self, Field, Kind};
 use super::*;
-use crate::batch::{BatchBuilder, Codec, Placed, split};
-use crate::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::batch::{Aborted, BatchBuilder, Codec, Placed, split};
+use crate::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 
 /// Writes random requests from a shape alone. If the shape is wrong, kafka-protocol cannot
 /// decode them and encode them back to the same bytes.
@@ -140,6 +140,11 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<DeleteRecordsRequest>(),
         check_shape::<InitProducerIdRequest>(),
         check_shape::<OffsetForLeaderEpochRequest>(),
+        check_shape::<AddPartitionsToTxnRequest>(),
+        check_shape::<AddOffsetsToTxnRequest>(),
+        check_shape::<EndTxnRequest>(),
+        check_shape::<WriteTxnMarkersRequest>(),
+        check_shape::<TxnOffsetCommitRequest>(),
         check_shape::<DescribeConfigsRequest>(),
         check_shape::<AlterConfigsRequest>(),
         check_shape::<DescribeLogDirsRequest>(),
@@ -153,6 +158,10 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<DescribeQuorumRequest>(),
         check_shape::<DescribeClusterRequest>(),
         check_shape::<DescribeProducersRequest>(),
+        check_shape::<DescribeTransactionsRequest>(),
+        check_shape::<ListTransactionsRequest>(),
+        check_shape::<ConsumerGroupHeartbeatRequest>(),
+        check_shape::<ConsumerGroupDescribeRequest>(),
         check_shape::<ListConfigResourcesRequest>(),
         check_shape::<DescribeTopicPartitionsRequest>(),
     ];
@@ -274,7 +283,13 @@ fn a_fetch_reply_decodes_at_every_version_and_shares_large_batches() {
             index,
             error: (index == 2).then_some(ResponseError::OffsetOutOfRange),
             high_watermark: Offset(13),
+            last_stable: Offset(12),
             log_start: Offset(2),
+            aborted: vec![Aborted {
+                producer: ProducerId(3),
+                first: Offset(4),
+                marker: Offset(11),
+            }],
             batches: batches.to_vec(),
         };
         let reply = FetchReply {
@@ -305,6 +320,12 @@ fn a_fetch_reply_decodes_at_every_version_and_shares_large_batches() {
             (2, 1)
         );
         let first = &zz.partitions[0];
+        let aborted = first.aborted_transactions.iter().flatten();
+        let aborted = Vec::from_iter(aborted.map(|a| (a.producer_id.0, a.first_offset)));
+        assert_eq!(
+            aborted,
+            Vec::from_iter((version % 2 == 0).then_some((3, 4)))
+        );
         assert_eq!((first.high_watermark, first.last_stable_offset), (13, 13));
         assert_eq!(first.log_start_offset, if version >= 5 { 2 } else { -1 });
         assert_eq!(first.aborted_transactions.is_some(), version % 2 == 0);

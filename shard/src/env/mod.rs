@@ -31,8 +31,10 @@ pub enum Lane {
 pub enum PlantedBug {
     AcknowledgeBeforeSync,
     DropTombstonesAlone,
+    HideAborts,
     NoDeduplication,
     ServeBeforeFirstCommit,
+    SkipVerification,
 }
 
 pub trait Env: Clone + 'static {

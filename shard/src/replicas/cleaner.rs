@@ -117,15 +117,20 @@ impl<E: Env> Replicas<E> {
             return None;
         }
         let slot = table.slot(id).ok()?;
+        let compacted = self.compacted(id);
+        (slot.replica.state.transactions).forget_aborted_below(compacted);
         let state = &slot.replica.state;
+        let mut aborted = (state.transactions).aborted_in(compacted..state.settled_end());
+        aborted.sort_unstable();
         // A new replica learns the producers from their batches, and readers wait for the last.
-        let mut pinned =
-            Vec::from_iter(state.producers.offsets().chain([state.high_watermark - 1]));
+        let lasts = [state.settled_end() - 1, state.high_watermark - 1];
+        let mut pinned = Vec::from_iter(state.producers.offsets().chain(lasts));
         pinned.sort_unstable();
         Some(Pass {
             need: self.need(id, slot)?,
             applied: state.store(),
             pinned,
+            aborted,
             join_ms: (slot.cleanup.retention_ms).map_or(i64::MAX, |_| slot.cleanup.segment_ms),
             spare_bytes: if self.is_disk_full() {
                 LAST_SPARE_BYTES

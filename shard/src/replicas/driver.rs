@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use millrace_consensus::{Reset, Step, TICK, Ticket};
 use millrace_proto::peer::{self, RaftKind, message::Kind};
-use millrace_proto::{Entry, Instant, PartitionId, ReplicaId};
+use millrace_proto::{Entry, Instant, PartitionId, Payload, ReplicaId};
 use millrace_storage::{Append, Applied, Base, Vote};
 
 use super::replica::{Answers, Replica};
@@ -122,7 +122,13 @@ impl<E: Env> Replicas<E> {
         // The commit goes first, so that the write carries it.
         if !step.committed.is_empty() {
             self.store.commit(id, replica.state.applied);
-            outbox.changes.push((id, payload_bytes(&step.committed)));
+            // A marker may let readers have any number of earlier bytes.
+            let is_marker = |e: &Entry| matches!(&e.payload, Payload::Data(b) if b.is_control());
+            let bytes = match step.committed.iter().any(is_marker) {
+                true => 0,
+                false => payload_bytes(&step.committed),
+            };
+            outbox.changes.push((id, bytes));
         }
         let (is_leading, bytes) = (replica.group.leading(), payload_bytes(&step.entries));
         let mut followed_bytes = 0;

@@ -68,7 +68,9 @@ impl<E: Env> Replicas<E> {
                 if let Ok(slot) = self.table.borrow_mut().slot(id) {
                     let state = &mut slot.replica.state;
                     let idle_below = std::mem::replace(&mut slot.swept, state.high_watermark);
-                    state.producers.expire(idle_below, time);
+                    state
+                        .producers
+                        .expire(idle_below, time, &state.transactions);
                 }
                 self.env.yield_if_needed().await;
             }

@@ -8,6 +8,7 @@ use millrace_consensus::Group;
 use millrace_proto::{Instant, LogIndex, Offset, Payload, ProducerId, Term, Timestamp};
 use smallvec::SmallVec;
 
+use super::admissions::Admissions;
 use super::producers::{Refused, Sequence};
 use super::replica::Answers;
 use super::state::{State, trim_command};
@@ -16,7 +17,8 @@ use super::{Append, Appended, PartitionError, Terms};
 pub(super) struct Leader<W> {
     pub term: Term,
     /// After the last proposal.
-    next_offset: Offset,
+    pub next_offset: Offset,
+    pub admissions: Admissions,
     proposals: VecDeque<Proposal<W>>,
     /// The newest proposal of each producer that has one.
     newest: BTreeMap<ProducerId, Sequence>,
@@ -45,6 +47,7 @@ impl<W> Leader<W> {
         Self {
             term,
             next_offset: state.high_watermark,
+            admissions: Admissions::new(term),
             proposals: VecDeque::new(),
             newest: BTreeMap::new(),
             lingering: Vec::new(),
@@ -69,6 +72,10 @@ impl<W> Leader<W> {
         }
         let sequence = Sequence::of(&batch);
         if let Some(sequence) = sequence {
+            let writer = (sequence.producer, sequence.epoch);
+            if let Err(refusal) = (self.admissions).check(state, writer, batch.is_transactional()) {
+                return answers.push((waiter.who, Err(refusal)));
+            }
             let newest = self.newest.get(&sequence.producer).copied();
             let previous = newest.or_else(|| state.producers.last(sequence.producer));
             let may_start = self.next_offset > Offset(0)

@@ -3,6 +3,7 @@
 //! Calls change a replica in memory and mark it. One driver task then steps every marked replica,
 //! so that all that arrived in one turn of the executor shares a journal write and a send.
 
+mod admissions;
 mod catch_up;
 mod cleaner;
 mod driver;
@@ -14,10 +15,12 @@ mod peers;
 mod policy;
 mod producers;
 mod query;
+mod reading;
 mod replica;
 mod state;
 mod tombstones;
 mod traffic;
+mod transactions;
 mod watch;
 
 use std::cell::{Cell, RefCell};
@@ -35,12 +38,14 @@ use millrace_storage::Store;
 pub use millrace_storage::{Compaction, ReadLimit};
 use smallvec::SmallVec;
 
+pub use self::admissions::{Admission, Round, Stamp};
 use self::catch_up::CatchUp;
 pub use self::health::{Health, Room};
 pub use self::lifecycle::{ReplicaSpec, Settings};
 pub use self::policy::{Cleanup, Upkeep};
 pub use self::producers::ActiveProducer;
 pub use self::query::{Found, Position};
+pub use self::reading::{Fetched, Reach};
 use self::replica::{Answers, Replica, Request};
 use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
@@ -66,6 +71,14 @@ pub enum PartitionError {
     OutOfOrderSequence,
     #[error("the producer has written under a newer epoch")]
     StaleProducerEpoch,
+    #[error("a newer coordinator has written a marker for the producer")]
+    StaleCoordinatorEpoch,
+    #[error("the producer has no open transaction in the partition")]
+    NoTransaction,
+    #[error("the producer has an open transaction, and the batch is not transactional")]
+    InTransaction,
+    #[error("the partition is at its limit of open or of aborted transactions")]
+    TooManyTransactions,
     #[error("the partition has fewer replicas in sync than min.insync.replicas")]
     TooFewInSync,
     #[error("the batch is committed, but on fewer replicas than min.insync.replicas")]

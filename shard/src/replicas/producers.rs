@@ -2,32 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use millrace_proto::batch::Batch;
+use millrace_proto::batch::{Batch, NO_SEQUENCE};
 use millrace_proto::stored::replica as pb;
 use millrace_proto::{Offset, ProducerId, Timestamp};
 use smallvec::SmallVec;
 
 use super::PartitionError;
+use super::transactions::Transactions;
 
 /// A producer has at most this many requests in flight, so it resends nothing older.
 const REMEMBERED_BATCHES: usize = 5;
-/// Past this, a partition forgets the eighth of its producers that wrote longest ago.
+/// Past this, a partition forgets the eighth of its producers that wrote longest ago, apart
+/// from those with an open transaction.
 const MAX_PRODUCERS: usize = 10_000;
 /// Past this, a replica forgets the refusal that it made longest ago.
 const MAX_REFUSED: usize = 64;
+pub(super) const NO_COORDINATOR: i32 = -1;
 
 /// A batch's place in its producer's stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Sequence {
     pub producer: ProducerId,
-    epoch: i16,
+    pub epoch: i16,
     first: i32,
     last: i32,
 }
 
 impl Sequence {
     pub fn of(batch: &Batch) -> Option<Self> {
-        let first = batch.base_sequence();
+        let first = Some(batch.base_sequence()).filter(|&first| first >= 0)?;
         Some(Self {
             producer: batch.producer_id()?,
             epoch: batch.producer_epoch(),
@@ -103,8 +106,34 @@ pub(super) struct Sent {
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Producer {
     epoch: i16,
-    /// Oldest first, and never empty.
+    /// Oldest first. There is one unless something is noted.
     batches: SmallVec<[Sent; REMEMBERED_BATCHES]>,
+    noted: Option<Noted>,
+}
+
+/// The last batch that the broker wrote in a producer's name: a marker, or staged offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Noted {
+    offset: Offset,
+    timestamp: Timestamp,
+    /// That of its last marker.
+    coordinator_epoch: i32,
+}
+
+impl Producer {
+    /// The place and time of its last batch of any kind.
+    fn latest(&self) -> Option<(Offset, Timestamp)> {
+        let sent = self.batches.last().map(|s| (s.offset, s.timestamp));
+        sent.max(self.noted.map(|noted| (noted.offset, noted.timestamp)))
+    }
+
+    fn last_sequence(&self) -> i32 {
+        self.batches.last().map_or(NO_SEQUENCE, |sent| sent.last)
+    }
+
+    fn coordinator_epoch(&self) -> i32 {
+        self.noted.map_or(NO_COORDINATOR, |n| n.coordinator_epoch)
+    }
 }
 
 /// A producer as of its last committed batch.
@@ -114,6 +143,9 @@ pub struct ActiveProducer {
     pub epoch: i16,
     pub last_sequence: i32,
     pub last_timestamp: Timestamp,
+    pub coordinator_epoch: i32,
+    /// The first offset of its open transaction.
+    pub open_since: Option<Offset>,
 }
 
 /// The committed batches only.
@@ -123,21 +155,28 @@ pub(super) struct Producers(BTreeMap<ProducerId, Producer>);
 impl Producers {
     pub fn last(&self, id: ProducerId) -> Option<Sequence> {
         let producer = self.0.get(&id)?;
-        producer.batches.last().map(|sent| Sequence {
+        Some(Sequence {
             producer: id,
             epoch: producer.epoch,
-            first: sent.first,
-            last: sent.last,
+            first: (producer.batches.last()).map_or(NO_SEQUENCE, |sent| sent.first),
+            last: producer.last_sequence(),
         })
     }
 
-    pub fn active(&self) -> impl Iterator<Item = ActiveProducer> {
+    /// Its own epoch, and that of the coordinator which wrote its last marker.
+    pub fn epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
+        self.0.get(&id).map(|p| (p.epoch, p.coordinator_epoch()))
+    }
+
+    pub fn active(&self, transactions: &Transactions) -> impl Iterator<Item = ActiveProducer> {
         self.0.iter().filter_map(|(&id, producer)| {
-            producer.batches.last().map(|sent| ActiveProducer {
+            Some(ActiveProducer {
                 id,
                 epoch: producer.epoch,
-                last_sequence: sent.last,
-                last_timestamp: sent.timestamp,
+                last_sequence: producer.last_sequence(),
+                last_timestamp: producer.latest()?.1,
+                coordinator_epoch: producer.coordinator_epoch(),
+                open_since: transactions.first_offset(id),
             })
         })
     }
@@ -149,12 +188,31 @@ impl Producers {
         producer.batches.iter().copied().find(is_same)
     }
 
-    pub fn record(&mut self, sequence: Sequence, offset: Offset, timestamp: Timestamp) {
-        let producer = self.0.entry(sequence.producer).or_default();
-        if producer.epoch != sequence.epoch {
-            producer.epoch = sequence.epoch;
+    fn in_epoch(&mut self, id: ProducerId, epoch: i16) -> &mut Producer {
+        let producer = self.0.entry(id).or_default();
+        if std::mem::replace(&mut producer.epoch, epoch) != epoch {
             producer.batches.clear();
         }
+        producer
+    }
+
+    /// Takes a batch that has no sequence, with a coordinator's epoch if it is a marker.
+    pub fn note(
+        &mut self,
+        (id, epoch): (ProducerId, i16),
+        (offset, timestamp): (Offset, Timestamp),
+        coordinator_epoch: Option<i32>,
+    ) {
+        let producer = self.in_epoch(id, epoch);
+        producer.noted = Some(Noted {
+            offset,
+            timestamp,
+            coordinator_epoch: coordinator_epoch.unwrap_or(producer.coordinator_epoch()),
+        });
+    }
+
+    pub fn record(&mut self, sequence: Sequence, offset: Offset, timestamp: Timestamp) {
+        let producer = self.in_epoch(sequence.producer, sequence.epoch);
         if producer.batches.len() == REMEMBERED_BATCHES {
             producer.batches.remove(0);
         }
@@ -164,29 +222,33 @@ impl Producers {
             offset,
             timestamp,
         });
-        if self.0.len() > MAX_PRODUCERS {
-            self.forget_oldest();
-        }
     }
 
     /// Forgets those whose last batch lies below `end` and is no later than `time`.
-    pub fn expire(&mut self, end: Offset, time: Timestamp) {
-        let is_live = |last: &Sent| last.offset >= end || last.timestamp > time;
-        (self.0).retain(|_, producer| producer.batches.last().is_some_and(is_live));
+    pub fn expire(&mut self, end: Offset, time: Timestamp, transactions: &Transactions) {
+        let is_live = |(offset, timestamp)| offset >= end || timestamp > time;
+        self.0.retain(|&id, producer| {
+            producer.latest().is_some_and(is_live) || transactions.first_offset(id).is_some()
+        });
     }
 
     /// Of every batch that is remembered.
     pub fn offsets(&self) -> impl Iterator<Item = Offset> {
-        let batches = self.0.values().flat_map(|producer| &producer.batches);
-        batches.map(|sent| sent.offset)
+        self.0.values().flat_map(|producer| {
+            let sent = producer.batches.iter().map(|sent| sent.offset);
+            sent.chain(producer.noted.map(|noted| noted.offset))
+        })
     }
 
-    fn forget_oldest(&mut self) {
-        let last_offset = |producer: &Producer| producer.batches.last().map(|sent| sent.offset);
-        let mut offsets: Vec<_> = self.0.values().map(last_offset).collect();
-        let (_, &mut oldest_kept, _) = offsets.select_nth_unstable(MAX_PRODUCERS / 8);
-        self.0
-            .retain(|_, producer| last_offset(producer) >= oldest_kept);
+    pub fn keep_to_limit(&mut self, transactions: &Transactions) {
+        if self.0.len() <= MAX_PRODUCERS + transactions.open_count() {
+            return;
+        }
+        let is_idle = |id: &ProducerId| transactions.first_offset(*id).is_none();
+        let idle = self.0.iter().filter(|(id, _)| is_idle(id));
+        let mut latest: Vec<_> = idle.map(|(_, producer)| producer.latest()).collect();
+        let (_, &mut oldest_kept, _) = latest.select_nth_unstable(MAX_PRODUCERS / 8);
+        (self.0).retain(|id, producer| producer.latest() >= oldest_kept || !is_idle(id));
     }
 
     /// The batches below `end`.
@@ -201,9 +263,16 @@ impl Producers {
             id: id.0,
             epoch: producer.epoch.into(),
             batches: (producer.batches.iter().filter(|s| s.offset < end).map(sent)).collect(),
+            noted: (producer.noted.filter(|noted| noted.offset < end)).map(|noted| pb::Noted {
+                offset: noted.offset.0,
+                timestamp: noted.timestamp.0,
+                coordinator_epoch: noted.coordinator_epoch,
+            }),
         };
         let producers = self.0.iter().map(producer);
-        producers.filter(|p| !p.batches.is_empty()).collect()
+        producers
+            .filter(|p| !p.batches.is_empty() || p.noted.is_some())
+            .collect()
     }
 
     pub fn load(stored: Vec<pb::Producer>) -> Self {
@@ -217,6 +286,11 @@ impl Producers {
             let producer = Producer {
                 epoch: stored.epoch as i16,
                 batches: stored.batches.into_iter().map(sent).collect(),
+                noted: stored.noted.map(|noted| Noted {
+                    offset: Offset(noted.offset),
+                    timestamp: Timestamp(noted.timestamp),
+                    coordinator_epoch: noted.coordinator_epoch,
+                }),
             };
             (ProducerId(stored.id), producer)
         };
@@ -250,6 +324,7 @@ mod tests {
         let count = MAX_PRODUCERS as i64 + 1;
         for at in 0..count {
             producers.record(sequence(count - at, 0, 0), Offset(at), Timestamp(at));
+            producers.keep_to_limit(&Transactions::default());
         }
         assert_eq!(producers.0.len(), 8751);
         assert!(producers.last(ProducerId(8751)).is_some());

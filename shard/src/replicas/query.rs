@@ -20,6 +20,7 @@ const SCAN: ReadLimit = ReadLimit {
 pub struct Position {
     pub epoch: LeaderEpoch,
     pub log_start: Offset,
+    pub last_stable: Offset,
     pub high_watermark: Offset,
 }
 
@@ -57,6 +58,7 @@ fn position(
         _ => Ok(Position {
             epoch,
             log_start: state.log_start,
+            last_stable: state.last_stable(),
             high_watermark: state.high_watermark,
         }),
     }
@@ -116,51 +118,13 @@ impl<E: Env> Replicas<E> {
     /// The producers that the replica here remembers, whoever leads.
     pub fn producers(&self, id: PartitionId) -> Result<Vec<ActiveProducer>, PartitionError> {
         let mut table = self.table.borrow_mut();
-        Ok(table.slot(id)?.replica.state.producers.active().collect())
+        let state = &table.slot(id)?.replica.state;
+        Ok(state.producers.active(&state.transactions).collect())
     }
 
     /// The size of the replica's segments, and of what is on its way to them.
     pub fn size_bytes(&self, id: PartitionId) -> Option<u64> {
         self.store.with_log(id, |log| log.size_bytes())
-    }
-
-    /// Where a read from `offset` must end.
-    fn read_end(&self, id: PartitionId, offset: Offset) -> Result<Offset, PartitionError> {
-        let Range { start, end } = self.committed(id)?;
-        let is_inside = (start..=end).contains(&offset);
-        is_inside
-            .then_some(end)
-            .ok_or(PartitionError::OffsetOutOfRange)
-    }
-
-    /// Like [`Self::read`], but gives `None` in place of going to the disk.
-    pub fn read_cached(
-        &self,
-        id: PartitionId,
-        offset: Offset,
-        limit: ReadLimit,
-    ) -> Result<Option<Vec<Placed>>, PartitionError> {
-        let end = self.read_end(id, offset)?;
-        Ok(self.store.read_cached(id, offset, end, limit)?)
-    }
-
-    /// Whole batches from the one that holds `offset` on. If it is dropped, what it began to load
-    /// is there for the next read.
-    pub async fn read(
-        &self,
-        id: PartitionId,
-        offset: Offset,
-        limit: ReadLimit,
-    ) -> Result<Vec<Placed>, PartitionError> {
-        let end = self.read_end(id, offset)?;
-        let replica = self.replica_id(id);
-        let read = self.store.read(id, offset, end, limit).await;
-        // The log may have been trimmed or replaced meanwhile.
-        if self.replica_id(id) != replica {
-            return Err(PartitionError::NotLeader);
-        }
-        self.read_end(id, offset)?;
-        Ok(read?)
     }
 
     /// The first record at or after `time`.

@@ -129,9 +129,23 @@ impl<W> Replica<W> {
         answers: &mut Answers<W>,
     ) {
         if let Request::Append(append) = request {
-            (self.refused).note(Sequence::of(&append.batch), &self.state.producers);
+            self.note_refusal(&append);
         }
         answers.push((who, Err(error)));
+    }
+
+    pub fn note_refusal(&mut self, append: &Append) {
+        (self.refused).note(Sequence::of(&append.batch), &self.state.producers);
+    }
+
+    /// The leader, if a request would reach it at once.
+    pub fn serving(&mut self) -> Result<(&mut Leader<W>, &State), PartitionError> {
+        let term = self.group.leading().ok_or(PartitionError::NotLeader)?;
+        let is_direct = self.queued.is_empty() && !self.group.is_handing_over();
+        match &mut self.role {
+            Role::Serving(leader) if leader.term == term && is_direct => Ok((leader, &self.state)),
+            _ => Err(PartitionError::NotReady),
+        }
     }
 
     /// Says that this write and all before it are durable.

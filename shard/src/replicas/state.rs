@@ -3,12 +3,14 @@
 
 use bytes::Bytes;
 use millrace_consensus::Members;
+use millrace_proto::batch::{Batch, Marker};
 use millrace_proto::stored::replica::{self as pb, command::Kind};
-use millrace_proto::{Entry, LogIndex, Offset, Payload, Timestamp};
+use millrace_proto::{Entry, LogIndex, Offset, Payload, ProducerId, Timestamp};
 use millrace_storage::Applied;
 use prost::Message;
 
 use super::producers::{Producers, Sequence};
+use super::transactions::Transactions;
 
 #[derive(Debug)]
 pub(super) struct State {
@@ -19,6 +21,7 @@ pub(super) struct State {
     pub high_watermark: Offset,
     pub max_timestamp: Timestamp,
     pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 /// The entry that moves the log start up to `offset`.
@@ -36,6 +39,7 @@ impl State {
             high_watermark: Offset(0),
             max_timestamp: Timestamp::NONE,
             producers: Producers::default(),
+            transactions: Transactions::default(),
         }
     }
 
@@ -48,8 +52,8 @@ impl State {
         self.applied = entry.index;
         match &entry.payload {
             Payload::Data(batch) => {
-                if let Some(sequence) = Sequence::of(batch) {
-                    (self.producers).record(sequence, self.high_watermark, batch.max_timestamp());
+                if let Some(producer) = batch.producer_id() {
+                    self.apply_from(producer, batch);
                 }
                 self.high_watermark = self.high_watermark + batch.offset_count();
                 self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
@@ -62,8 +66,38 @@ impl State {
                 match kind.expect("a leader proposes only what its followers' version knows") {
                     Kind::Trim(offset) => self.log_start = self.log_start.max(Offset(offset)),
                 }
+                self.transactions.forget_aborted_below(self.log_start);
             }
         }
+    }
+
+    fn apply_from(&mut self, producer: ProducerId, batch: &Batch) {
+        let (offset, time) = (self.high_watermark, batch.max_timestamp());
+        let marker = Marker::of(batch);
+        match marker {
+            Some(marker) => self.transactions.end(marker, offset),
+            None if batch.is_transactional() => self.transactions.write(producer, offset),
+            None => {}
+        }
+        match Sequence::of(batch) {
+            Some(sequence) => self.producers.record(sequence, offset, time),
+            None => self.producers.note(
+                (producer, batch.producer_epoch()),
+                (offset, time),
+                marker.map(|marker| marker.coordinator_epoch),
+            ),
+        }
+        self.producers.keep_to_limit(&self.transactions);
+    }
+
+    /// Every transaction that has a record below this has ended.
+    pub fn settled_end(&self) -> Offset {
+        (self.transactions.first_unstable()).unwrap_or(self.high_watermark)
+    }
+
+    /// Where a reader of committed transactions must stop.
+    pub fn last_stable(&self) -> Offset {
+        self.settled_end().max(self.log_start)
     }
 
     pub fn store(&self) -> Applied {
@@ -86,6 +120,7 @@ impl State {
             high_watermark: end.0,
             max_timestamp: max_timestamp.0,
             producers: self.producers.store(end),
+            transactions: self.transactions.store(end),
         };
         stored.encode_to_vec().into()
     }
@@ -99,6 +134,7 @@ impl State {
             high_watermark: Offset(stored.high_watermark),
             max_timestamp: Timestamp(stored.max_timestamp),
             producers: Producers::load(stored.producers),
+            transactions: Transactions::load(stored.transactions.unwrap_or_default()),
         }
     }
 }

@@ -46,6 +46,7 @@ impl<E: Env> Replicas<E> {
         Some(Need {
             rules,
             horizon,
+            settled: slot.replica.state.settled_end(),
             // One that is still catching up would otherwise make a pass for each message.
             awaited: Some(slot.reports.awaited)
                 .filter(|&awaited| awaited <= slot.replica.state.high_watermark)

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::task::LocalSpawnExt;
-use millrace_proto::batch::{Batch, Codec};
-use millrace_proto::{Entry, Gap, LogIndex, Offset, Payload, ReplicaId, Term, Timestamp};
+use millrace_proto::batch::{Aborted, Batch, BatchBuilder, Codec, Marker};
+use millrace_proto::{
+    Entry, Gap, LogIndex, Offset, Payload, ProducerId, ReplicaId, Term, Timestamp,
+};
 use millrace_storage::disk::FakeDisk;
 use millrace_storage::{Applied, Compaction, Need, Pace, Pass};
 
@@ -61,6 +63,7 @@ impl Keyed {
             need: Need {
                 rules,
                 horizon,
+                settled: end,
                 awaited: Offset(0),
             },
             applied: Applied {
@@ -68,6 +71,7 @@ impl Keyed {
                 state: index.0.to_le_bytes().to_vec().into(),
             },
             pinned: vec![end - 1],
+            aborted: Vec::new(),
             join_ms: i64::MAX,
             spare_bytes: 0,
             key_bytes: 1 << 20,
@@ -420,4 +424,50 @@ fn a_pass_goes_on_when_retention_takes_the_segment_that_it_is_rewriting() {
     }));
     assert_eq!(keyed.log(|log| log.compacted()), Offset(120));
     assert!(keyed.log(|log| log.start_offset) > Offset(0));
+}
+
+#[test]
+fn a_pass_stops_at_an_open_transaction_and_leaves_no_trace_of_ended_ones() {
+    let write = |producer, key: u32| {
+        let (key, value) = (key.to_be_bytes(), [key as u8 | 1]);
+        BatchBuilder::new(Codec::Lz4)
+            .producer(ProducerId(producer), 0, 0)
+            .transactional()
+            .push(Timestamp(1), Some(&key), Some(&value), &[])
+            .finish()
+    };
+    let end = |producer, commits| {
+        let marker = Marker {
+            producer: ProducerId(producer),
+            epoch: 0,
+            commits,
+            coordinator_epoch: 0,
+        };
+        marker.batch(Timestamp(1))
+    };
+    let mut keyed = Keyed::new();
+    keyed.fill(&[write(1, 5), write(2, 5), end(1, true), end(2, false)]);
+    keyed.fill(&[write(2, 6), end(2, true), write(3, 5), write(3, 5)]);
+    let compact = |keyed: &mut Keyed| {
+        let mut pass = keyed.pass(EAGER);
+        pass.need.settled = Offset(6);
+        pass.aborted = vec![Aborted {
+            producer: ProducerId(2),
+            first: Offset(1),
+            marker: Offset(3),
+        }];
+        let ran = keyed.run(pass, || true);
+        let left = keyed.batches().into_iter();
+        (
+            ran,
+            Vec::from_iter(left.map(|p| (p.offset.0, p.batch.is_transactional()))),
+        )
+    };
+    let marked = [0, 2, 3, 4, 5, 6, 7].map(|at| (at, ![0, 4].contains(&at)));
+    assert_eq!(compact(&mut keyed), (true, marked.to_vec()));
+    assert_eq!(compact(&mut keyed), (false, marked.to_vec()));
+    keyed.now.set(keyed.now.get() + EAGER.tombstone_ms);
+    let bare = vec![(0, false), (4, false), (6, true), (7, true)];
+    assert_eq!(compact(&mut keyed), (true, bare.clone()));
+    assert_eq!(compact(&mut keyed), (false, bare));
 }

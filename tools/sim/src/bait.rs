@@ -23,6 +23,7 @@ pub struct Bait {
 impl Bait {
     pub fn of(bug: PlantedBug) -> Self {
         match bug {
+            PlantedBug::HideAborts | PlantedBug::SkipVerification => Self::default(),
             // An acknowledged write is still on its way to the disks when they all lose power.
             PlantedBug::AcknowledgeBeforeSync => Self {
                 node_count: Some(1),

@@ -4,6 +4,7 @@
 //! reach a partition in arrival order. Every `acks` waits for the commit: with 0 nothing is sent
 //! back, and an error closes the connection. Version 13 names topics by id.
 
+mod append;
 mod refusals;
 mod rework;
 
@@ -16,19 +17,21 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-use millrace_proto::batch::{BatchError, Rules, Validator};
+use millrace_proto::batch::{Batch, BatchError, Rules, Validator};
 use millrace_proto::wire::{Response, TopicKey};
-use millrace_proto::{Offset, PartitionId, Timestamp, TopicId};
+use millrace_proto::{PartitionId, Timestamp, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::{Append, Appended, PartitionError, Terms};
+use millrace_shard::replicas::{Append, Terms};
 
-use super::partition::{Place, Scatter, error_code, find_partition, find_topic};
+use super::partition::{Place, Scatter, find_partition, find_topic};
 use super::{Incoming, Work};
-use crate::Broker;
 use crate::config::{TimestampType, TopicConfig};
 use crate::connection::{Client, Close};
+use crate::coordination::Text;
 use crate::latency::{Passage, Trace};
 use crate::metadata::Topic;
+use crate::transaction::{Claim, Writer};
+use append::{FIRST_ADDING_VERSION, Outcome, Parcel, deliver};
 pub(crate) use refusals::Refusals;
 use rework::{Queued, Rework};
 
@@ -49,7 +52,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
     let (mut response, appends, queue) = sort_out(client, request, version, lease.frame_bytes());
     let (arrived, env) = (call.arrived, &client.broker.env);
     let (checked, wall_clock) = (env.now(), env.wall_clock());
-    let results = appends.send(&client.broker, append);
+    let results = appends.send(&client.broker, deliver);
     let reworked = rework::start(client, queue);
     let client = client.clone();
     Box::pin(async move {
@@ -60,7 +63,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
             match result {
                 Ok(outcome) => {
                     last = (last.into_iter().chain(outcome.passage)).max_by_key(|p| p.answered);
-                    report(partition, outcome);
+                    outcome.report(partition, version);
                 }
                 Err(refusal) => refusal.fill(partition),
             }
@@ -99,7 +102,7 @@ fn sort_out<E: Env>(
     request: ProduceRequest,
     version: i16,
     frame_bytes: usize,
-) -> (ProduceResponse, Scatter<Append>, Vec<Queued>) {
+) -> (ProduceResponse, Scatter<Parcel>, Vec<Queued>) {
     let broker = &client.broker;
     let image = broker.image();
     let mut refusals = client.refusals.borrow_mut();
@@ -107,6 +110,7 @@ fn sort_out<E: Env>(
         validator: &mut broker.clients.validator.borrow_mut(),
         now: broker.env.wall_clock(),
         acks: request.acks,
+        transactional_id: request.transactional_id.map(|id| id.as_str().into()),
         version,
         frame_bytes,
     };
@@ -129,18 +133,19 @@ fn sort_out<E: Env>(
                 .with_base_offset(-1);
             let records = data.records.unwrap_or_default();
             match checker.check(topic, data.index, records.clone()) {
-                Ok((id, mut append)) => {
+                Ok((id, mut parcel)) => {
+                    let append = &mut parcel.append;
                     append.follows_refusal = refusals.holds_back(&key, data.index, &append.batch);
                     let rework = topic
                         .ok()
                         .and_then(|t| Rework::due(&append.batch, &t.config));
                     if rework.is_none() && queue.is_empty() {
-                        appends.push(id, place, append);
+                        appends.push(id, place, parcel);
                     } else {
                         queue.push(Queued {
                             id,
                             place,
-                            append,
+                            parcel,
                             rework,
                         });
                     }
@@ -173,6 +178,7 @@ struct Checker<'a> {
     validator: &'a mut Validator,
     now: Timestamp,
     acks: i16,
+    transactional_id: Option<Text>,
     version: i16,
     frame_bytes: usize,
 }
@@ -183,7 +189,7 @@ impl Checker<'_> {
         topic: Result<&Topic, ResponseError>,
         index: i32,
         records: Bytes,
-    ) -> Result<(PartitionId, Append), Refusal> {
+    ) -> Result<(PartitionId, Parcel), Refusal> {
         let (id, topic) = (find_partition(topic, index)?, topic?);
         if !(ACKS_ALL..=1).contains(&self.acks) {
             return Err(ResponseError::InvalidRequiredAcks.into());
@@ -195,24 +201,33 @@ impl Checker<'_> {
         let batch = self
             .validator
             .validate(records, &self.rules(&topic.config))?;
-        if batch.is_transactional() {
-            let reason = "transactions are not supported";
-            return Err(Refusal::new(ResponseError::InvalidTxnState, reason));
-        }
+        let claim = batch.is_transactional().then(|| self.claim(&batch));
         // Keeping the batch by reference keeps its whole frame.
         let fills_frame = batch.size() >= self.frame_bytes / 8 * 7;
         let shares_buffer = batch.size() < MIN_UNCOPIED_BATCH_BYTES || !fills_frame;
-        Ok((
-            id,
-            Append {
-                batch,
-                shares_buffer,
-                follows_refusal: false,
-                terms: Terms::Client {
-                    acks_all: self.acks == ACKS_ALL,
-                },
+        let append = Append {
+            batch,
+            shares_buffer,
+            follows_refusal: false,
+            terms: Terms::Client {
+                acks_all: self.acks == ACKS_ALL,
             },
-        ))
+        };
+        let claim = claim.transpose()?;
+        Ok((id, Parcel { append, claim }))
+    }
+
+    fn claim(&self, batch: &Batch) -> Result<Claim, Refusal> {
+        let reason = "a transactional batch needs a transactional id in its request";
+        let error = ResponseError::TransactionalIdAuthorizationFailed;
+        Ok(Claim {
+            id: (self.transactional_id.clone()).ok_or_else(|| Refusal::new(error, reason))?,
+            writer: Writer {
+                producer: batch.producer_id().expect("it was validated"),
+                epoch: batch.producer_epoch(),
+            },
+            adds: self.version >= FIRST_ADDING_VERSION,
+        })
     }
 
     fn rules(&self, config: &TopicConfig) -> Rules {
@@ -225,62 +240,6 @@ impl Checker<'_> {
             append_time: (config.timestamp_type == TimestampType::LogAppendTime)
                 .then_some(self.now),
             create_times: Timestamp(earliest)..=Timestamp(latest),
-        }
-    }
-}
-
-/// What became of an append.
-struct Outcome {
-    result: Result<Appended, PartitionError>,
-    has_log_append_time: bool,
-    /// Also for a producer that is out of step, which tells by it whether retention took its records.
-    log_start: Option<Offset>,
-    passage: Option<Passage>,
-}
-
-fn append<E: Env>(
-    broker: &Rc<Broker<E>>,
-    id: PartitionId,
-    append: Append,
-) -> impl Future<Output = Outcome> + use<E> {
-    let has_log_append_time = append.batch.has_log_append_time();
-    let proposed = broker.env.now();
-    let (appended, broker) = (broker.replicas.append(id, append), broker.clone());
-    futures::FutureExt::map(appended, move |result| {
-        let log_start = match result {
-            Ok(appended) => Some(appended.log_start),
-            Err(PartitionError::OutOfOrderSequence | PartitionError::StaleProducerEpoch) => {
-                (broker.replicas.committed(id).ok()).map(|offsets| offsets.start)
-            }
-            Err(_) => None,
-        };
-        let passage = result.ok().map(|appended| Passage {
-            partition: id,
-            proposed,
-            stored: appended.stored_at.unwrap_or(proposed).max(proposed),
-            answered: appended.answered_at,
-        });
-        Outcome {
-            passage,
-            result,
-            has_log_append_time,
-            log_start,
-        }
-    })
-}
-
-fn report(partition: &mut PartitionProduceResponse, outcome: Outcome) {
-    partition.log_start_offset = outcome.log_start.map_or(-1, |offset| offset.0);
-    match outcome.result {
-        Ok(appended) => {
-            partition.base_offset = appended.offset.0;
-            if outcome.has_log_append_time {
-                partition.log_append_time_ms = appended.timestamp.0;
-            }
-        }
-        Err(error) => {
-            partition.error_code = error_code(error).code();
-            partition.error_message = Some(error.to_string().into());
         }
     }
 }

@@ -15,7 +15,7 @@ use millrace_shard::budget::Charge;
 use millrace_shard::env::{Env, Lane};
 use millrace_shard::replicas::Append;
 
-use super::{MIN_UNCOPIED_BATCH_BYTES, Outcome, Refusal, append};
+use super::{MIN_UNCOPIED_BATCH_BYTES, Outcome, Parcel, Refusal, deliver};
 use crate::Broker;
 use crate::api::partition::{Place, Scatter};
 use crate::config::TopicConfig;
@@ -32,7 +32,7 @@ pub(super) struct Rework {
 pub(super) struct Queued {
     pub id: PartitionId,
     pub place: Place,
-    pub append: Append,
+    pub parcel: Parcel,
     pub rework: Option<Rework>,
 }
 
@@ -114,7 +114,7 @@ async fn pass_on<E: Env>(
     sender: oneshot::Sender<Result<Outcome, Refusal>>,
 ) {
     let charge = match queued.rework {
-        Some(rework) => rework.apply(broker, &mut queued.append).await,
+        Some(rework) => rework.apply(broker, &mut queued.parcel.append).await,
         None => Ok(None),
     };
     let charge = match charge {
@@ -122,8 +122,8 @@ async fn pass_on<E: Env>(
         Err(refusal) => return drop(sender.send(Err(refusal))),
     };
     let mut alone = Scatter::new(broker);
-    alone.push(queued.id, queued.place, queued.append);
-    let results = alone.send(broker, append);
+    alone.push(queued.id, queued.place, queued.parcel);
+    let results = alone.send(broker, deliver);
     // A connection polls only its oldest request, and the memory must not wait for that.
     broker.env.spawn(Lane::Client, async move {
         let (_, outcome) = results.await.pop().expect("an append has an outcome");

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError::{DuplicateBrokerRegistration, InvalidReplicat
 use millrace_proto::{PartitionId, ReplicaId};
 
 use super::*;
+use crate::metadata::OFFSETS_TOPIC;
 use crate::metadata::{NodeState, Partition};
 
 impl Cluster {

@@ -46,6 +46,15 @@ impl Group {
         Ok(())
     }
 
+    /// A producer need not say which member it works for. If it does, that must be a current one.
+    pub fn allow_staging(&mut self, who: &Identity, generation: i32) -> Result<(), ResponseError> {
+        let is_anonymous = who.member_id.is_empty() && who.instance_id.is_none();
+        if generation < 0 && (is_anonymous || self.state == State::Empty) {
+            return Ok(());
+        }
+        self.current(who, generation).map(drop)
+    }
+
     pub fn leave(
         &mut self,
         step: &mut Step<'_>,

@@ -134,7 +134,7 @@ fn a_sweep_writes_little_at_a_time_and_waits_for_the_log() {
         let [write] = &w.proposed[..] else {
             panic!("{} writes are in flight", w.proposed.len());
         };
-        assert!(write.len() <= SWEEP_STEP);
+        assert!(write.records().len() <= SWEEP_STEP);
         w.commit_writes();
         assert!(w.proposed.is_empty());
         steps += 1;

@@ -1,8 +1,8 @@
 //! The bytes are spelled out from Kafka's schemas, so that the encoder is not its own judge.
 
 use super::*;
+use crate::coordination::partition_for;
 use crate::group::record::RecordError;
-use crate::group::route::partition_for;
 
 #[test]
 fn groups_go_to_the_partitions_that_kafka_picks() {

@@ -7,6 +7,7 @@ mod limits;
 mod offsets;
 mod random;
 mod rebalancing;
+mod staged;
 mod static_members;
 mod timeouts;
 
@@ -15,14 +16,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
+use millrace_proto::batch::Batch;
 use millrace_proto::{Instant, LeaderEpoch, Offset, Timestamp, TopicId};
 use uuid::Uuid;
 
 use super::coordinator::Coordinator;
 use super::limits::*;
 use super::messages::*;
+use super::outbox::Entry;
 use super::record::Record;
 use super::stored::Stored;
+use crate::coordination::Replay;
 
 const SESSION_S: u64 = 10;
 const REBALANCE_S: u64 = 60;
@@ -46,8 +50,10 @@ struct World {
     topics: BTreeMap<Text, TopicId>,
     /// Writes stay uncommitted until `commit_writes`.
     slow_log: bool,
-    proposed: Vec<Vec<Record>>,
+    proposed: Vec<Entry>,
     log: Vec<Record>,
+    /// The same, as it is stored.
+    batches: Vec<Batch>,
     outcomes: BTreeMap<Ticket, Outcome>,
     serial: u64,
 }
@@ -75,6 +81,7 @@ impl World {
             slow_log: false,
             proposed: Vec::new(),
             log: Vec::new(),
+            batches: Vec::new(),
             outcomes: BTreeMap::new(),
             serial: 0,
         };
@@ -111,8 +118,8 @@ impl World {
     }
 
     fn drain(&mut self) {
-        while let Some(records) = self.coordinator.poll_write() {
-            self.proposed.push(records.to_vec());
+        while let Some(entry) = self.coordinator.poll_write() {
+            self.proposed.push(entry.clone());
         }
         while let Some((ticket, outcome)) = self.coordinator.poll_reply() {
             let earlier = self.outcomes.insert(ticket, outcome);
@@ -128,8 +135,9 @@ impl World {
         if writes.is_empty() {
             return;
         }
-        for records in writes {
-            self.log.extend(records);
+        for entry in writes {
+            self.log.extend_from_slice(entry.records());
+            self.batches.push(entry.batch(self.now.wall));
             self.coordinator.handle_committed(self.now);
         }
         self.drain();
@@ -138,8 +146,10 @@ impl World {
     /// Loses what is not committed, and loads the rest from its bytes.
     fn restart(&mut self) {
         let mut stored = Stored::default();
-        for record in &self.log {
-            stored.replay(Record::decode(&record.key(), record.value().as_deref()).unwrap());
+        for batch in &self.batches {
+            for record in batch.records().unwrap() {
+                stored.replay_from(batch, record.unwrap()).unwrap();
+            }
         }
         assert_eq!(stored, self.coordinator.stored);
         self.proposed.clear();
@@ -227,6 +237,7 @@ impl World {
             offsets,
             retention_ms: None,
             unknown_group: GroupIdNotFound,
+            transaction: None,
         }))
     }
 
@@ -242,6 +253,7 @@ impl World {
             offsets: vec![offset],
             retention_ms: Some(retention_ms),
             unknown_group: GroupIdNotFound,
+            transaction: None,
         }));
     }
 

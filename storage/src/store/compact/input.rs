@@ -34,6 +34,9 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             let spans = self.spans(segment).await?.into_iter();
             for span in spans.filter(|span| is_dirty(span.base_offset, span.next_offset)) {
                 for stored in self.read(span).await? {
+                    if self.is_aborted(&stored) {
+                        continue;
+                    }
                     let note = |offset, record: Keyed<'_>| {
                         if let Some(key) = record.key.filter(|_| dirty.contains(&offset))
                             && unfitted.is_none()
@@ -51,6 +54,16 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
             }
         }
         Ok((keys, dirty.end))
+    }
+
+    pub(super) fn is_aborted(&self, stored: &Stored) -> bool {
+        let producer = match &stored.entry.payload {
+            Payload::Data(batch) if batch.is_transactional() => batch.producer_id(),
+            _ => return false,
+        };
+        let (all, at) = (&self.pass.aborted, (producer, stored.offset));
+        let begun = all.partition_point(|a| (Some(a.producer), a.first) <= at);
+        (all[..begun].last()).is_some_and(|a| Some(a.producer) == producer && a.marker > at.1)
     }
 
     /// Shows each of the entry's records to `keep`. Returns false if it is no batch of clients' records.

@@ -3,6 +3,9 @@
 //! A pass reads the dirty records' keys, as many as fit, and then rewrites the log up to there,
 //! oldest first. Each new segment takes the place of one or more old ones in one journal record, so
 //! a pass may stop anywhere. A store runs one pass at a time.
+//!
+//! A pass stops below any open transaction. It drops aborted records and makes committed ones
+//! plain, so no marker that it has passed is needed, and each goes when a tombstone would.
 
 mod input;
 mod keys;
@@ -12,6 +15,7 @@ mod survey;
 
 use std::ops::Range;
 
+use millrace_proto::batch::Aborted;
 use millrace_proto::stored::storage::{self as pb, change::Kind};
 use millrace_proto::{Offset, PartitionId};
 
@@ -42,6 +46,8 @@ pub struct Pass {
     pub applied: Applied,
     /// Offsets, in order, whose batches stay even if they are emptied.
     pub pinned: Vec<Offset>,
+    /// The transactions among the dirty records that were aborted, in order.
+    pub aborted: Vec<Aborted>,
     /// Segments are joined only within this time, as old records would not expire beside new ones.
     pub join_ms: i64,
     /// The pass ends before it leaves less of the disk free than this.

@@ -92,7 +92,12 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
         (keys, end): (&Keys, Offset),
     ) -> Result<(), Stop> {
         let (first_tombstone, mut dropped) = (&mut output.segment.first_tombstone, 0);
+        let is_passed = stored.offset < end;
+        let is_aborted = is_passed && self.is_aborted(&stored);
         let keep = |offset, record: Keyed<'_>| {
+            if is_aborted {
+                return false;
+            }
             let Some(key) = record.key.filter(|_| offset < end) else {
                 return true;
             };
@@ -112,16 +117,25 @@ impl<D: Disk, P: Pace> Job<'_, D, P> {
         self.store.0.state.borrow_mut().stats.tombstones_dropped += dropped;
 
         let mut is_gone = stored.entry.is_gap();
-        if let (true, Payload::Data(batch)) = (is_batch, &mut stored.entry.payload) {
-            if let Some(rest) = sieve.finish() {
-                *batch = self
-                    .compress(rest, batch.codec().expect("it was read"))
-                    .await;
-            }
+        if let Payload::Data(batch) = &mut stored.entry.payload {
             let pins = &self.pass.pinned;
             let pin = pins.get(pins.partition_point(|&pin| pin < stored.offset));
             let is_pinned = pin.is_some_and(|&pin| pin < stored.offset + batch.offset_count());
-            is_gone = batch.record_count() == 0 && !is_pinned;
+            if is_batch {
+                if let Some(rest) = sieve.finish() {
+                    let codec = batch.codec().expect("it was read");
+                    *batch = self.compress(rest, codec).await;
+                }
+                is_gone = batch.record_count() == 0 && !is_pinned;
+                if is_passed && !is_gone && batch.is_transactional() {
+                    *batch = batch.settled();
+                }
+            } else if is_passed && !is_pinned {
+                is_gone = stored.offset < self.pass.need.horizon;
+                if !is_gone {
+                    (output.segment.first_tombstone).get_or_insert(stored.offset);
+                }
+            }
         }
         match is_gone {
             true => output.skip(&stored),

@@ -19,6 +19,8 @@ pub struct Need {
     pub rules: Compaction,
     /// Tombstones below this may go.
     pub horizon: Offset,
+    /// Every transaction with a record below this has ended. A pass goes no further.
+    pub settled: Offset,
     /// Another replica's tombstones wait until this one is compacted up to here.
     pub awaited: Offset,
 }
@@ -48,7 +50,7 @@ impl Need {
             min_dirty_ratio,
             ..
         } = self.rules;
-        let is_dirty = |s: &Segment| s.next_offset > clean;
+        let is_dirty = |s: &Segment| s.next_offset > clean && self.settled > clean;
         let is_overdue =
             |s: &Segment| is_dirty(s) && s.begun.is_set() && now.ms_since(s.begun) > max_lag_ms;
         let is_awaited = |s: &Segment| is_dirty(s) && s.base_offset.max(clean) < self.awaited;
@@ -60,7 +62,8 @@ impl Need {
             (newest, older) if is_open(newest) => older,
             _ => segments,
         };
-        let is_ready = |s: &&Segment| s.last_index <= applied && !is_young(s);
+        let is_ready =
+            |s: &&Segment| s.last_index <= applied && s.base_offset <= self.settled && !is_young(s);
         let ready = &closed[..closed.iter().take_while(is_ready).count()];
         let dirty = &ready[ready.partition_point(|s| !is_dirty(s))..];
         let size = |segments: &[Segment]| segments.iter().map(|s| s.durable_bytes).sum::<u64>();
@@ -76,7 +79,7 @@ impl Need {
         };
         Some(Due {
             count: last + 1,
-            end,
+            end: end.min(self.settled.max(clean)),
             dirty_ratio,
         })
     }

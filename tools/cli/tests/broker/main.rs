@@ -21,3 +21,4 @@ mod offsets;
 mod produce;
 mod settings;
 mod topic_command;
+mod transactions;

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use kafka_protocol::ResponseError::{InvalidRequest, UnsupportedVersion};
+use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::{InitProducerIdRequest, ProducerId, TransactionalId};
 
 use crate::harness::{Broker, text};
@@ -41,21 +41,14 @@ fn a_producer_that_names_its_old_id_gets_a_new_one() {
 }
 
 #[test]
-fn transactional_and_half_named_producers_are_refused() {
+fn half_named_producers_are_refused() {
     let broker = Broker::start();
     let transactional = |id| idempotent().with_transactional_id(Some(TransactionalId(text(id))));
     for (request, error) in [
         (idempotent().with_producer_id(ProducerId(3)), InvalidRequest),
         (transactional(""), InvalidRequest),
-        (transactional("t"), UnsupportedVersion),
     ] {
         let reply = broker.call(4, &request);
         assert_eq!((reply.error_code, reply.producer_id.0), (error.code(), -1));
     }
-    assert!(
-        broker
-            .process
-            .log()
-            .contains("transactions are not supported")
-    );
 }

@@ -97,6 +97,11 @@ fn samples() -> Vec<Sample> {
         samples_of::<DeleteRecordsRequest>(),
         samples_of::<InitProducerIdRequest>(),
         samples_of::<OffsetForLeaderEpochRequest>(),
+        samples_of::<AddPartitionsToTxnRequest>(),
+        samples_of::<AddOffsetsToTxnRequest>(),
+        samples_of::<EndTxnRequest>(),
+        samples_of::<WriteTxnMarkersRequest>(),
+        samples_of::<TxnOffsetCommitRequest>(),
         samples_of::<DescribeConfigsRequest>(),
         samples_of::<AlterConfigsRequest>(),
         samples_of::<IncrementalAlterConfigsRequest>(),
@@ -111,6 +116,10 @@ fn samples() -> Vec<Sample> {
         samples_of::<DescribeQuorumRequest>(),
         samples_of::<DescribeClusterRequest>(),
         samples_of::<DescribeProducersRequest>(),
+        samples_of::<DescribeTransactionsRequest>(),
+        samples_of::<ListTransactionsRequest>(),
+        samples_of::<ConsumerGroupHeartbeatRequest>(),
+        samples_of::<ConsumerGroupDescribeRequest>(),
         samples_of::<DescribeTopicPartitionsRequest>(),
     ];
     for api in APIS {

@@ -18,4 +18,5 @@ pub mod requests;
 mod settings;
 
 use load::Load;
-use nodes::{Cluster, free_address};
+pub use nodes::Cluster;
+use nodes::free_address;

@@ -43,8 +43,8 @@ fn the_coordinator_is_found_at_every_version() {
 }
 
 #[test]
-fn a_search_for_a_transaction_coordinator_is_told_that_there_is_none() {
-    let request = FindCoordinatorRequest::default().with_key_type(1);
+fn a_search_for_a_share_coordinator_is_told_that_there_is_none() {
+    let request = FindCoordinatorRequest::default().with_key_type(2);
     let found = start().call(3, &request.with_key(text("id")));
     assert_eq!(error(found.error_code), Some(InvalidRequest));
     assert!(found.error_message.unwrap().contains("transactions"));

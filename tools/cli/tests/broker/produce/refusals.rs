@@ -61,7 +61,7 @@ fn faults(codec: Codec) -> Vec<(&'static str, Option<Bytes>, ResponseError)> {
             InvalidRecord,
         ),
         ("control", flag(1 << 5), InvalidRecord),
-        ("transactional", flag(1 << 4), InvalidTxnState),
+        ("transactional", flag(1 << 4), InvalidRecord),
         ("append time", flag(1 << 3), InvalidTimestamp),
         ("future", whole(future), InvalidTimestamp),
         ("no sequence", whole(unsequenced), InvalidRecord),

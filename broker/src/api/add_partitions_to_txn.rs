@@ -1,0 +1,127 @@
+//! AddPartitionsToTxn: adds partitions to a transaction, all or none.
+//!
+//! Clients use v0-3. Versions 4 and 5 are what Kafka's brokers send each other: they hold many
+//! transactions, and may only ask whether partitions have been added.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use super::partition::{keep_last_mentions, merge_topics};
+use super::transactional::fenced_for;
+use crate::Broker;
+use crate::coordination::Text;
+use crate::group::convert::{error_code, text};
+use crate::transaction::{self, Request, Writer};
+
+pub(crate) async fn handle<E: Env>(
+    broker: Rc<Broker<E>>,
+    call: Call,
+    request: AddPartitionsToTxnRequest,
+) -> AddPartitionsToTxnResponse {
+    let response = AddPartitionsToTxnResponse::default();
+    if call.version <= 3 {
+        let only = AddPartitionsToTxnTransaction::default()
+            .with_transactional_id(request.v3_and_below_transactional_id)
+            .with_producer_id(request.v3_and_below_producer_id)
+            .with_producer_epoch(request.v3_and_below_producer_epoch)
+            .with_topics(request.v3_and_below_topics);
+        let result = answer(&broker, call.version, only).await;
+        return response.with_results_by_topic_v3_and_below(result.topic_results);
+    }
+    let mut results = Vec::new();
+    for asked in request.transactions {
+        results.push(answer(&broker, call.version, asked).await);
+        broker.env.yield_if_needed().await;
+    }
+    response.with_results_by_transaction(results)
+}
+
+async fn answer<E: Env>(
+    broker: &Broker<E>,
+    version: i16,
+    mut asked: AddPartitionsToTxnTransaction,
+) -> AddPartitionsToTxnResult {
+    merge_topics(&mut asked.topics, |t| (&t.name, &mut t.partitions));
+    let mut partitions = Vec::new();
+    for topic in &mut asked.topics {
+        keep_last_mentions(&mut topic.partitions, |&index| index);
+        let name = text(&topic.name);
+        partitions.extend(topic.partitions.iter().map(|&index| (name.clone(), index)));
+    }
+    let mut results = results(broker, version, &asked, partitions)
+        .await
+        .into_iter();
+    let topic = |topic: AddPartitionsToTxnTopic| {
+        let partitions = topic.partitions.into_iter().zip(&mut results);
+        let partitions = partitions.map(|(index, result)| {
+            let result = result.map_err(|error| fenced_for(error, version >= 2));
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(index)
+                .with_partition_error_code(error_code(result))
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name)
+            .with_results_by_partition(partitions.collect())
+    };
+    AddPartitionsToTxnResult::default()
+        .with_topic_results(asked.topics.into_iter().map(topic).collect())
+        .with_transactional_id(asked.transactional_id)
+}
+
+async fn results<E: Env>(
+    broker: &Broker<E>,
+    version: i16,
+    asked: &AddPartitionsToTxnTransaction,
+    partitions: Vec<(Text, i32)>,
+) -> Vec<Result<(), ResponseError>> {
+    let image = broker.image();
+    let exists = |(topic, index): &(Text, i32)| {
+        image
+            .topic(topic)
+            .is_some_and(|t| t.partition_id(*index).is_some())
+    };
+    if !partitions.iter().all(exists) {
+        let blame = |partition| match exists(partition) {
+            true => Err(ResponseError::OperationNotAttempted),
+            false => Err(ResponseError::UnknownTopicOrPartition),
+        };
+        return partitions.iter().map(blame).collect();
+    }
+    let id = text(&asked.transactional_id);
+    let writer = Writer::new(asked.producer_id.0, asked.producer_epoch);
+    let submit = async |request| {
+        transaction::submit(broker, id.clone(), request)
+            .await
+            .map(drop)
+    };
+    let (count, mut results) = (partitions.len(), Vec::new());
+    if !asked.verify_only {
+        let bumps = version >= 4;
+        return vec![
+            submit(Request::Add {
+                writer,
+                partitions,
+                bumps
+            })
+            .await;
+            count
+        ];
+    }
+    for partition in partitions {
+        match submit(Request::Verify { writer, partition }).await {
+            result @ (Ok(()) | Err(ResponseError::TransactionAbortable)) => results.push(result),
+            whole => return vec![whole; count],
+        }
+    }
+    results
+}
