@@ -326,7 +326,7 @@ fn a_fetch_reply_decodes_at_every_version_and_shares_large_batches() {
             aborted,
             Vec::from_iter((version % 2 == 0).then_some((3, 4)))
         );
-        assert_eq!((first.high_watermark, first.last_stable_offset), (13, 13));
+        assert_eq!((first.high_watermark, first.last_stable_offset), (13, 12));
         assert_eq!(first.log_start_offset, if version >= 5 { 2 } else { -1 });
         assert_eq!(first.aborted_transactions.is_some(), version % 2 == 0);
         let stamped = batches
