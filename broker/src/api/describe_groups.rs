@@ -1,7 +1,7 @@
 //! DescribeGroups: the state and the members of each group, once however often it is named.
 //!
-//! An unknown group is `Dead`, and from v6 also an error. v3 adds the operations that the caller
-//! may use, and v4 instance ids.
+//! A group that is unknown or not classic is `Dead`, and from v6 also an error. v3 adds the
+//! operations that the caller may use, and v4 instance ids.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::{Broker, group};
 
 /// With no access control, all that apply to a group: read, delete, describe, describe configs
 /// and alter configs.
-const AUTHORIZED_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+pub(super) const AUTHORIZED_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -32,11 +32,11 @@ pub(crate) async fn handle<E: Env>(
     let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
         let mut group = match answer {
-            Ok(Some(description)) => described(description),
-            Ok(None) if call.version < 6 => dead(),
-            Ok(None) => dead()
+            Ok(Ok(description)) => described(description),
+            Ok(Err(_)) if call.version < 6 => dead(),
+            Ok(Err(absent)) => dead()
                 .with_error_code(ResponseError::GroupIdNotFound.code())
-                .with_error_message(Some(format!("Group {} not found.", id.0).into())),
+                .with_error_message(Some(absent.message(&id).into())),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {

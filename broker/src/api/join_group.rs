@@ -11,12 +11,11 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrace_shard::env::Env;
-use uuid::Builder;
 
 use super::Call;
 use crate::Broker;
 use crate::group;
-use crate::group::convert::{identity, millis, string, text};
+use crate::group::convert::{client_host, identity, millis, nonce, string, text};
 use crate::group::messages::{Answer, Command, Join, Joined, Outcome, Protocol, Text};
 
 pub(crate) fn handle<E: Env>(
@@ -59,17 +58,15 @@ fn command(env: &impl Env, call: &Call, request: &JoinGroupRequest) -> Option<Jo
         name: text(&protocol.name),
         metadata: Bytes::copy_from_slice(&protocol.metadata),
     });
-    let random = u128::from(env.random()) << 64 | u128::from(env.random());
     Some(Join {
         who: identity(&request.member_id, &request.group_instance_id),
         client_id: text(&call.client_id),
-        // As Java prints an address.
-        client_host: format!("/{}", call.peer.ip().to_canonical()).into(),
+        client_host: client_host(call.peer),
         session_timeout,
         rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),
         protocol_type: text(&request.protocol_type),
         protocols: protocols.collect(),
-        nonce: Builder::from_random_bytes(random.to_be_bytes()).into_uuid(),
+        nonce: nonce(env),
         can_rejoin_with_id: call.version >= 4,
         can_skip_assignment: call.version >= 9,
     })

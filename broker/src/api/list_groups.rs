@@ -15,29 +15,29 @@ use super::Call;
 use crate::group::convert::string;
 use crate::{Broker, group};
 
-const GROUP_TYPE: &str = "classic";
-
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
     _: Call,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
     let mut groups = match group::list(&broker).await {
-        Ok(_) if !passes(&request.types_filter, |wanted| wanted, GROUP_TYPE) => Vec::new(),
         Ok(groups) => groups,
         Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
     };
-    // Each state is judged once, as both the list and the filter may be long.
+    // Each type and state is judged once, as both the list and the filters may be long.
     let mut verdicts = BTreeMap::new();
-    let judge = |state: &&str| passes(&request.states_filter, str::trim, state);
-    groups.retain(|group| *verdicts.entry(group.state).or_insert_with_key(judge));
+    let judge = |(kind, state): &(&str, &str)| {
+        passes(&request.types_filter, |wanted| wanted, kind)
+            && passes(&request.states_filter, str::trim, state)
+    };
+    groups.retain(|g| *verdicts.entry((g.kind, g.state)).or_insert_with_key(judge));
     groups.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     let groups = groups.iter().map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(string(&group.id)))
             .with_protocol_type(string(&group.protocol_type))
             .with_group_state(group.state.into())
-            .with_group_type(GROUP_TYPE.into())
+            .with_group_type(group.kind.into())
     });
     ListGroupsResponse::default().with_groups(groups.collect())
 }

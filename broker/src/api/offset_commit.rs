@@ -2,7 +2,7 @@
 //!
 //! The partitions that are accepted are stored together or not at all. v2 to v4 may give a
 //! retention time, which takes the place of the broker's. v6 adds the leader epoch, v7 static members, and
-//! v9 an error of its own for an unknown group.
+//! v9 the member epochs of consumer groups and an error of its own for an unknown group.
 
 use std::rc::Rc;
 

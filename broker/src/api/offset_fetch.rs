@@ -1,7 +1,7 @@
 //! OffsetFetch: a group's committed offsets, with -1 where it has none.
 //!
 //! v2 adds "all topics" and an error for the whole group, v5 the leader epoch, and v8 many groups.
-//! v7 may ask for stable offsets only. Classic groups ignore the member fields of v9.
+//! v7 may ask for stable offsets only. In v9 a consumer group checks the member that asks.
 //! A group or partition that is named twice is answered once, or a small request could ask for a
 //! reply of any size.
 
@@ -20,7 +20,7 @@ use millrace_shard::env::Env;
 
 use super::Call;
 use crate::group::convert::{error_code, string, text};
-use crate::group::messages::{Position, Read, Text, Wanted};
+use crate::group::messages::{Position, Query, Read, Text, Wanted};
 use crate::{Broker, group};
 
 pub(crate) async fn handle<E: Env>(
@@ -33,7 +33,11 @@ pub(crate) async fn handle<E: Env>(
     }
     let topics = request.topics.as_deref();
     let wanted = topics.map(|t| distinct(t.iter().map(|t| (&t.name, &t.partition_indexes))));
-    let question = (text(&request.group_id), wanted.clone());
+    let query = Query {
+        wanted: wanted.clone(),
+        member: None,
+    };
+    let question = (text(&request.group_id), query);
     let response = OffsetFetchResponse::default();
     match group::fetch(&broker, vec![question], request.require_stable)
         .await
@@ -64,7 +68,10 @@ async fn many_groups<E: Env>(
     let questions = groups.iter().map(|group| {
         let topics = group.topics.as_deref();
         let wanted = topics.map(|t| distinct(t.iter().map(|t| (&t.name, &t.partition_indexes))));
-        (text(&group.group_id), wanted)
+        let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+        let member_id = group.member_id.as_ref().map(text).unwrap_or_default();
+        let member = is_member.then_some((member_id, group.member_epoch));
+        (text(&group.group_id), Query { wanted, member })
     });
     let answers = group::fetch(broker, questions.collect(), require_stable).await;
     let groups = groups.into_iter().zip(answers).map(|(group, answer)| {

@@ -6,6 +6,7 @@
 
 mod address;
 mod alter;
+mod consumer_groups;
 mod descriptors;
 mod given;
 mod layers;
@@ -28,6 +29,7 @@ use millrace_storage::Limits;
 
 pub use address::Address;
 pub use alter::{Edit, EditError, Edits, MAX_SUGGESTIONS};
+pub use consumer_groups::{Assignor, ConsumerGroups, Migration};
 pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
 pub use layers::{Altered, Layer, Layers, NO_OVERRIDES, Overrides, Source};
@@ -82,6 +84,7 @@ pub struct Config {
     pub group_min_session_timeout: Duration,
     pub group_max_session_timeout: Duration,
     pub group_max_size: usize,
+    pub consumer_groups: ConsumerGroups,
     pub offsets_topic: InternalTopic,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention: Duration,
@@ -162,6 +165,7 @@ impl Config {
             group_min_session_timeout: duration("group.min.session.timeout.ms"),
             group_max_session_timeout: duration("group.max.session.timeout.ms"),
             group_max_size: typed(value("group.max.size")),
+            consumer_groups: ConsumerGroups::new(value).map_err(ConfigError::Conflict)?,
             offsets_topic: internal_topic("offsets.topic"),
             offset_metadata_max_bytes: typed(value("offset.metadata.max.bytes")),
             offsets_retention: Duration::from_mins(typed(value("offsets.retention.minutes"))),

@@ -61,6 +61,7 @@ const ONE_DIRECTORY: &str = "a node has one data directory";
 const MAJORITY: &str = "a write commits when a majority has it on disk";
 const ON_TIME: &str = "each has a timer of its own";
 const ALWAYS_VERIFIED: &str = "every transactional write is verified";
+const NO_GROUP_SETTINGS: &str = "a group has no settings of its own";
 const NO_SHARE_GROUPS: &str = "share groups are not built";
 const NO_TIERS: &str = "tiered storage is not built";
 
@@ -99,13 +100,43 @@ pub const SETTINGS: &[Setting] = &[
     broker("max.request.partition.size.limit", int(1), "2000",
         "The most partitions in a DescribeTopicPartitions reply."),
     broker("group.initial.rebalance.delay.ms", int(0), "3000",
-        "How long an empty group waits for more members before its first rebalance."),
+        "How long an empty classic group waits for more members before its first rebalance."),
     broker("group.min.session.timeout.ms", int(0), "6000",
-        "The shortest session timeout that a group member may ask for."),
+        "The shortest session timeout that a classic member may ask for."),
     broker("group.max.session.timeout.ms", int(0), "1800000",
-        "The longest session timeout that a group member may ask for."),
+        "The longest session timeout that a classic member may ask for."),
     broker("group.max.size", int(1), "2147483647",
-        "The most members in a group."),
+        "The most members in a classic group."),
+    broker("group.coordinator.rebalance.protocols",
+        ListOf(&["classic", "consumer", "share", "streams"]), "classic,consumer,streams",
+        "The group protocols that clients may use. It must have `classic`. `share` and `streams` \
+         have no effect, as they are not built."),
+    broker("group.consumer.session.timeout.ms", int(1), "45000",
+        "How long a member of a consumer group may be silent before it is removed."),
+    broker("group.consumer.heartbeat.interval.ms", int(1), "5000",
+        "The time between such a member's heartbeats. It must be below the session timeout."),
+    broker("group.consumer.assignment.interval.ms", int(0), "1000",
+        "The least time between two target assignments of a consumer group."),
+    broker("group.consumer.max.size", int(1), "2147483647",
+        "The most members in a consumer group."),
+    broker("group.consumer.assignors", ListOf(ASSIGNORS), "uniform,range",
+        "The assignors that a member may ask for. The first is the default."),
+    broker("group.consumer.migration.policy",
+        OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional",
+        "Whether a group with members may go from the classic protocol to the consumer \
+         protocol, and back."),
+    broker("group.consumer.min.session.timeout.ms", int(1), "45000",
+        "The shortest session timeout that a group may be given.").unused(NO_GROUP_SETTINGS),
+    broker("group.consumer.max.session.timeout.ms", int(1), "60000",
+        "The longest.").unused(NO_GROUP_SETTINGS),
+    broker("group.consumer.min.heartbeat.interval.ms", int(1), "5000",
+        "The shortest heartbeat interval that a group may be given.").unused(NO_GROUP_SETTINGS),
+    broker("group.consumer.max.heartbeat.interval.ms", int(1), "15000",
+        "The longest.").unused(NO_GROUP_SETTINGS),
+    broker("group.consumer.min.assignment.interval.ms", int(0), "0",
+        "The shortest assignment interval that a group may be given.").unused(NO_GROUP_SETTINGS),
+    broker("group.consumer.max.assignment.interval.ms", int(0), "15000",
+        "The longest.").unused(NO_GROUP_SETTINGS),
     broker("offsets.topic.num.partitions", int(1), "50",
         "Partitions of `__consumer_offsets`, read when that topic is created."),
     broker("offsets.topic.replication.factor", Short(1), "3",
@@ -249,6 +280,12 @@ pub const SETTINGS: &[Setting] = &[
         "Let share groups write undeliverable records here.").unused(NO_SHARE_GROUPS),
 ];
 
+const ASSIGNORS: &[&str] = &[
+    "uniform",
+    "range",
+    "org.apache.kafka.coordinator.group.assignor.UniformAssignor",
+    "org.apache.kafka.coordinator.group.assignor.RangeAssignor",
+];
 const LONG_MAX: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;

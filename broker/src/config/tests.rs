@@ -56,6 +56,9 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         "compact",
         "gzip",
         "LogAppendTime",
+        "classic",
+        "range",
+        "upgrade",
     ];
     for setting in SETTINGS {
         let Some(name) = setting.broker_name else {
@@ -181,6 +184,26 @@ fn a_bad_file_or_value_names_its_place_and_cause() {
         from_file(b"group.max.session.timeout.ms = 1"),
         "must not be above",
     );
+    refused(
+        from_file(b"group.consumer.session.timeout.ms = 5000"),
+        "group.consumer.heartbeat.interval.ms must be below",
+    );
+    refused(
+        from_file(b"group.consumer.assignors = ''"),
+        "must have an assignor",
+    );
+    refused(
+        from_file(b"group.coordinator.rebalance.protocols = 'consumer'"),
+        "must have classic",
+    );
+}
+
+#[test]
+fn assignors_go_by_their_names_or_by_kafkas_classes() {
+    let list = "org.apache.kafka.coordinator.group.assignor.RangeAssignor, uniform, range";
+    let config = Config::from_pairs(&[("group.consumer.assignors", list)]).unwrap();
+    let assignors = config.consumer_groups.assignors;
+    assert_eq!(assignors, [Assignor::Range, Assignor::Uniform]);
 }
 
 #[test]

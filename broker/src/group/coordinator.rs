@@ -14,14 +14,15 @@ use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
 use millrace_proto::batch::Marker;
 
-use super::classic::{Group, Step};
+use super::classic::{self, Step};
+use super::consumer;
+use super::kind::Group;
 use super::limits::{
     MAX_GROUPS, MAX_LONG_IDS_BYTES, MAX_MEMBERSHIP_BYTES, MAX_SHORT_NAME_BYTES, MAX_STRING_BYTES,
     Settings,
 };
 use super::messages::{
-    Answer, Command, Description, Identity, Join, Now, Outcome, Summary, SyncGroup, Text, Ticket,
-    Topics,
+    Absent, Answer, Command, Description, Now, Outcome, Summary, Text, Ticket, Topics,
 };
 use super::outbox::{Entry, Outbox, Then};
 use super::stored::Stored;
@@ -38,6 +39,8 @@ pub struct Coordinator {
     deadlines: BTreeSet<(Instant, Text)>,
     membership_bytes: usize,
     long_ids_bytes: usize,
+    /// It rises whenever a topic comes, goes or grows.
+    topics_version: u64,
 }
 
 /// A group, and what it has put into the coordinator's deadlines and byte count.
@@ -54,10 +57,16 @@ impl Coordinator {
         let mut groups = BTreeMap::new();
         let staging = stored.staged().keys().map(|key| &key.group);
         for id in stored.offsets().keys().chain(staging) {
-            groups.insert(id, Group::new(id.clone(), now.instant));
+            let group = classic::Group::new(id.clone(), now.instant);
+            groups.insert(id, Group::Classic(group));
         }
         for (id, value) in stored.groups() {
-            groups.insert(id, Group::restore(id.clone(), value, now.instant));
+            let group = classic::Group::restore(id.clone(), value, now.instant);
+            groups.insert(id, Group::Classic(group));
+        }
+        for (id, value) in stored.consumer_groups() {
+            let group = consumer::Group::restore(id.clone(), value, now.instant, &settings);
+            groups.insert(id, Group::Consumer(Box::new(group)));
         }
         let groups: Vec<Group> = groups.into_values().collect();
         let mut coordinator = Self {
@@ -69,11 +78,12 @@ impl Coordinator {
             deadlines: BTreeSet::new(),
             membership_bytes: 0,
             long_ids_bytes: 0,
+            topics_version: 0,
         };
         for group in groups {
             let id = group.id().clone();
             coordinator.track(group);
-            coordinator.change(now, &id, Group::shed_excess_members);
+            coordinator.change_classic(now, &id, classic::Group::resume);
         }
         coordinator
     }
@@ -92,68 +102,25 @@ impl Coordinator {
                 let outcome = self.delete_group(group);
                 return self.outbox.reply_when_durable(ticket, outcome);
             }
+            Command::Beat(beat) => return self.beat(now, topics, ticket, group, beat),
             // Offsets may be kept under the empty name, but nobody can join it.
             _ if group.is_empty() => Err(ResponseError::InvalidGroupId),
             Command::DeleteOffsets(wanted) => {
                 let outcome = self.delete_offsets(topics, group, wanted);
                 return self.outbox.reply_when_durable(ticket, outcome);
             }
-            Command::Join(join) => self.join(now, ticket, group, join),
-            Command::Sync(sync) => self.sync(now, ticket, group, sync),
-            Command::Leave(members) => {
-                let results = self
-                    .change(now, group, |group, step| group.leave(step, &members))
-                    .unwrap_or_else(|| vec![Err(ResponseError::UnknownMemberId); members.len()]);
-                self.outbox
-                    .reply_when_durable(ticket, Ok(Answer::Each(results)));
-                Ok(())
-            }
+            Command::Join(join) => self.join(now, topics, ticket, group, join),
+            Command::Sync(sync) => self.sync(now, topics, ticket, group, sync),
+            Command::Leave(members) => return self.leave(now, topics, ticket, group, &members),
         };
         if let Err(error) = accepted {
             self.outbox.reply(ticket, Err(error));
         }
     }
 
-    fn join(
-        &mut self,
-        now: Now,
-        ticket: Ticket,
-        id: &Text,
-        join: Join,
-    ) -> Result<(), ResponseError> {
-        join.check(&self.settings)?;
-        if join.who.member_id.is_empty() {
-            self.ensure_group(now, id)?;
-        }
-        self.change(now, id, |group, step| group.join(step, ticket, join))
-            .unwrap_or(Err(ResponseError::UnknownMemberId))
-    }
-
-    fn sync(
-        &mut self,
-        now: Now,
-        ticket: Ticket,
-        id: &str,
-        sync: SyncGroup,
-    ) -> Result<(), ResponseError> {
-        self.change(now, id, |group, step| group.sync(step, ticket, sync))
-            .unwrap_or(Err(ResponseError::UnknownMemberId))
-    }
-
-    pub fn handle_heartbeat(
-        &mut self,
-        now: Now,
-        group: &str,
-        who: &Identity,
-        generation: i32,
-    ) -> Result<(), ResponseError> {
-        if group.is_empty() {
-            return Err(ResponseError::InvalidGroupId);
-        }
-        let group = self.group_mut(group);
-        group
-            .ok_or(ResponseError::UnknownMemberId)?
-            .heartbeat(now.instant, who, generation)
+    /// A topic has come, gone or grown. Each consumer group looks at its next heartbeat.
+    pub fn handle_changed_topics(&mut self) {
+        self.topics_version += 1;
     }
 
     /// Ends a transaction, in every group that it has staged offsets for.
@@ -170,7 +137,9 @@ impl Coordinator {
             match then {
                 Then::Reply(ticket, outcome) => self.outbox.reply(ticket, outcome),
                 Then::Stabilise { group, generation } => {
-                    self.change(now, &group, |group, step| group.stabilise(step, generation));
+                    self.change_classic(now, &group, |group, step| {
+                        group.stabilise(step, generation)
+                    });
                 }
                 Then::Sweep => self.sweep.resume(now.instant),
             }
@@ -182,7 +151,7 @@ impl Coordinator {
         if let Some((deadline, id)) = self.deadlines.first().cloned()
             && deadline <= now.instant
         {
-            self.change(now, &id, Group::expire);
+            self.change(now, &id, |group, step| group.expire(step, topics));
         }
         if self.sweep.deadline().is_some_and(|at| at <= now.instant) {
             self.sweep(now, topics);
@@ -207,8 +176,20 @@ impl Coordinator {
         self.groups.values().map(|tracked| tracked.group.summary())
     }
 
-    pub fn describe(&self, group: &str) -> Option<Description> {
-        self.group(group).map(Group::describe)
+    pub fn describe(&self, group: &str) -> Result<Description, Absent> {
+        match self.group(group) {
+            Some(Group::Classic(group)) => Ok(group.describe()),
+            Some(Group::Consumer(_)) => Err(Absent::NotClassic),
+            None => Err(Absent::Unknown),
+        }
+    }
+
+    pub fn describe_consumers(&self, id: &str) -> Result<consumer::messages::Description, Absent> {
+        match (self.stored.consumer_groups().get(id), self.group(id)) {
+            (Some(group), _) => Ok(group.describe(&self.settings)),
+            (None, Some(Group::Classic(_))) => Err(Absent::NotConsumer),
+            (None, _) => Err(Absent::Unknown),
+        }
     }
 
     pub(super) fn group(&self, id: &str) -> Option<&Group> {
@@ -233,7 +214,7 @@ impl Coordinator {
         if id.len() > MAX_STRING_BYTES {
             return Err(ResponseError::InvalidGroupId);
         }
-        let group = Group::new(id.clone(), now.instant);
+        let group = Group::Classic(classic::Group::new(id.clone(), now.instant));
         if self.groups.len() >= MAX_GROUPS
             || self.membership_bytes + group.bytes() > MAX_MEMBERSHIP_BYTES
             || long_id_bytes(id) > MAX_LONG_IDS_BYTES.saturating_sub(self.long_ids_bytes)
@@ -252,7 +233,7 @@ impl Coordinator {
     }
 
     /// Runs `change` on the group, if it exists, and takes note of its new deadline and size.
-    fn change<R>(
+    pub(super) fn change<R>(
         &mut self,
         now: Now,
         id: &str,
@@ -265,10 +246,24 @@ impl Coordinator {
             settings: &self.settings,
             outbox: &mut self.outbox,
             spare_bytes,
+            topics_version: self.topics_version,
         };
         let result = change(&mut group, &mut step);
         self.track(group);
         Some(result)
+    }
+
+    fn change_classic(
+        &mut self,
+        now: Now,
+        id: &str,
+        change: impl FnOnce(&mut classic::Group, &mut Step<'_>),
+    ) {
+        self.change(now, id, |group, step| {
+            if let Group::Classic(group) = group {
+                change(group, step);
+            }
+        });
     }
 
     fn track(&mut self, group: Group) {

@@ -8,12 +8,13 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError;
 
 use super::coordinator::Coordinator;
+use super::kind::Group;
 use super::messages::{Answer, Outcome, Text, Topics, Wanted};
 use super::offsets::id_of;
 use super::record::{OffsetKey, Record};
 
 impl Coordinator {
-    /// The group's own tombstone comes last, so a crash among many batches leaves a group that has
+    /// The group's own tombstones come last, so a crash among many batches leaves a group that has
     /// lost some offsets, and can be deleted again.
     pub(super) fn delete_group(&mut self, id: &Text) -> Outcome {
         let group = self.group(id).ok_or(ResponseError::GroupIdNotFound)?;
@@ -67,18 +68,19 @@ impl Coordinator {
             .uncommitted(id)
             .filter_map(|record| match record {
                 Record::Offset(key, _) => Some(key.clone()),
-                Record::Group(..) => None,
+                Record::Group(..) | Record::Consumer(..) => None,
             });
         let staged = self.stored.staged().keys_of(id).cloned();
         keys.chain(staged).collect()
     }
 
-    /// Drops a live group, and gives its tombstone if the log may have a record of it.
-    pub(super) fn forget(&mut self, id: &Text) -> Option<Record> {
-        self.untrack(id);
+    /// Drops a live group, and gives tombstones for the records that the log may have of it.
+    pub(super) fn forget(&mut self, id: &Text) -> Vec<Record> {
+        let mut tombstones = self.untrack(id).map(Group::dissolve).unwrap_or_default();
         self.outbox.cancel_stabilising(id);
         let is_written = self.stored.groups().contains_key(id)
             || (self.outbox.uncommitted(id)).any(|record| matches!(record, Record::Group(..)));
-        is_written.then(|| Record::Group(id.clone(), None))
+        tombstones.extend(is_written.then(|| Record::Group(id.clone(), None)));
+        tombstones
     }
 }

@@ -40,14 +40,29 @@ impl Topics for Image {
     fn find(&self, name: &str) -> Option<(TopicId, usize)> {
         self.topic(name).map(|t| (t.id, t.partitions.len()))
     }
+
+    fn name(&self, id: TopicId) -> Option<&str> {
+        self.topic_by_id(id).map(|topic| topic.name.as_str())
+    }
+
+    fn names_from<'a>(&'a self, first: &'a str) -> Box<dyn Iterator<Item = &'a str> + 'a> {
+        let names = self.topics().map(|topic| topic.name.as_str());
+        Box::new(names.skip_while(move |name| *name < first))
+    }
 }
 
 /// Call it as soon as the shard has the `new` image.
 pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &Image) {
     coordination::image_changed::<Host, E>(broker, new);
-    if old.topics().any(|t| new.topic_by_id(t.id).is_none()) {
+    let has_deleted = old.topics().any(|t| new.topic_by_id(t.id).is_none());
+    if has_deleted || old.partition_count() != new.partition_count() {
         for host in broker.groups.hosts().into_iter().flatten() {
-            host.update(broker, Coordinator::handle_deleted_topics);
+            host.update(broker, |coordinator, now| {
+                coordinator.handle_changed_topics();
+                if has_deleted {
+                    coordinator.handle_deleted_topics(now);
+                }
+            });
         }
     }
 }
@@ -183,5 +198,6 @@ fn settings(config: &Config) -> Settings {
         max_offset_metadata_bytes: config.offset_metadata_max_bytes,
         offsets_retention: config.offsets_retention,
         retention_check_interval: config.offsets_retention_check,
+        consumer: config.consumer_groups,
     }
 }

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use crate::config::ConsumerGroups;
+
 /// The broker settings that a coordinator obeys.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -15,6 +17,7 @@ pub struct Settings {
     pub max_offset_metadata_bytes: usize,
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,
+    pub consumer: ConsumerGroups,
 }
 
 /// Any id or name, and an offset's metadata: stored records give a string a 16-bit length.
@@ -34,7 +37,7 @@ pub const MAX_SHORT_NAME_BYTES: usize = 255;
 /// The longer ids of a coordinator's groups, together.
 pub const MAX_LONG_IDS_BYTES: usize = 1 << 20;
 
-/// Members per group. Each join looks at every member, so a rebalance costs the square of this.
+/// Members per group. Each classic join looks at every member, so a rebalance costs its square.
 pub const MAX_MEMBERS: usize = 5_000;
 
 /// Member ids per group that are handed out and not used yet. A full group may start at once.
@@ -43,11 +46,12 @@ pub const MAX_PENDING_IDS: usize = MAX_MEMBERS;
 /// Protocols (assignors) that a member offers. Clients offer one to three.
 pub const MAX_PROTOCOLS: usize = 16;
 
-/// One member's protocols together. Kafka's default allows this much for a whole group.
+/// One member's protocols together, or its topics. Kafka allows this much for a whole group.
 pub const MAX_MEMBER_METADATA_BYTES: usize = 1 << 20;
 
 /// One write: a group with its subscriptions and assignments, or the offsets of one commit.
-/// It holds a commit of 50,000 partitions with names of ordinary length.
+/// It holds a commit of 50,000 partitions with names of ordinary length. A consumer group's
+/// assignments come on top, and a change of protocol writes as much again at most.
 pub const MAX_WRITE_BYTES: usize = 8 << 20;
 
 /// Ids, subscriptions and assignments of all a coordinator's groups: four of the largest.
@@ -59,6 +63,30 @@ pub const MAX_OFFSETS_BYTES: usize = 128 << 20;
 
 /// The offsets that a coordinator holds for open transactions.
 pub const MAX_STAGED_BYTES: usize = 32 << 20;
+
+/// The partitions that a consumer group is assigned. Its assignor looks at all of them at once.
+pub const MAX_GROUP_PARTITIONS: usize = 100_000;
+
+/// The partitions that a heartbeat may list: an assignment, and what is left of the one before.
+pub const MAX_OWNED_PARTITIONS: usize = 2 * MAX_GROUP_PARTITIONS;
+
+/// A consumer group's different subscriptions that have a regular expression. Each may match
+/// every topic. The members of one application all have the same.
+pub const MAX_PATTERNS: usize = 32;
+
+pub const MAX_PATTERN_BYTES: usize = 8 << 10;
+
+/// It holds a list of alternatives as long as [`MAX_PATTERN_BYTES`].
+pub const MAX_COMPILED_PATTERN_BYTES: usize = 512 << 10;
+
+/// Between two steps of matching a regular expression against the topics.
+pub const SCAN_PAUSE: Duration = Duration::from_millis(1);
+
+/// Between two such scans for one expression, however often topics come and go.
+pub const RESCAN_PAUSE: Duration = Duration::from_secs(1);
+
+/// The members of a consumer group whose time is up that are removed in one write.
+pub const EXPIRY_STEP: usize = 250;
 
 /// Groups and offsets that one step of a sweep looks at, and so the most tombstones that it writes.
 pub const SWEEP_STEP: usize = 250;

@@ -11,12 +11,19 @@ use kafka_protocol::ResponseError;
 use millrace_proto::{LeaderEpoch, Offset, ProducerId, TopicId};
 use uuid::Uuid;
 
+use super::consumer::messages::{Beat, Heard, Refusal};
+use super::limits::MAX_SHORT_NAME_BYTES;
 pub use crate::coordination::{Now, Text};
 
 /// The topics that exist.
 pub trait Topics {
     /// The topic's id and its number of partitions.
     fn find(&self, name: &str) -> Option<(TopicId, usize)>;
+
+    fn name(&self, id: TopicId) -> Option<&str>;
+
+    /// In order, from `first` on.
+    fn names_from<'a>(&'a self, first: &'a str) -> Box<dyn Iterator<Item = &'a str> + 'a>;
 }
 
 /// Names a command until it is answered, which happens exactly once.
@@ -29,6 +36,8 @@ pub enum Command {
     Join(Join),
     Sync(SyncGroup),
     Leave(Vec<Identity>),
+    /// A heartbeat of the consumer protocol.
+    Beat(Beat),
     Commit(Commit),
     /// Removes the group, with its offsets.
     Delete,
@@ -41,6 +50,9 @@ pub enum Answer {
     /// The client must join again under this id.
     MemberIdRequired(Text),
     Synced(Synced),
+    /// This and the next answer a [`Beat`].
+    Heard(Heard),
+    Refused(Refusal),
     Deleted,
     /// A transaction's marker is in the log.
     Marked,
@@ -114,7 +126,7 @@ pub struct Synced {
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub who: Identity,
-    /// Negative from a client that manages its partitions itself.
+    /// Or the member's epoch. Negative from a client that manages its partitions itself.
     pub generation: i32,
     pub offsets: Vec<PartitionOffset>,
     /// How long to keep them, in place of `offsets.retention.minutes`.
@@ -124,6 +136,13 @@ pub struct Commit {
     /// The producer and epoch of the transaction that they are part of. The partition must have
     /// admitted it just before.
     pub transaction: Option<(ProducerId, i16)>,
+}
+
+impl Commit {
+    /// The version that brought member epochs also brought that error for an unknown group.
+    pub fn knows_member_epochs(&self) -> bool {
+        self.unknown_group == ResponseError::GroupIdNotFound
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -143,6 +162,15 @@ pub struct Position {
 
 /// Topics and their partitions.
 pub type Wanted = Vec<(Text, Vec<i32>)>;
+
+/// What OffsetFetch asks of one group.
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// `None` is all that the group has.
+    pub wanted: Option<Wanted>,
+    /// The id and the epoch of the member that asks, if it says.
+    pub member: Option<(Text, i32)>,
+}
 
 /// By topic and partition. `None` where nothing is committed.
 pub type Fetched = Vec<(Text, Vec<(i32, Option<Position>)>)>;
@@ -167,8 +195,30 @@ pub struct MemberView {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub id: Text,
+    /// Which group protocol it uses.
+    pub kind: &'static str,
     pub state: &'static str,
     pub protocol_type: Text,
+}
+
+/// Why a group has no description of the kind that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absent {
+    Unknown,
+    NotClassic,
+    NotConsumer,
+}
+
+impl Absent {
+    pub fn message(self, group: &str) -> String {
+        // The message must fit in a string, and the id alone may fill one.
+        let group = &group[..group.floor_char_boundary(MAX_SHORT_NAME_BYTES)];
+        match self {
+            Self::Unknown => format!("Group {group} not found."),
+            Self::NotClassic => format!("Group {group} is not a classic group."),
+            Self::NotConsumer => format!("Group {group} is not a consumer group."),
+        }
+    }
 }
 
 /// The protocol and the subscriptions are empty unless the group is stable.

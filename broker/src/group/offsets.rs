@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
-use millrace_proto::{Timestamp, TopicId};
+use millrace_proto::{PartitionId, Timestamp, TopicId};
 
 use super::coordinator::Coordinator;
 use super::limits::{MAX_OFFSETS_BYTES, MAX_STAGED_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
@@ -31,7 +31,7 @@ impl Coordinator {
         let is_new = self.group(group).is_none();
         // As in Kafka, a commit that names no real partition does not reach its group.
         let allowed = match ids.iter().any(Option::is_some) {
-            true => self.allow_commit(now, group, &commit),
+            true => self.allow_commit(now, group, &commit, &ids),
             false => Ok(()),
         };
         let expires_at = (commit.retention_ms).map(|ms| Timestamp(now.wall.0.saturating_add(ms)));
@@ -82,15 +82,22 @@ impl Coordinator {
         Ok(())
     }
 
-    fn allow_commit(&mut self, now: Now, id: &Text, commit: &Commit) -> Result<(), ResponseError> {
+    fn allow_commit(
+        &mut self,
+        now: Now,
+        id: &Text,
+        commit: &Commit,
+        topics: &[Option<TopicId>],
+    ) -> Result<(), ResponseError> {
         if commit.generation < 0 {
             self.ensure_group(now, id)?;
         }
         let group = self.group_mut(id).ok_or(commit.unknown_group)?;
-        match commit.transaction {
-            Some(_) => group.allow_staging(&commit.who, commit.generation),
-            None => group.allow_commit(now.instant, &commit.who, commit.generation),
-        }
+        let partitions = (commit.offsets.iter().zip(topics)).filter_map(|(offset, topic)| {
+            let index = offset.partition;
+            topic.map(|topic| PartitionId { topic, index })
+        });
+        group.allow_commit(now.instant, commit, partitions)
     }
 
     fn check_size(
@@ -115,6 +122,18 @@ impl Coordinator {
             }
         }
         Ok(())
+    }
+
+    /// Only a consumer group minds which member asks.
+    pub fn allow_fetch(
+        &self,
+        group: &str,
+        member: Option<(Text, i32)>,
+    ) -> Result<(), ResponseError> {
+        match self.stored.consumer_groups().get(group).zip(member) {
+            Some((group, (member_id, epoch))) => group.allow_fetch(&member_id, epoch),
+            None => Ok(()),
+        }
     }
 
     /// The wanted offsets, or with `None` all that the group has.

@@ -86,6 +86,14 @@ impl Outbox {
         }
     }
 
+    /// Replies once the group's own writes have committed, which is mostly at once.
+    pub fn reply_when_settled(&mut self, group: &str, ticket: Ticket, outcome: Outcome) {
+        match self.unsettled.contains_key(group) {
+            true => self.reply_when_durable(ticket, outcome),
+            false => self.reply(ticket, outcome),
+        }
+    }
+
     /// Has `then` follow every write so far. Returns false, and drops it, if all have committed.
     pub fn after_writes(&mut self, then: Then) -> bool {
         let last = self.uncommitted.back_mut();
@@ -112,6 +120,7 @@ impl Outbox {
             let bytes = match &tombstone {
                 Record::Offset(key, _) => key.record_bytes(),
                 Record::Group(id, _) => FIXED_BYTES + id.len(),
+                Record::Consumer(..) => FIXED_BYTES + tombstone.key().len(),
             };
             if write_bytes + bytes > MAX_WRITE_BYTES {
                 self.write(std::mem::take(&mut records), None);
@@ -141,8 +150,8 @@ impl Outbox {
         (entries.filter(|entry| matches!(entry, Entry::Staged(..)))).flat_map(Entry::records)
     }
 
-    /// For a group that is deleted. Its successor counts generations from the start again, and must
-    /// not take these commits for its own.
+    /// For a group that is deleted or changes its protocol. A later one may have the same
+    /// generation, and must not take these commits for its own.
     pub fn cancel_stabilising(&mut self, id: &Text) {
         if self.unsettled.contains_key(id) {
             for write in &mut self.uncommitted {

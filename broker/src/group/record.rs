@@ -2,7 +2,7 @@
 //!
 //! A key starts with its type and a value with its version. One version of each value is written
 //! and read: `OffsetCommitValue` 4, the first with a topic id, and `GroupMetadataValue` 3.
-//! A null value deletes its key.
+//! A null value deletes its key. The records of consumer groups have a module of their own.
 //!
 //! Kafka keeps an offset's own expiry time only in version 1, which has no topic id. Here it is a
 //! tagged field that Kafka does not have, and that its tools skip.
@@ -11,6 +11,7 @@ use bytes::{Buf, BufMut};
 use millrace_proto::{LeaderEpoch, Offset, Timestamp, TopicId};
 use uuid::Uuid;
 
+use super::consumer::record::Part;
 use super::messages::{MemberView, Position, Text};
 pub use crate::coordination::RecordError;
 use crate::coordination::record::{Reader, put_compact_text, put_count, put_text};
@@ -29,7 +30,9 @@ pub const FIXED_BYTES: usize = 80;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Offset(OffsetKey, Option<OffsetValue>),
+    /// A classic group.
     Group(Text, Option<GroupValue>),
+    Consumer(Text, Part),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +57,7 @@ pub struct GroupValue {
     pub protocol_type: Text,
     pub generation: i32,
     pub protocol: Option<Text>,
+    /// With members and no leader, the group owes a rebalance.
     pub leader: Option<Text>,
     pub written_at: Timestamp,
     pub members: Vec<MemberView>,
@@ -63,7 +67,7 @@ impl Record {
     pub fn group(&self) -> &Text {
         match self {
             Self::Offset(key, _) => &key.group,
-            Self::Group(group, _) => group,
+            Self::Group(group, _) | Self::Consumer(group, _) => group,
         }
     }
 
@@ -80,6 +84,7 @@ impl Record {
                 out.put_i16(GROUP_KEY);
                 put_text(&mut out, Some(group));
             }
+            Self::Consumer(group, part) => return part.key(group),
         }
         out
     }
@@ -88,6 +93,7 @@ impl Record {
         match self {
             Self::Offset(_, value) => value.as_ref().map(OffsetValue::encode),
             Self::Group(_, value) => value.as_ref().map(GroupValue::encode),
+            Self::Consumer(_, part) => part.value(),
         }
     }
 
@@ -107,7 +113,7 @@ impl Record {
                 key.text()?,
                 value.map(GroupValue::decode).transpose()?,
             )),
-            other => Err(RecordError::Unknown("key type", other)),
+            other => Part::decode(other, key, value).map(|(id, part)| Self::Consumer(id, part)),
         }
     }
 }
@@ -176,6 +182,10 @@ impl OffsetValue {
 }
 
 impl GroupValue {
+    pub fn bytes(&self) -> usize {
+        self.encode().len()
+    }
+
     fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_i16(GROUP_VERSION);

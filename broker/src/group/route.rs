@@ -10,8 +10,11 @@ use kafka_protocol::ResponseError;
 use millrace_proto::{NodeId, PartitionId};
 use millrace_shard::env::Env;
 
+use super::consumer;
 use super::host::Host;
-use super::messages::{Command, Description, Identity, Outcome, Read, Summary, Text, Wanted};
+use super::messages::{
+    Absent, Command, Description, Identity, Outcome, Query, Read, Summary, Text,
+};
 use crate::Broker;
 use crate::coordination::{self, ask_each};
 use crate::metadata::{Image, OFFSETS_TOPIC};
@@ -49,39 +52,40 @@ pub(crate) async fn heartbeat<E: Env>(
     let call = move |broker: &Rc<Broker<E>>| {
         ready(broker.groups.host(id).and_then(|host| {
             host.update(broker, |c, now| {
-                c.handle_heartbeat(now, &group, &who, generation)
+                c.handle_heartbeat(now, &*broker.image(), &group, &who, generation)
             })
         }))
     };
     broker.mesh.call(id.shard(broker.mesh.count()), call).await
 }
 
-/// For each group the wanted offsets, or with `None` all that it has.
+/// For each group the wanted offsets.
 pub(crate) async fn fetch<E: Env>(
     broker: &Broker<E>,
-    groups: Vec<(Text, Option<Wanted>)>,
+    groups: Vec<(Text, Query)>,
     require_stable: bool,
 ) -> Vec<Result<Read, ResponseError>> {
     let answers = ask_each(
         broker,
         OFFSETS_TOPIC,
         groups,
-        async move |broker, id, group, wanted| {
+        async move |broker, id, group, query: Query| {
             let host = broker.groups.host(id)?;
-            Ok(host.read(|coordinator| {
-                let fetched = coordinator.fetch(&*broker.image(), &group, wanted);
-                coordinator.withhold_unstable(&group, fetched, require_stable)
-            }))
+            host.read(|coordinator| {
+                coordinator.allow_fetch(&group, query.member)?;
+                let fetched = coordinator.fetch(&*broker.image(), &group, query.wanted);
+                Ok(coordinator.withhold_unstable(&group, fetched, require_stable))
+            })
         },
     );
     answers.await
 }
 
-/// `None` for a group that does not exist.
+/// Classic groups.
 pub(crate) async fn describe<E: Env>(
     broker: &Broker<E>,
     groups: Vec<Text>,
-) -> Vec<Result<Option<Description>, ResponseError>> {
+) -> Vec<Result<Result<Description, Absent>, ResponseError>> {
     let questions = groups.into_iter().map(|group| (group, ())).collect();
     let answers = ask_each(
         broker,
@@ -90,6 +94,24 @@ pub(crate) async fn describe<E: Env>(
         async |broker, id, group, ()| {
             let host = broker.groups.host(id)?;
             Ok(host.read(|coordinator| coordinator.describe(&group)))
+        },
+    );
+    answers.await
+}
+
+/// Consumer groups.
+pub(crate) async fn describe_consumers<E: Env>(
+    broker: &Broker<E>,
+    groups: Vec<Text>,
+) -> Vec<Result<Result<consumer::messages::Description, Absent>, ResponseError>> {
+    let questions = groups.into_iter().map(|group| (group, ())).collect();
+    let answers = ask_each(
+        broker,
+        OFFSETS_TOPIC,
+        questions,
+        async |broker, id, group, ()| {
+            let host = broker.groups.host(id)?;
+            Ok(host.read(|coordinator| coordinator.describe_consumers(&group)))
         },
     );
     answers.await

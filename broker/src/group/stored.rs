@@ -7,6 +7,7 @@ use std::ops::Bound;
 
 use millrace_proto::batch::{self, Batch, Marker};
 
+use super::consumer;
 use super::messages::{Position, Text};
 use super::outbox::Entry;
 use super::record::{GroupValue, OffsetKey, OffsetValue, Record};
@@ -19,6 +20,7 @@ pub type GroupOffsets = BTreeMap<Text, BTreeMap<i32, OffsetValue>>;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     groups: BTreeMap<Text, GroupValue>,
+    consumer_groups: BTreeMap<Text, consumer::stored::Group>,
     offsets: BTreeMap<Text, GroupOffsets>,
     offsets_bytes: usize,
     staged: Staged,
@@ -64,6 +66,13 @@ impl Stored {
         match record {
             Record::Group(id, Some(group)) => drop(self.groups.insert(id, group)),
             Record::Group(id, None) => drop(self.groups.remove(&id)),
+            Record::Consumer(id, part) => {
+                let group = self.consumer_groups.entry(id.clone()).or_default();
+                group.replay(part);
+                if group.is_gone() {
+                    self.consumer_groups.remove(&id);
+                }
+            }
             Record::Offset(key, Some(value)) => {
                 self.staged.overtake(&key);
                 self.put_offset(key, value);
@@ -105,8 +114,13 @@ impl Stored {
         }
     }
 
+    /// The classic ones.
     pub fn groups(&self) -> &BTreeMap<Text, GroupValue> {
         &self.groups
+    }
+
+    pub fn consumer_groups(&self) -> &BTreeMap<Text, consumer::stored::Group> {
+        &self.consumer_groups
     }
 
     pub fn staged(&self) -> &Staged {

@@ -11,8 +11,8 @@ use std::cell::LazyCell;
 
 use millrace_proto::{Instant, Timestamp};
 
-use super::classic::Group;
 use super::coordinator::Coordinator;
+use super::kind::Group;
 use super::limits::{SWEEP_PAUSE, SWEEP_STEP};
 use super::messages::{Now, Text, Topics};
 use super::outbox::Then;
@@ -174,7 +174,8 @@ impl Coordinator {
                 }
             }
         }
-        if LazyCell::get(&subscribed).is_some() && !group.is_empty() {
+        let has_read = LazyCell::get(&subscribed).is_some() && matches!(group, Group::Classic(_));
+        if has_read && !group.is_empty() {
             progress.looks += group.bytes() / SUBSCRIPTION_BYTES_PER_LOOK;
         }
         let (topic, partition, _) = offsets.next()?;

@@ -35,7 +35,7 @@ impl Join {
     }
 
     /// Assignors sort by member id, and clients tell a static member by its prefix.
-    fn new_member_id(&self) -> Text {
+    pub fn new_member_id(&self) -> Text {
         let name = self.who.instance_id.as_ref().unwrap_or(&self.client_id);
         let prefix = &name[..name.floor_char_boundary(MAX_MEMBER_ID_PREFIX_BYTES)];
         format!("{prefix}-{}", self.nonce).into()

@@ -10,6 +10,7 @@
 //! of them offer; members wait in a join only while it is preparing, and in a sync only while it
 //! is completing; a member that waits is alive.
 
+mod handover;
 mod join;
 mod liveness;
 mod member;
@@ -23,7 +24,10 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use millrace_proto::{Instant, Timestamp};
 
+pub use self::handover::Roster;
+pub use self::member::protocols_bytes;
 use self::member::{Member, Members};
+pub use self::retention::Subscribed;
 use super::limits::{MAX_MEMBERS, MAX_WRITE_BYTES, Settings};
 use super::messages::{Description, Identity, MemberView, Now, Summary, Text};
 use super::outbox::{Outbox, Then};
@@ -36,6 +40,8 @@ pub struct Step<'a> {
     pub outbox: &'a mut Outbox,
     /// How much more the coordinator can hold.
     pub spare_bytes: usize,
+    /// It rises whenever a topic comes, goes or grows.
+    pub topics_version: u64,
 }
 
 impl Step<'_> {
@@ -121,6 +127,7 @@ impl Group {
     pub fn summary(&self) -> Summary {
         Summary {
             id: self.id.clone(),
+            kind: "classic",
             state: match self.state {
                 State::Empty => "Empty",
                 State::Preparing(_) => "PreparingRebalance",

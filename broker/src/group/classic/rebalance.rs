@@ -43,8 +43,13 @@ impl Group {
         tracing::info!(group = ?self.id, generation = self.generation, reason, "rebalancing");
     }
 
-    /// For a group that is loaded under a lower limit than it was stored under.
-    pub fn shed_excess_members(&mut self, step: &mut Step<'_>) {
+    /// For a group that has just been restored. One that was a consumer group may have no leader
+    /// yet, and any may have been stored under a higher limit.
+    pub fn resume(&mut self, step: &mut Step<'_>) {
+        if self.leader.is_none() && !self.members.is_empty() {
+            self.leader = self.members.iter().next().map(|first| first.id.clone());
+            self.rebalance(step, "the last member of the consumer protocol has gone");
+        }
         if self.members.len() > step.max_members() {
             self.rebalance(step, "the group is larger than group.max.size");
         }

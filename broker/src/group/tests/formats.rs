@@ -30,7 +30,7 @@ fn an_offset_is_stored_as_kafka_stores_it() {
         &b"\0\x04\0\0\0\0\0\0\0\x05\xff\xff\xff\xff\x02m"[..],
         &w.now.wall.0.to_be_bytes(),
         b"\x01\0\x10",
-        w.topics["t"].0.as_bytes(),
+        w.topics["t"].0.0.as_bytes(),
     ];
     assert_eq!(w.log[0].value(), Some(value.concat()));
 }
@@ -41,7 +41,7 @@ fn an_offsets_own_expiry_is_a_second_tagged_field() {
     w.commit_for(at("t", 0, 1), 5);
     let tags = [
         &b"\x02\0\x10"[..],
-        w.topics["t"].0.as_bytes(),
+        w.topics["t"].0.0.as_bytes(),
         b"\x64\x08",
         &(START.0 + 5).to_be_bytes(),
     ];
@@ -80,6 +80,6 @@ fn a_record_that_is_cut_short_or_from_the_future_is_an_error() {
         let error = RecordError::Unknown("value version", 9);
         assert_eq!(Record::decode(&key, Some(&value)), Err(error));
     }
-    let error = RecordError::Unknown("key type", 3);
-    assert_eq!(Record::decode(b"\0\x03", None), Err(error));
+    let error = RecordError::Unknown("key type", 4);
+    assert_eq!(Record::decode(b"\0\x04", None), Err(error));
 }

@@ -1,5 +1,6 @@
 //! Scenarios for the coordinator, with a clock and a log that the test drives.
 
+mod consumer;
 mod deletion;
 mod expiry;
 mod formats;
@@ -26,6 +27,7 @@ use super::messages::*;
 use super::outbox::Entry;
 use super::record::Record;
 use super::stored::Stored;
+use crate::config::{Assignor, ConsumerGroups, Migration};
 use crate::coordination::Replay;
 
 const SESSION_S: u64 = 10;
@@ -35,10 +37,18 @@ const RETENTION_S: u64 = 7200;
 const CHECK_S: u64 = 600;
 const START: Timestamp = Timestamp(1_700_000_000_000);
 
-/// Every topic has four partitions.
-impl Topics for BTreeMap<Text, TopicId> {
+impl Topics for BTreeMap<Text, (TopicId, usize)> {
     fn find(&self, name: &str) -> Option<(TopicId, usize)> {
-        self.get(name).map(|id| (*id, 4))
+        self.get(name).copied()
+    }
+
+    fn name(&self, id: TopicId) -> Option<&str> {
+        let found = self.iter().find(|(_, topic)| topic.0 == id);
+        found.map(|(name, _)| &**name)
+    }
+
+    fn names_from<'a>(&'a self, first: &'a str) -> Box<dyn Iterator<Item = &'a str> + 'a> {
+        Box::new(self.range(Text::from(first)..).map(|(name, _)| &**name))
     }
 }
 
@@ -47,7 +57,7 @@ struct World {
     /// The group that requests go to.
     group: Text,
     now: Now,
-    topics: BTreeMap<Text, TopicId>,
+    topics: BTreeMap<Text, (TopicId, usize)>,
     /// Writes stay uncommitted until `commit_writes`.
     slow_log: bool,
     proposed: Vec<Entry>,
@@ -68,6 +78,15 @@ impl World {
             max_offset_metadata_bytes: 4096,
             offsets_retention: Duration::from_secs(RETENTION_S),
             retention_check_interval: Duration::from_secs(CHECK_S),
+            consumer: ConsumerGroups {
+                is_enabled: true,
+                session_timeout: Duration::from_secs(SESSION_S),
+                heartbeat_interval: Duration::from_secs(1),
+                assignment_interval: Duration::ZERO,
+                max_members: usize::MAX,
+                assignors: &[Assignor::Uniform, Assignor::Range],
+                migration: Migration::Bidirectional,
+            },
         };
         let now = Now {
             instant: Instant::default(),
@@ -105,14 +124,22 @@ impl World {
         (world, members)
     }
 
+    /// With four partitions.
     fn create_topic(&mut self, name: &str) {
         self.serial += 1;
         let id = TopicId(Uuid::from_u64_pair(1, self.serial));
-        self.topics.insert(name.into(), id);
+        self.topics.insert(name.into(), (id, 4));
+        self.coordinator.handle_changed_topics();
+    }
+
+    fn grow_topic(&mut self, name: &str, partitions: usize) {
+        self.topics.get_mut(name).unwrap().1 = partitions;
+        self.coordinator.handle_changed_topics();
     }
 
     fn delete_topic(&mut self, name: &str) {
         self.topics.remove(name);
+        self.coordinator.handle_changed_topics();
         self.coordinator.handle_deleted_topics(self.now);
         self.drain();
     }
@@ -222,8 +249,10 @@ impl World {
     }
 
     fn heartbeat(&mut self, who: &Identity, generation: i32) -> Result<(), ResponseError> {
-        self.coordinator
-            .handle_heartbeat(self.now, &self.group, who, generation)
+        let (now, topics) = (self.now, &self.topics);
+        let result = (self.coordinator).handle_heartbeat(now, topics, &self.group, who, generation);
+        self.drain();
+        result
     }
 
     fn leave(&mut self, members: &[Identity]) -> Ticket {

@@ -6,7 +6,7 @@ use super::*;
 
 /// Who a client might say it is: mostly a present member, in the latest generation.
 fn someone(w: &World, rng: &mut Rng) -> (Identity, i32) {
-    let members = w.coordinator.describe("g").map(|d| d.members);
+    let members = w.coordinator.describe("g").ok().map(|d| d.members);
     let mut known: Vec<_> = (members.into_iter().flatten())
         .map(|member| Identity {
             member_id: member.id,

@@ -16,7 +16,7 @@ use crate::harness::{Broker, PATIENCE, eventually};
 
 /// The partitions that were taken from a consumer.
 #[derive(Default)]
-struct Revoked(Mutex<Vec<i32>>);
+pub struct Revoked(Mutex<Vec<i32>>);
 
 impl ClientContext for Revoked {}
 
@@ -29,28 +29,32 @@ impl ConsumerContext for Revoked {
     }
 }
 
-type Consumer = BaseConsumer<Revoked>;
+pub type Consumer = BaseConsumer<Revoked>;
 
-fn consumer(broker: &Broker, settings: &[(&str, &str)]) -> Consumer {
+pub fn consumer(broker: &Broker, settings: &[(&str, &str)]) -> Consumer {
+    let classic = [("heartbeat.interval.ms", "100")];
+    subscribed(broker, "t", &[&classic, settings].concat())
+}
+
+pub fn subscribed(broker: &Broker, topic: &str, settings: &[(&str, &str)]) -> Consumer {
     let common = [
         ("group.id", "g"),
         ("auto.offset.reset", "earliest"),
         ("enable.auto.commit", "false"),
-        ("heartbeat.interval.ms", "100"),
         ("fetch.wait.max.ms", "50"),
         ("reconnect.backoff.max.ms", "200"),
     ];
     let config = broker.rdkafka_config(&[&common, settings].concat());
     let consumer: Consumer = config.create_with_context(Revoked::default()).unwrap();
-    consumer.subscribe(&["t"]).unwrap();
+    consumer.subscribe(&[topic]).unwrap();
     consumer
 }
 
-fn revoked(consumer: &Consumer) -> usize {
+pub fn revoked(consumer: &Consumer) -> usize {
     consumer.context().0.lock().unwrap().len()
 }
 
-fn owned(consumer: &Consumer) -> Vec<i32> {
+pub fn owned(consumer: &Consumer) -> Vec<i32> {
     let assignment = consumer.assignment().unwrap();
     assignment
         .elements()
@@ -60,7 +64,7 @@ fn owned(consumer: &Consumer) -> Vec<i32> {
 }
 
 /// Polls until the consumers have equal shares of the four partitions.
-fn until_balanced(consumers: &[&Consumer]) {
+pub fn until_balanced(consumers: &[&Consumer]) {
     eventually("an even assignment", || {
         for consumer in consumers {
             consumer.poll(Duration::ZERO);
@@ -73,7 +77,7 @@ fn until_balanced(consumers: &[&Consumer]) {
     });
 }
 
-fn produce(broker: &Broker, values: Range<i32>) {
+pub fn produce(broker: &Broker, values: Range<i32>) {
     let producer: BaseProducer = broker.rdkafka(&[]);
     for value in values {
         let payload = value.to_string();
@@ -85,7 +89,7 @@ fn produce(broker: &Broker, values: Range<i32>) {
 
 /// Checks that the next records are these, in any order.
 #[track_caller]
-fn expect(consumer: &Consumer, values: Range<i32>) {
+pub fn expect(consumer: &Consumer, values: Range<i32>) {
     let mut read = Vec::new();
     eventually("records", || {
         while let Some(Ok(message)) = consumer.poll(Duration::ZERO) {
