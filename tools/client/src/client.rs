@@ -20,6 +20,7 @@ pub struct Client {
     addresses: Vec<String>,
     connections: BTreeMap<String, Connection>,
     timeout: Duration,
+    pub(crate) reads_committed: bool,
     pub(crate) brokers: BTreeMap<i32, String>,
     pub(crate) topics: BTreeMap<String, Topic>,
 }
@@ -34,6 +35,7 @@ impl Client {
             addresses: seeds.iter().map(|seed| seed.as_ref().to_owned()).collect(),
             connections: BTreeMap::new(),
             timeout,
+            reads_committed: false,
             brokers: BTreeMap::new(),
             topics: BTreeMap::new(),
         };

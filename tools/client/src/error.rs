@@ -58,7 +58,9 @@ impl Error {
     pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Self::Connect { .. } | Self::Disconnected { .. } => true,
-            Self::Refused { code, .. } => code.is_retriable(),
+            Self::Refused { code, .. } => {
+                code.is_retriable() || *code == ResponseError::ConcurrentTransactions
+            }
             _ => false,
         }
     }
@@ -67,7 +69,9 @@ impl Error {
 /// Words for the codes that come with none.
 fn meaning(code: ResponseError) -> &'static str {
     match code {
-        ResponseError::UnknownTopicOrPartition => "it does not exist",
+        ResponseError::UnknownTopicOrPartition | ResponseError::TransactionalIdNotFound => {
+            "it does not exist"
+        }
         ResponseError::InvalidTopicException => {
             "a name is 1 to 249 letters, digits, '.', '_' or '-', and internal topics are read-only"
         }

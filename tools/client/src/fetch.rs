@@ -7,10 +7,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
-use millrace_proto::Offset;
+use millrace_proto::{Offset, ProducerId};
 
 use crate::metadata::{partition_subject, topic_subject};
-use crate::{Client, Error, Result, topic_name};
+use crate::{Aborted, Client, Error, Result, topic_name};
 
 /// The last version of Fetch that takes a topic's name.
 const FETCH_BY_NAME_VERSION: i16 = 12;
@@ -31,15 +31,24 @@ pub struct Fetched {
     pub partition: i32,
     /// Never empty. The first batch may start before the offset asked for, and the last be cut off.
     pub record_set: Bytes,
+    /// Empty unless the client reads committed.
+    pub aborted: Aborted,
 }
 
 impl Client {
+    /// From now on, a log ends where its first open transaction starts, and fetches say which
+    /// records are aborted.
+    pub fn read_committed(&mut self) {
+        self.reads_committed = true;
+    }
+
     /// One end of each of a topic's partitions, by index.
     pub fn offsets(&mut self, topic: &str, edge: Edge) -> Result<BTreeMap<i32, Offset>> {
         self.retry(|client| {
             let mut offsets = BTreeMap::new();
             for (address, led) in client.leaders(topic)? {
-                let request = offsets_request(topic, &led, edge);
+                let request = offsets_request(topic, &led, edge)
+                    .with_isolation_level(client.reads_committed.into());
                 let reply = client.call(&address, i16::MAX, &request)?;
                 for result in reply.topics.iter().flat_map(|each| &each.partitions) {
                     let index = result.partition_index;
@@ -70,7 +79,9 @@ impl Client {
                 // A full reply leaves out the last partitions, so no partition may always be last.
                 fastrand::shuffle(&mut led);
                 let wait_ms = if fetched.is_empty() { share_ms } else { 0 };
-                let request = fetch_request(topic, &led).with_max_wait_ms(wait_ms);
+                let request = fetch_request(topic, &led)
+                    .with_max_wait_ms(wait_ms)
+                    .with_isolation_level(client.reads_committed.into());
                 let reply = client.call(&address, FETCH_BY_NAME_VERSION, &request)?;
                 Error::check(reply.error_code, None, || topic_subject(topic))?;
                 for data in reply.responses.into_iter().flat_map(|each| each.partitions) {
@@ -79,9 +90,13 @@ impl Client {
                         partition_subject(topic, partition)
                     })?;
                     let records = data.records.filter(|records| !records.is_empty());
+                    let aborted = data.aborted_transactions.iter().flatten();
+                    let aborted = aborted
+                        .map(|each| (Offset(each.first_offset), ProducerId(each.producer_id.0)));
                     fetched.extend(records.map(|record_set| Fetched {
                         partition,
                         record_set,
+                        aborted: aborted.collect(),
                     }));
                 }
             }

@@ -4,6 +4,7 @@
 //! [`Client`] stands on it: it finds leaders, turns error codes into errors, and retries what Kafka
 //! calls retriable until a deadline. There is no TLS, SASL or group membership.
 
+mod aborted;
 mod admin;
 mod client;
 mod connection;
@@ -11,7 +12,9 @@ mod error;
 mod fetch;
 mod metadata;
 mod produce;
+mod transactions;
 
+pub use aborted::Aborted;
 pub use admin::{NewTopic, Setting};
 pub use client::Client;
 pub use connection::{Connection, Sent, decode_response, encode_request};
@@ -19,6 +22,9 @@ pub use error::{Error, Result};
 pub use fetch::{Edge, Fetched};
 pub use metadata::{Partition, Topic, broker_address};
 pub use produce::Producer;
+pub use transactions::{
+    Coordinator, Listed, Open, Transaction, transaction_subject, transactional_id,
+};
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;

@@ -64,6 +64,12 @@ impl Client {
         })
     }
 
+    /// Their addresses, by id.
+    pub(crate) fn live_brokers(&mut self) -> Result<BTreeMap<i32, String>> {
+        self.metadata(Some(&[]), false)?;
+        Ok(self.brokers.clone())
+    }
+
     /// Sorts items that are keyed by partition under the address of each one's leader.
     pub(crate) fn route<T>(
         &mut self,
@@ -95,7 +101,7 @@ impl Client {
     }
 
     fn refresh(&mut self, name: &str, auto_create: bool) -> Result<Topic> {
-        let mut reply = self.metadata(Some(name), auto_create)?.pop();
+        let mut reply = self.metadata(Some(&[name]), auto_create)?.pop();
         let reply = reply.get_or_insert_with(|| {
             let unknown = ResponseError::UnknownTopicOrPartition.code();
             MetadataResponseTopic::default().with_error_code(unknown)
@@ -108,12 +114,13 @@ impl Client {
 
     fn metadata(
         &mut self,
-        name: Option<&str>,
+        names: Option<&[&str]>,
         auto_create: bool,
     ) -> Result<Vec<MetadataResponseTopic>> {
-        let wanted = |name| vec![MetadataRequestTopic::default().with_name(Some(topic_name(name)))];
+        let wanted =
+            |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request = MetadataRequest::default()
-            .with_topics(name.map(wanted))
+            .with_topics(names.map(|names| names.iter().map(wanted).collect()))
             .with_allow_auto_topic_creation(auto_create);
         let reply = self.call_any(i16::MAX, &request)?;
         Error::check(reply.error_code, None, || "metadata".to_owned())?;
@@ -145,9 +152,13 @@ impl From<MetadataResponseTopic> for Topic {
 
 /// Where to connect to it, with an IPv6 host in brackets.
 pub fn broker_address(broker: &MetadataResponseBroker) -> String {
-    match broker.host.contains(':') {
-        true => format!("[{}]:{}", broker.host, broker.port),
-        false => format!("{}:{}", broker.host, broker.port),
+    host_and_port(&broker.host, broker.port)
+}
+
+pub(crate) fn host_and_port(host: &str, port: i32) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
     }
 }
 
