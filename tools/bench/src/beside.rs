@@ -111,6 +111,7 @@ impl Compared {
             lost: all.iter().map(|each| each.lost).sum(),
             repeated: all.iter().map(|each| each.repeated).sum(),
             corrupt: all.iter().map(|each| each.corrupt).sum(),
+            aborted: all.iter().map(|each| each.aborted).sum(),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+use millrace_proto::{Offset, ProducerId};
 
 use crate::clock::now_ns;
 use crate::link::{Link, put_string, skip_string, take};
@@ -74,7 +75,7 @@ impl Consumer {
         out.put_i32(WAIT_MS);
         out.put_i32(1); // least bytes
         out.put_i32(REPLY_BYTES);
-        out.put_i8(0); // read uncommitted
+        out.put_i8(shared.workload.transactions.is_some().into()); // 1 reads committed
         out.put_i32(self.session.id);
         out.put_i32(self.session.epoch);
         let listed = match self.session.id {
@@ -144,13 +145,17 @@ impl FetchSession {
                 outcome = outcome.and(shared.check(reply.try_get_i16()?, partition));
                 take(&mut reply, 24)?; // high watermark, last stable offset and log start
                 let aborted_count = reply.try_get_i32()?.max(0) as usize;
-                take(&mut reply, 16 * aborted_count)?;
+                let aborted = take(&mut reply, 16 * aborted_count)?.chunks(16);
+                let aborted = aborted.map(|mut each| {
+                    let producer = ProducerId(each.get_i64());
+                    (Offset(each.get_i64()), producer)
+                });
                 let size = reply.try_get_i32()?.max(0) as usize;
                 let record_set = take(&mut reply, size)?;
                 let (ledger, pool, tally) =
                     (&mut shared.ledgers[group], &shared.pool, &mut shared.tally);
                 let before = ledger.position(partition);
-                ledger.check(pool, partition, record_set, |arrival| {
+                ledger.check(pool, partition, record_set, aborted.collect(), |arrival| {
                     tally.arrive(arrival, now_ns)
                 })?;
                 if ledger.position(partition) != before {

@@ -1,12 +1,12 @@
 //! A producer's batch, as bytes in its request.
 //!
-//! A plain batch is written in place, with large values left in the pool. Only a compressed one is
-//! built apart and copied.
+//! A plain batch is written in place, with large values left in the pool. Only one that is
+//! compressed or transactional is built apart and copied.
 
 use bytes::BufMut;
 use millrace_client::Producer as Identity;
 use millrace_proto::Timestamp;
-use millrace_proto::batch::{self, BatchBuilder};
+use millrace_proto::batch::{self, Batch, BatchBuilder};
 
 use crate::Codec;
 use crate::clock::wall_ms;
@@ -33,8 +33,19 @@ impl Draft<'_> {
             true => self.first_sequence as i32 & i32::MAX,
             false => -1,
         };
+        if shared.workload.codec == Codec::None {
+            return self.put_plain(outbox, &shared.pool, base_sequence);
+        }
+        let (batch, value_bytes) = self.build(shared, base_sequence);
+        outbox.own.put_u32(batch.bytes().len() as u32);
+        outbox.own.extend_from_slice(batch.bytes());
+        value_bytes
+    }
+
+    /// The batch, and the bytes of its values.
+    pub fn build(&self, shared: &Shared, base_sequence: i32) -> (Batch, usize) {
         let codec = match shared.workload.codec {
-            Codec::None => return self.put_plain(outbox, &shared.pool, base_sequence),
+            Codec::None => batch::Codec::None,
             Codec::Gzip => batch::Codec::Gzip,
             Codec::Snappy => batch::Codec::Snappy,
             Codec::Lz4 => batch::Codec::Lz4,
@@ -42,7 +53,11 @@ impl Draft<'_> {
         };
         let mut builder = BatchBuilder::new(codec);
         builder.producer(self.identity.id, self.identity.epoch, base_sequence);
-        self.put_compressed(outbox, &shared.pool, builder)
+        if shared.workload.transactions.is_some() {
+            builder.transactional();
+        }
+        let value_bytes = self.push_records(&shared.pool, &mut builder);
+        (builder.finish(), value_bytes)
     }
 
     fn stamps(&self) -> impl Iterator<Item = Stamp> {
@@ -94,7 +109,7 @@ impl Draft<'_> {
         value_bytes
     }
 
-    fn put_compressed(&self, outbox: &mut Outbox, pool: &Pool, mut builder: BatchBuilder) -> usize {
+    fn push_records(&self, pool: &Pool, builder: &mut BatchBuilder) -> usize {
         let (timestamp, mut value, mut value_bytes) = (Timestamp(wall_ms()), Vec::new(), 0);
         for stamp in self.stamps() {
             value.clear();
@@ -109,9 +124,6 @@ impl Draft<'_> {
                 &[],
             );
         }
-        let batch = builder.finish();
-        outbox.own.put_u32(batch.bytes().len() as u32);
-        outbox.own.extend_from_slice(batch.bytes());
         value_bytes
     }
 }

@@ -2,27 +2,33 @@
 //!
 //! A record is sound if its batch's CRC, its key and its value are right, and its sequence is above
 //! the last from its producer in its partition. So a record that comes twice, or after a later one,
-//! is never sound, and whatever was acknowledged and did not arrive sound is lost.
+//! is never sound, and whatever was acknowledged and did not arrive sound is lost. Markers, and the
+//! transactions that the broker lists as aborted, are passed over.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use bytes::{Buf, Bytes};
+use millrace_client::Aborted;
 use millrace_proto::batch::{Batch, CHECKED_FROM, HEADER_BYTES};
+use millrace_proto::{Offset, ProducerId};
 
 use crate::link::take;
-use crate::payload::Pool;
+use crate::payload::{DOOMED, Pool};
 use crate::{Error, Result, Workload};
 
 /// The base offset and the length, which the length does not count.
 const PREFIX_BYTES: usize = 12;
 const CODEC_BITS: i16 = 0b111;
+const TRANSACTIONAL_BIT: i16 = 1 << 4;
+const CONTROL_BIT: i16 = 1 << 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     Sound { due_ns: u64 },
     Repeated,
     Corrupt,
+    Aborted,
 }
 
 #[derive(Clone, Default)]
@@ -88,6 +94,7 @@ impl Ledger {
         pool: &Pool,
         partition: u32,
         mut record_set: &[u8],
+        mut aborted: Aborted,
         mut report: impl FnMut(Arrival),
     ) -> Result<()> {
         while let Some(mut prefix) = record_set.get(..PREFIX_BYTES) {
@@ -107,6 +114,15 @@ impl Ledger {
             progress.position = progress
                 .position
                 .max(base_offset.saturating_add(offset_count));
+            if attributes & TRANSACTIONAL_BIT != 0 {
+                header.advance(16); // two timestamps
+                let producer = ProducerId(header.get_i64());
+                let last = Offset(base_offset.saturating_add(offset_count - 1));
+                let is_marker = attributes & CONTROL_BIT != 0;
+                if aborted.covers(producer, last, is_marker) || is_marker {
+                    continue;
+                }
+            }
 
             let mut judge = |key: Option<&[u8]>, value: Option<&[u8]>| {
                 report(self.judge(pool, partition, key, value.unwrap_or_default()));
@@ -130,12 +146,15 @@ impl Ledger {
 
     fn judge(&mut self, pool: &Pool, partition: u32, got: Option<&[u8]>, value: &[u8]) -> Arrival {
         let stamp = pool.verify(partition, value).filter(|stamp| {
-            usize::from(stamp.producer) < self.producer_count
+            usize::from(stamp.producer & !DOOMED) < self.producer_count
                 && got == pool.key(partition, *stamp).as_ref().map(|key| &key[..])
         });
         let Some(stamp) = stamp else {
             return Arrival::Corrupt;
         };
+        if stamp.producer & DOOMED != 0 {
+            return Arrival::Aborted;
+        }
         let place = partition as usize * self.producer_count + usize::from(stamp.producer);
         let next = &mut self.next_sequences[place];
         if (stamp.sequence.wrapping_sub(*next) as i32) < 0 {
@@ -238,7 +257,9 @@ mod tests {
         let mut ledger = Ledger::new(&Preset::Light.workload());
         let mut arrivals = Vec::new();
         ledger
-            .check(pool, 0, record_set, |each| arrivals.push(each))
+            .check(pool, 0, record_set, Aborted::default(), |each| {
+                arrivals.push(each)
+            })
             .unwrap();
         (arrivals, ledger.position(0))
     }
@@ -277,6 +298,26 @@ mod tests {
         for record_set in [bad_crc, strayed, keyed] {
             assert_eq!(check(&pool, &record_set), (vec![Corrupt], 1));
         }
+    }
+
+    #[test]
+    fn a_doomed_record_is_a_fault_unless_the_broker_lists_its_transaction() {
+        let (pool, producer) = (pool(), ProducerId(9));
+        let stamp = Stamp {
+            producer: 1 | DOOMED,
+            sequence: 0,
+            due_ns: 7,
+        };
+        let value = [&stamp.encode(), &pool.bytes()[pool.filler(0, stamp)]].concat();
+        let mut builder = BatchBuilder::new(Codec::None);
+        builder.producer(producer, 0, 0).transactional();
+        let batch = builder.push(Timestamp(0), None, Some(&value), &[]).finish();
+        assert_eq!(check(&pool, batch.bytes()), (vec![Arrival::Aborted], 1));
+
+        let mut ledger = Ledger::new(&Preset::Light.workload());
+        let listed = Aborted::from_iter([(Offset(0), producer)]);
+        let outcome = ledger.check(&pool, 0, batch.bytes(), listed, |got| panic!("{got:?}"));
+        assert!(outcome.is_ok() && ledger.position(0) == 1);
     }
 
     #[test]

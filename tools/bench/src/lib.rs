@@ -33,6 +33,8 @@ mod scout;
 mod session;
 mod sweep;
 mod tally;
+mod transactions;
+mod transactor;
 mod trickle;
 mod turn;
 mod validate;
@@ -50,8 +52,10 @@ pub use preset::{Preset, Source, SourceParser};
 pub use run::{Report, run};
 pub use session::{Endpoint, Session};
 pub use sweep::Sweep;
-pub use tally::{Errors, Faults, Latency, Turn};
+pub use tally::{Errors, Faults, Latency, Transacted, Turn};
 pub use trickle::Trickled;
 pub use turn::Unchecked;
 pub use watch::{Beginning, Event, Phase, Slice, Watch};
-pub use workload::{Acks, Codec, Consume, Keys, Length, Pace, Side, Spread, Workload};
+pub use workload::{
+    Acks, Codec, Consume, Keys, Length, Pace, Side, Spread, Transactions, Workload,
+};

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use millrace_client::Connection;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
@@ -100,6 +100,17 @@ impl Link {
     pub fn send(&mut self, pool: &[u8]) -> Result<()> {
         self.outbox.patch(0, (self.outbox.len() - 4) as u32);
         self.flush(pool)
+    }
+
+    /// Sends a request that is too rare to be worth encoding in place. [`decode`] reads its reply.
+    pub fn request<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
+        self.begin::<R>(version);
+        if R::header_version(version) >= 2 {
+            self.outbox.own.put_u8(0); // no tagged fields
+        }
+        let encoded = request.encode(&mut self.outbox.own, version);
+        encoded.map_err(|cause| millrace_client::Error::Encode(cause.to_string()))?;
+        self.send(&[])
     }
 
     /// Writes as much of the outbox as the socket takes.
@@ -273,6 +284,13 @@ impl Outbox {
         }
         Ok(())
     }
+}
+
+pub fn decode<R: Request>(mut reply: &[u8], version: i16) -> Result<R::Response> {
+    if R::Response::header_version(version) >= 1 && reply.try_get_u8()? != 0 {
+        return Err(Error::Malformed("its header has tagged fields"));
+    }
+    R::Response::decode(&mut reply, version).map_err(|_| Error::Malformed("it cannot be decoded"))
 }
 
 pub fn put_string(out: &mut Vec<u8>, text: &str) {

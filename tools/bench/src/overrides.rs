@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::as_us;
-use crate::validate::invalid;
+use crate::validate::{NOT_IN_TRANSACTIONS, invalid, require};
 use crate::{Acks, Codec, Consume, Length, Pace, Result, Side, Spread, Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
@@ -72,6 +72,16 @@ impl Overrides {
     pub fn apply(&self, base: Workload) -> Result<Workload> {
         let bytes = self.bytes.map(|bytes| Length::Bytes(bytes as u64));
         let acks = self.acks.unwrap_or(base.acks);
+        for (key, value) in [
+            ("batch-size", self.batch_size),
+            ("in-flight", self.in_flight),
+        ] {
+            require(
+                value.is_none() || base.transactions.is_none(),
+                key,
+                NOT_IN_TRANSACTIONS,
+            )?;
+        }
         let workload = Workload {
             beside: self.side(base.beside)?,
             partitions: self.partitions.unwrap_or(base.partitions),

@@ -11,6 +11,8 @@ use crate::keys::KeyTable;
 use crate::{Spread, Workload};
 
 pub const STAMP_BYTES: usize = 16;
+/// Set in the number of a stamp's producer if its transaction is to be aborted.
+pub const DOOMED: u16 = 1 << 15;
 /// Eight of the largest built-in batches, and still small enough for the CPU's cache.
 const POOL_BYTES: usize = 4 << 20;
 

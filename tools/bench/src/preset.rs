@@ -25,6 +25,8 @@ pub enum Preset {
     Bulk,
     /// The same with 100 B records
     Flood,
+    /// 16 partitions, 10 producers, 100 transactions of 5 records a second; times the commits
+    Transactions,
     /// Steady, beside 10,000 partitions that each get 100 B every 5 s, after a quiet turn to compare with
     Trickle,
     /// Steady, while a new reader drains 4 GiB, after a quiet turn to compare with
@@ -44,6 +46,7 @@ impl Preset {
             Self::Scatter => include_str!("../../../benches/workloads/scatter.toml"),
             Self::Bulk => include_str!("../../../benches/workloads/bulk.toml"),
             Self::Flood => include_str!("../../../benches/workloads/flood.toml"),
+            Self::Transactions => include_str!("../../../benches/workloads/transactions.toml"),
             Self::Trickle => include_str!("../../../benches/workloads/trickle.toml"),
             Self::Backlog => include_str!("../../../benches/workloads/backlog.toml"),
             Self::Ageing => include_str!("../../../benches/workloads/ageing.toml"),

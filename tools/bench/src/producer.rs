@@ -28,7 +28,7 @@ const PRODUCE_VERSION: i16 = 7;
 /// Bytes of values in a request, unless one batch is larger: the Java client's `max.request.size`.
 const REQUEST_BYTES: usize = 1 << 20;
 /// How long the broker may wait for its replicas: the Java client's `request.timeout.ms`.
-const BROKER_TIMEOUT_MS: i32 = 30_000;
+pub const BROKER_TIMEOUT_MS: i32 = 30_000;
 
 /// Records that came due together. A run fits one batch.
 #[derive(Clone, Copy)]

@@ -53,6 +53,14 @@ impl Schedule {
         Some((self.next - 1, due_ns))
     }
 
+    /// The next `most` records, or all that are left, once the first is due. Gives its number too.
+    pub fn take_together(&mut self, now_ns: u64, most: usize) -> Option<(u64, Run)> {
+        let (number, due_ns) = self.take(now_ns)?;
+        self.next = self.total.min(number + most as u64);
+        let count = (self.next - number) as usize;
+        Some((number, Run { due_ns, count }))
+    }
+
     /// No more records come due, unless none has yet.
     pub fn end(&mut self) {
         self.total = self.next.max(1);

@@ -25,10 +25,13 @@ use crate::payload::Pool;
 use crate::producer::{Producer, Run};
 use crate::scout::Scout;
 use crate::tally::Tally;
+use crate::transactor::Transactor;
 use crate::{Error, Result, Workload};
 
 /// Producers' tokens are their places in the list, and consumers' count from here.
 pub(crate) const FIRST_CONSUMER: usize = 1 << 30;
+/// Then come the transactors' connections: the first of each, the second of each, and so on.
+pub(crate) const FIRST_TRANSACTOR: usize = 1 << 31;
 /// For the alarm and the scout, which only wake the poll.
 const WAKE: Token = Token(usize::MAX);
 const NO_IDENTITY: Identity = Identity {
@@ -97,6 +100,8 @@ pub struct Session {
     pub(crate) scout: Option<Scout>,
     /// By leader, then by producer.
     pub(crate) producers: Vec<Producer>,
+    /// In place of the producers, if the workload has transactions.
+    pub(crate) transactors: Vec<Transactor>,
     /// The producers that may have become able to send. One may be listed twice.
     pub(crate) stirred: Vec<usize>,
     /// When each lingering producer is to send, in order, with its place in the list.
@@ -112,7 +117,7 @@ pub struct Session {
     events: Option<Events>,
     pub(crate) interrupt: Arc<AtomicBool>,
     /// `None` once the topic is deleted.
-    client: Option<Client>,
+    pub(crate) client: Option<Client>,
 }
 
 impl Session {
@@ -140,6 +145,7 @@ impl Session {
             identities: Vec::new(),
             scout: None,
             producers: Vec::new(),
+            transactors: Vec::new(),
             stirred: Vec::new(),
             lingering: VecDeque::new(),
             groups: Groups::default(),
@@ -153,6 +159,9 @@ impl Session {
             client: Some(client),
         };
         session.connect(&endpoint.brokers)?;
+        if workload.transactions.is_some() {
+            session.open_transactors()?;
+        }
         let brokers = [&endpoint.brokers[..], &session.leaders].concat();
         session
             .groups
@@ -172,7 +181,7 @@ impl Session {
                 "the new topic has another number of partitions",
             ));
         }
-        for _ in 0..workload.producers {
+        for _ in (0..workload.producers).filter(|_| workload.transactions.is_none()) {
             self.identities.push(match workload.idempotent {
                 true => client.new_producer()?,
                 false => NO_IDENTITY,
@@ -227,6 +236,7 @@ impl Session {
 
     fn delete_topic(&mut self) -> Result<()> {
         self.producers.clear();
+        self.transactors.clear();
         self.consumers.clear();
         let groups = self.groups.delete();
         if let Some(mut client) = self.client.take() {
@@ -294,6 +304,14 @@ impl Session {
 
     fn attend(&mut self, event: &Event) -> Result<()> {
         let (number, shared) = (event.token().0, &mut self.shared);
+        if let Some(place) = number.checked_sub(FIRST_TRANSACTOR) {
+            let (number, link) = (
+                place % self.transactors.len(),
+                place / self.transactors.len(),
+            );
+            self.stirred.push(number);
+            return self.transactors[number].attend(link, event, shared);
+        }
         let link = if let Some(number) = number.checked_sub(FIRST_CONSUMER) {
             let consumer = &mut self.consumers[number];
             consumer.receive(shared)?;

@@ -32,7 +32,9 @@ pub struct Turn {
     pub resent: u64,
     /// The longest that a producer had a record due for a partition, and no acknowledgement from it.
     pub longest_pause_us: u64,
-    /// From each record's due time to its acknowledgement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transactions: Option<Transacted>,
+    /// From each record's due time to its acknowledgement, or to that of its transaction's commit.
     pub ack: Latency,
     /// From each record's due time to its receipt, if the consumers were live.
     pub end_to_end: Option<Latency>,
@@ -48,6 +50,15 @@ pub struct Turn {
     pub errors: Errors,
     #[serde(skip_serializing_if = "TurnCurves::is_empty")]
     pub curves: TurnCurves,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Transacted {
+    pub committed: u64,
+    /// On purpose. Their records count nowhere else.
+    pub aborted: u64,
+    /// Whether the broker gave each its own epoch (KIP-890).
+    pub epoch_per_transaction: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -67,6 +78,8 @@ pub struct Faults {
     pub repeated: u64,
     /// Not what any producer sent. A batch that cannot be read counts once.
     pub corrupt: u64,
+    /// Received, though their transaction was aborted.
+    pub aborted: u64,
 }
 
 /// What went wrong without ending the run.
@@ -121,8 +134,13 @@ impl std::fmt::Display for Faults {
             lost,
             repeated,
             corrupt,
+            aborted,
         } = self;
-        write!(f, "{lost} lost, {repeated} repeated, {corrupt} corrupt")
+        write!(f, "{lost} lost, {repeated} repeated, {corrupt} corrupt")?;
+        match aborted {
+            0 => Ok(()),
+            _ => write!(f, ", {aborted} read though aborted"),
+        }
     }
 }
 
@@ -141,6 +159,7 @@ pub(crate) struct Tally {
     pub last_ack_ns: u64,
     pub resent: u64,
     pub errors: Errors,
+    pub transacted: Transacted,
     /// Acknowledged bytes of values beyond `record_bytes` each, when sizes vary.
     pub extra_bytes: u64,
     /// How many times each record is to be read.
@@ -150,6 +169,7 @@ pub(crate) struct Tally {
     sound: u64,
     repeated: u64,
     corrupt: u64,
+    aborted: u64,
     ack: Recorder,
     end_to_end: Option<Recorder>,
     lateness: Histogram<u64>,
@@ -177,6 +197,7 @@ impl Tally {
             last_ack_ns: 0,
             resent: 0,
             errors: Errors::default(),
+            transacted: Transacted::default(),
             extra_bytes: 0,
             readers: 1,
             longest_pause_ns: 0,
@@ -184,6 +205,7 @@ impl Tally {
             sound: 0,
             repeated: 0,
             corrupt: 0,
+            aborted: 0,
             ack: Recorder::new(),
             end_to_end: (consume == Consume::Live).then(Recorder::new),
             lateness: new_histogram(),
@@ -243,7 +265,11 @@ impl Tally {
                 ack: self.ack.take_recent().expect("the turn has begun"),
                 end_to_end: self.end_to_end.as_mut().and_then(Recorder::take_recent),
                 acknowledged: self.acknowledged,
-                errors: self.errors.count() + self.unsent + self.repeated + self.corrupt,
+                errors: self.errors.count()
+                    + self.unsent
+                    + self.repeated
+                    + self.corrupt
+                    + self.aborted,
             })));
         }
     }
@@ -291,6 +317,7 @@ impl Tally {
             }
             Arrival::Repeated => self.repeated += 1,
             Arrival::Corrupt => self.corrupt += 1,
+            Arrival::Aborted => self.aborted += 1,
         }
     }
 
@@ -314,6 +341,7 @@ impl Tally {
             unsent: self.unsent,
             resent: self.resent,
             longest_pause_us: self.longest_pause_ns / 1_000,
+            transactions: workload.transactions.map(|_| self.transacted),
             ack: self.ack.summary(),
             end_to_end: self.end_to_end.as_ref().map(Recorder::summary),
             lateness: offered_rate.map(|_| summary(&self.lateness)),
@@ -324,6 +352,7 @@ impl Tally {
                 lost: (self.acknowledged * self.readers).saturating_sub(self.sound),
                 repeated: self.repeated,
                 corrupt: self.corrupt,
+                aborted: self.aborted,
             },
             errors: self.errors.clone(),
             curves: TurnCurves {

@@ -14,9 +14,9 @@ use crate::tally::Timing;
 use crate::{Consume, Error, Length, Pace, Result, Session, Turn};
 
 /// With this many records queued or in flight, about 64 MiB, later ones wait in the schedule.
-const MAX_BACKLOG_RECORDS: u64 = 2_000_000;
+pub(crate) const MAX_BACKLOG_RECORDS: u64 = 2_000_000;
 /// Records that are still unsent this long after the last one was due are given up.
-const GRACE_NS: u64 = SECOND_NS;
+pub(crate) const GRACE_NS: u64 = SECOND_NS;
 /// How often a wait with no due time looks at the timeout and the interrupt.
 const TICK_NS: u64 = SECOND_NS / 10;
 
@@ -57,7 +57,10 @@ impl Session {
         match pace {
             Pace::Rate(rate) => {
                 let schedule = Schedule::new(&self.shared.workload, rate, length, start_ns);
-                self.send_paced(schedule, is_over)?;
+                match self.shared.workload.transactions {
+                    Some(shape) => self.transact(shape, schedule, is_over)?,
+                    None => self.send_paced(schedule, is_over)?,
+                }
             }
             Pace::FullSpeed => self.send_at_full_speed(length, start_ns)?,
         }
@@ -196,7 +199,7 @@ impl Session {
     }
 
     /// Fails if neither `since_ns` nor the last acknowledgement is within the timeout.
-    fn expect_acks_since(&self, since_ns: u64, now_ns: u64) -> Result<()> {
+    pub(crate) fn expect_acks_since(&self, since_ns: u64, now_ns: u64) -> Result<()> {
         let progress_ns = since_ns.max(self.shared.tally.last_ack_ns);
         if now_ns.saturating_sub(progress_ns) > as_ns(self.timeout) {
             return Err(Error::Stalled(self.timeout));
@@ -221,7 +224,7 @@ impl Session {
         }
     }
 
-    fn wait_until(&mut self, due_ns: Option<u64>, now_ns: u64) -> Result<()> {
+    pub(crate) fn wait_until(&mut self, due_ns: Option<u64>, now_ns: u64) -> Result<()> {
         // Ticks lie on a grid, so that the alarm is seldom set again, and epoll needs no timer.
         let tick_ns = (now_ns / TICK_NS + 1) * TICK_NS;
         self.alarm.set(due_ns.unwrap_or(tick_ns))?;

@@ -24,16 +24,21 @@ const MAX_PAIRS: usize = 5_000_000;
 const MAX_KEYS: usize = 10_000_000;
 /// Keeps a request far below the 100 MiB that brokers accept.
 const MAX_BATCH_BYTES: usize = 16 << 20;
+const MAX_TRANSACTION_RECORDS: usize = 100_000;
+const MAX_ABORT_EVERY: usize = 1_000_000;
 const LONGEST_LINGER: Duration = Duration::from_secs(10);
 /// These two keep every count and time of a turn within 64 bits.
 pub const LONGEST_TURN: Duration = Duration::from_hours(24);
 const MAX_TURN_BYTES: u64 = 1 << 44;
 pub const SHORTEST_TURN: Duration = Duration::from_millis(1);
+pub const NOT_IN_TRANSACTIONS: &str =
+    "does nothing in transactions, whose records are sent all at once";
 
 impl Workload {
     pub fn validate(&self) -> Result<()> {
         self.validate_counts()?;
         self.validate_records()?;
+        self.validate_transactions()?;
         let (name, linger) = (&self.name, Duration::from_micros(self.linger_us));
         let is_name = (1..=64).contains(&name.chars().count()) && !name.contains(char::is_control);
         require(is_name, "name", "must be 1 to 64 characters, on one line")?;
@@ -123,6 +128,26 @@ impl Workload {
         Ok(())
     }
 
+    fn validate_transactions(&self) -> Result<()> {
+        let Some(transactions) = self.transactions else {
+            return Ok(());
+        };
+        let (key, records) = ("transaction-records", transactions.records);
+        within(key, records, 1..=MAX_TRANSACTION_RECORDS)?;
+        let bytes = records * (self.record_bytes + self.record_extra_bytes);
+        let problem = format!("× record-size must be {MAX_BATCH_BYTES} at most, not {bytes}");
+        require(bytes <= MAX_BATCH_BYTES, key, &problem)?;
+        if let Some(count) = transactions.abort_every {
+            within("abort-every", count, 2..=MAX_ABORT_EVERY)?;
+        }
+        let problem = "needs idempotence, and acks to be \"all\"";
+        require(self.idempotent, key, problem)?;
+        for (key, is_used) in [("follow", self.follow), ("linger", self.linger_us > 0)] {
+            require(!is_used, key, "cannot be used with transactions")?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn validate_turn(&self, pace: Pace, length: Length) -> Result<()> {
         if let Pace::Rate(rate) = pace {
             within("rate", rate, 1..=MAX_RATE)?;
@@ -132,6 +157,7 @@ impl Workload {
                 ("sweep", self.sweep),
                 ("linger", self.linger_us > 0),
                 ("keys", self.keys.is_some()),
+                ("transaction-records", self.transactions.is_some()),
                 (
                     "beside",
                     self.beside.is_some_and(|side| side != Side::Ageing),

@@ -85,6 +85,14 @@ pub struct Keys {
     pub zipf_exponent: f64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Transactions {
+    /// In each. They come due together.
+    pub records: usize,
+    /// Each producer aborts one in this many.
+    pub abort_every: Option<usize>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
     pub name: String,
@@ -111,6 +119,8 @@ pub struct Workload {
     pub codec: Codec,
     pub acks: Acks,
     pub idempotent: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transactions: Option<Transactions>,
     pub spread: Spread,
     /// For the keyed spread. `None` is one key for each partition.
     pub keys: Option<Keys>,
@@ -163,6 +173,7 @@ impl Workload {
             (!linger.is_zero()).then(|| format!("linger {linger:?}")),
             Some(format!("acks={}", word(self.acks))),
             self.idempotent.then(|| "idempotent".to_owned()),
+            (self.transactions).map(|each| format!("transactions of {}", each.records)),
         ];
         let parts = Vec::from_iter(parts.into_iter().flatten());
         format!("{}: {}", self.name, parts.join(", "))

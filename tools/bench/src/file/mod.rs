@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use self::values::{Mistake, Values};
 use crate::clock::as_us;
-use crate::validate::{invalid, require};
+use crate::validate::{NOT_IN_TRANSACTIONS, invalid, require};
 use crate::{
-    Acks, Codec, Consume, Error, Keys, Length, Pace, Result, Side, Spread, Sweep, Workload,
+    Acks, Codec, Consume, Error, Keys, Length, Pace, Result, Side, Spread, Sweep, Transactions,
+    Workload,
 };
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -39,6 +40,8 @@ const KEYS: &[&str] = &[
     "acks",
     "idempotent",
     "follow",
+    "transaction-records",
+    "abort-every",
     "rate",
     "sweep",
     "p99-limit",
@@ -130,6 +133,7 @@ fn workload(file: &Values, name: &str) -> Result<Workload> {
         codec: file.choice("codec")?.unwrap_or(Codec::None),
         acks,
         idempotent: file.switch("idempotent")?.unwrap_or(acks == Acks::All),
+        transactions: transactions(file)?,
         spread: file.choice("spread")?.unwrap_or(spread),
         keys,
         consume: file.choice("consume")?.unwrap_or(Consume::Live),
@@ -175,6 +179,23 @@ fn keys(file: &Values) -> Result<Option<Keys>> {
     Ok(count.map(|count| Keys {
         count,
         zipf_exponent,
+    }))
+}
+
+fn transactions(file: &Values) -> Result<Option<Transactions>> {
+    let records = file.count("transaction-records")?;
+    file.only_if(
+        records.is_some(),
+        "abort-every",
+        "needs transaction-records",
+    )?;
+    for key in ["batch-size", "in-flight"] {
+        file.only_if(records.is_none(), key, NOT_IN_TRANSACTIONS)?;
+    }
+    let abort_every = file.count("abort-every")?;
+    Ok(records.map(|records| Transactions {
+        records,
+        abort_every,
     }))
 }
 

@@ -77,6 +77,46 @@ fn a_mistake_is_reported_with_its_line_and_key() {
             3,
             "consumers must not outnumber",
         ),
+        (
+            "rate = 1\nabort-every = 9",
+            2,
+            "abort-every needs transaction-records",
+        ),
+        (
+            "rate = 1\ntransaction-records = 0",
+            2,
+            "transaction-records must be from 1",
+        ),
+        (
+            "rate = 1\ntransaction-records = 20000",
+            2,
+            "transaction-records × record-size must be",
+        ),
+        (
+            "rate = 1\ntransaction-records = 2\nabort-every = 1",
+            3,
+            "abort-every must be from 2",
+        ),
+        (
+            "rate = 1\ntransaction-records = 2\nacks = 1",
+            2,
+            "transaction-records needs idempotence",
+        ),
+        (
+            "rate = 1\ntransaction-records = 2\nfollow = true",
+            3,
+            "follow cannot be used with transactions",
+        ),
+        (
+            "rate = 1\ntransaction-records = 2\nin-flight = 1",
+            3,
+            "in-flight does nothing in transactions",
+        ),
+        (
+            "rate = 'max'\ntransaction-records = 2",
+            2,
+            "transaction-records needs a rate",
+        ),
         ("rate = 1\nbacklog-size = 9", 2, "backlog-size needs beside"),
         (
             "[topic]\nsegment.ms = 1\nrate = 1",

@@ -81,6 +81,16 @@ fn throughput(turn: &Turn) -> String {
         "Produced   {} records in {:.2} s and {} requests: {:.0} records/s, {:.1} MiB/s",
         turn.records, turn.seconds, turn.requests, turn.records_per_second, turn.mib_per_second
     )];
+    if let Some(done) = turn.transactions {
+        let epochs = match done.epoch_per_transaction {
+            true => "an epoch each",
+            false => "one epoch for all",
+        };
+        lines.push(format!(
+            "Committed  {} transactions and aborted {}, with {epochs}",
+            done.committed, done.aborted
+        ));
+    }
     if turn.unsent > 0 {
         let unsent = turn.unsent;
         lines.push(format!(
@@ -111,7 +121,10 @@ fn latencies(turn: &Turn) -> String {
         [name.to_owned()].into_iter().chain(figures).collect()
     };
     let rows = [
-        Some(row("acknowledged", turn.ack)),
+        Some(row(
+            turn.transactions.map_or("acknowledged", |_| "committed"),
+            turn.ack,
+        )),
         turn.end_to_end.map(|latency| row("received", latency)),
         turn.lateness
             .map(|latency| row("generator's lateness", latency)),

@@ -71,7 +71,7 @@ fn every_workload_delivers_all_its_records_and_removes_its_topic() {
         assert!(sent > 0 && sent + unsent == records, "{line}: {turn}");
         assert_eq!(
             turn["faults"],
-            json!({ "lost": 0, "repeated": 0, "corrupt": 0 }),
+            json!({ "lost": 0, "repeated": 0, "corrupt": 0, "aborted": 0 }),
             "{line}"
         );
         assert!(turn["ack"]["p50_us"].as_u64() > Some(0), "{line}");
@@ -229,7 +229,7 @@ fn a_run_that_follows_leaders_counts_the_connections_that_it_lost() {
     );
     assert_eq!(
         report["faults"],
-        json!({ "lost": 0, "repeated": 0, "corrupt": 0 })
+        json!({ "lost": 0, "repeated": 0, "corrupt": 0, "aborted": 0 })
     );
 }
 

@@ -29,7 +29,7 @@ fn turn(broker: &Broker, text: &str, flags: &str) -> Value {
     assert_eq!(report["workload"]["name"], "mine");
     assert_eq!(
         report["faults"],
-        json!({ "lost": 0, "repeated": 0, "corrupt": 0 })
+        json!({ "lost": 0, "repeated": 0, "corrupt": 0, "aborted": 0 })
     );
     report["turns"][0].take()
 }

@@ -22,7 +22,7 @@ pub enum Choice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Suite {
-    /// Ping, light, steady, scatter, bulk and flood
+    /// Ping, light, steady, scatter, bulk, flood and transactions
     Single,
     /// Ageing, trickle and backlog
     Background,
@@ -50,7 +50,7 @@ impl Choice {
         Duration::from_secs(match self {
             Self::Load(Preset::Ping) => 50,
             Self::Load(Preset::Scatter) => 220,
-            Self::Load(Preset::Bulk) => 170,
+            Self::Load(Preset::Bulk | Preset::Transactions) => 170,
             Self::Load(Preset::Flood | Preset::Backlog) => 140,
             Self::Load(Preset::Trickle) => 200,
             Self::Load(_) => 110,
@@ -114,6 +114,7 @@ impl Suite {
                 Load(Scatter),
                 Load(Bulk),
                 Load(Flood),
+                Load(Transactions),
             ],
             Self::Background => &[Load(Ageing), Load(Trickle), Load(Backlog)],
             Self::Scale => &[Growth, Shards],

@@ -87,6 +87,7 @@ impl Check {
                 markers: ("Avg latency: ", " ms"),
             },
             Preset::Light | Preset::Replicated => paced(500, ""),
+            Preset::Transactions => paced(500, " --transaction-duration-ms 100"),
             Preset::Scatter => paced(
                 5_000,
                 " --key-distribution random --record-key-range 1000000",

@@ -101,8 +101,12 @@ impl Standing {
             .iter_mut()
             .filter_map(|score| score.sample.as_mut());
         let curves = Vec::from_iter(samples.map(|sample| std::mem::take(&mut sample.turn.curves)));
-        self.by_percentile = (self.better && metric.lower_is_better())
-            .then(|| Curve::merged(curves.iter().map(|each| each.main())));
+        let curves = curves.iter().map(|each| match metric {
+            Metric::CommitP99Ms => &each.ack,
+            _ => each.main(),
+        });
+        self.by_percentile =
+            (self.better && metric.lower_is_better()).then(|| Curve::merged(curves));
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Plan {
 pub enum Metric {
     AckP50Ms,
     P99Ms,
+    CommitP99Ms,
     HeldRecordsPerSecond,
     MibPerSecond,
     RecordsPerSecond,
@@ -40,6 +41,7 @@ impl Plan {
             Preset::Scatter => (seconds(2), 3),
             Preset::Bulk => (Length::Bytes(2 << 30), 4),
             Preset::Flood => (Length::Bytes(1 << 30), 8),
+            Preset::Transactions => (seconds(5), 5),
             Preset::Trickle => (preset.workload().length, 1),
             Preset::Backlog => (seconds(3), 3),
         };
@@ -49,6 +51,7 @@ impl Plan {
         })?;
         let metric = match (workload.pace, preset) {
             _ if workload.sweep => Metric::HeldRecordsPerSecond,
+            _ if workload.transactions.is_some() => Metric::CommitP99Ms,
             (Pace::Rate(_), _) => Metric::P99Ms,
             (Pace::FullSpeed, Preset::Ping) => Metric::AckP50Ms,
             (Pace::FullSpeed, Preset::Bulk) => Metric::MibPerSecond,
@@ -75,6 +78,7 @@ impl Metric {
         match self {
             Self::AckP50Ms => turn.ack.p50_us as f64 / 1e3,
             Self::P99Ms => turn.p99_us() as f64 / 1e3,
+            Self::CommitP99Ms => turn.ack.p99_us as f64 / 1e3,
             Self::HeldRecordsPerSecond => turn.offered_rate.unwrap_or(0) as f64,
             Self::MibPerSecond => turn.mib_per_second,
             Self::RecordsPerSecond => turn.records_per_second,
@@ -82,13 +86,14 @@ impl Metric {
     }
 
     pub fn lower_is_better(self) -> bool {
-        matches!(self, Self::AckP50Ms | Self::P99Ms)
+        matches!(self, Self::AckP50Ms | Self::P99Ms | Self::CommitP99Ms)
     }
 
     pub fn title(self) -> &'static str {
         match self {
             Self::AckP50Ms => "Ack p50, ms",
             Self::P99Ms => "p99, ms",
+            Self::CommitP99Ms => "Commit p99, ms",
             Self::HeldRecordsPerSecond => "Records/s with p99 ≤ 50 ms",
             Self::MibPerSecond => "MiB/s",
             Self::RecordsPerSecond => "Records/s",

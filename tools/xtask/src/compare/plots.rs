@@ -47,7 +47,7 @@ fn brokers(outcome: &Outcome, plot: impl Fn(&str) -> Plot) -> String {
             .note("Millrace and Kafka-fsync flush every write. Kafka acknowledges from memory.")
     };
     match outcome.metric {
-        Metric::AckP50Ms | Metric::P99Ms => {
+        Metric::AckP50Ms | Metric::P99Ms | Metric::CommitP99Ms => {
             let none = Curve::default();
             let curves = series.iter().map(|&(name, standing)| {
                 (
@@ -59,6 +59,7 @@ fn brokers(outcome: &Outcome, plot: impl Fn(&str) -> Plot) -> String {
             });
             let subject = match outcome.preset {
                 Preset::Ping => "latency to the acknowledgement",
+                Preset::Transactions => "latency to the commit",
                 _ => "latency from a record's due time to a consumer",
             };
             plot(subject).by_percentile(&Vec::from_iter(curves))

@@ -41,6 +41,12 @@ const TARGETS: &[(Preset, Against, Bound)] = &[
     (Preset::Bulk, Against::BytesProduced, Bound::AtMost(1.15)),
     (Preset::Flood, Against::Kafka, Bound::AtLeast(2.0)),
     (Preset::Flood, Against::KafkaFsync, Bound::AtLeast(3.0)),
+    (Preset::Transactions, Against::Kafka, Bound::AtMost(1.0)),
+    (
+        Preset::Transactions,
+        Against::KafkaFsync,
+        Bound::AtMost(0.333),
+    ),
     (Preset::Replicated, Against::Kafka, Bound::AtMost(0.5)),
     (Preset::Replicated, Against::KafkaFsync, Bound::AtMost(0.1)),
 ];

@@ -13,6 +13,8 @@ const SHORT_TURN: Length = Length::Time(Duration::from_millis(500));
 /// A workload at full speed gets this much at most, to spare the disk.
 const LARGE_TURN: Length = Length::Bytes(128 << 20);
 const MOST_LARGE_TURNS: usize = 16;
+/// Transactions come this many times as fast, or their code would run too seldom to be compiled.
+const TRANSACTIONS_HASTE: u64 = 5;
 /// Millrace has no JIT, and only its buffers and files to touch.
 const MILLRACE_TIME: Duration = Duration::from_secs(5);
 
@@ -51,9 +53,15 @@ fn rehearse_for(stage: &mut Stage, plan: &Plan, time: Duration) -> Result<()> {
         true => (LARGE_TURN, MOST_LARGE_TURNS),
         false => (SHORT_TURN, usize::MAX),
     };
+    let pace = match (plan.workload.pace, plan.preset) {
+        (Pace::Rate(rate), Preset::Transactions) if plan.standard => {
+            Pace::Rate(rate * TRANSACTIONS_HASTE)
+        }
+        (pace, _) => pace,
+    };
     for _ in (0..most_turns).take_while(|_| has_time()) {
         if scout(stage, plan, has_time, |_| {})?.is_none() {
-            stage.rehearse(plan.workload.pace, length)?;
+            stage.rehearse(pace, length)?;
         }
     }
     Ok(())

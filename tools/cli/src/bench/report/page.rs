@@ -138,10 +138,15 @@ fn faults(run: &Run) -> Option<String> {
         lost,
         repeated,
         corrupt,
+        aborted,
     } = run.faults;
-    ([lost, repeated, corrupt] != [0; 3]).then(|| {
-        format!("the record check failed: {lost} lost, {repeated} repeated, {corrupt} corrupt.")
-    })
+    let faults = millrace_bench::Faults {
+        lost,
+        repeated,
+        corrupt,
+        aborted,
+    };
+    (faults.any()).then(|| format!("the record check failed: {faults}."))
 }
 
 fn warnings(run: &Run) -> Vec<String> {

@@ -47,6 +47,8 @@ pub struct Faults {
     pub lost: u64,
     pub repeated: u64,
     pub corrupt: u64,
+    #[serde(default)]
+    pub aborted: u64,
 }
 
 #[derive(Deserialize)]
