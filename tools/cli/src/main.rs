@@ -6,6 +6,7 @@ mod cluster;
 mod remote;
 mod start;
 mod topic;
+mod txn;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ enum Command {
     Start(start::Args),
     /// Manage topics, and produce and consume records
     Topic(topic::Args),
+    /// List, describe and abort transactions
+    Txn(txn::Args),
     /// Show a cluster's nodes, and decommission one
     Cluster(cluster::Args),
     /// Measure any Kafka broker under load
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(args),
         Command::Topic(args) => topic::run(&args),
+        Command::Txn(args) => txn::run(&args),
         Command::Cluster(args) => cluster::run(&args),
         Command::Bench(args) => bench::run(&args),
     };

@@ -116,6 +116,9 @@ fn advice(error: &Error) -> Option<&'static str> {
         _ if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {
             Some("see `millrace topic list`, or make it with `millrace topic create`")
         }
+        _ if error.code() == Some(ResponseError::TransactionalIdNotFound) => {
+            Some("see `millrace txn list`")
+        }
         _ => None,
     }
 }

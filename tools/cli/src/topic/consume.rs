@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use millrace_client::{Client, Edge};
+use millrace_client::{Client, Edge, Fetched};
 use millrace_proto::Offset;
 use millrace_proto::batch::{Record, split};
 use serde_json::{Map, Value};
@@ -35,6 +35,9 @@ pub struct Args {
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
+    /// Leave out aborted records, and go no further than the first open transaction
+    #[arg(long)]
+    read_committed: bool,
     /// In text, what follows each record; it takes the escapes \n, \r, \t, \0 and \\
     #[arg(long, value_name = "TEXT", default_value = r"\n")]
     delimiter: Separator,
@@ -64,6 +67,9 @@ fn parse_from(text: &str) -> Result<Begin, &'static str> {
 
 pub fn run(remote: &Remote, args: &Args) -> Result<()> {
     let mut client = remote.connect()?;
+    if args.read_committed {
+        client.read_committed();
+    }
     check_partition(&client.topic(&args.topic)?, args.partition)?;
     let mut ends = client.offsets(&args.topic, Edge::End)?;
     let mut positions = first_positions(&mut client, args, &ends)?;
@@ -84,7 +90,7 @@ pub fn run(remote: &Remote, args: &Args) -> Result<()> {
         for fetched in client.fetch(&args.topic, &positions, POLL_WAIT)? {
             let partition = fetched.partition;
             if let Some(position) = positions.get_mut(&partition) {
-                printer.print_set(partition, fetched.record_set, position, ends[&partition])?;
+                printer.print_set(fetched, position, ends[&partition])?;
             }
         }
         printer.out.flush()?;
@@ -130,12 +136,12 @@ impl Printer<'_> {
     /// Prints the records from `position` to `end`, and moves `position` past the whole batches.
     fn print_set(
         &mut self,
-        partition: i32,
-        record_set: Bytes,
+        mut fetched: Fetched,
         position: &mut Offset,
         end: Offset,
     ) -> Result<()> {
-        for batch in split(record_set) {
+        let partition = fetched.partition;
+        for batch in split(fetched.record_set) {
             let first = *position;
             let damaged = || format!("partition {partition} cannot be read at offset {first}");
             let batch = batch.with_context(damaged)?;
@@ -145,7 +151,7 @@ impl Printer<'_> {
                 damaged()
             );
             *position = first.max(batch.base_offset() + batch.offset_count());
-            if batch.is_control() {
+            if fetched.aborted.hides(&batch) {
                 continue;
             }
             for record in batch.records().with_context(damaged)? {

@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-fn parse_name(text: &str) -> Result<String, &'static str> {
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
     let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let legal = (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(legal);
     if !legal || text == "." || text == ".." {
@@ -101,7 +101,7 @@ impl std::str::FromStr for Separator {
     }
 }
 
-fn check_partition(topic: &Topic, partition: Option<i32>) -> Result<()> {
+pub fn check_partition(topic: &Topic, partition: Option<i32>) -> Result<()> {
     let (name, count) = (&topic.name, topic.partitions.len() as i32);
     let index = partition.unwrap_or(0);
     ensure!(

@@ -22,3 +22,4 @@ mod produce;
 mod settings;
 mod topic_command;
 mod transactions;
+mod txn_command;
