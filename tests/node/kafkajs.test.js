@@ -163,3 +163,19 @@ test("two members share a topic until one leaves", async (t) => {
   await second.consumer.disconnect();
   await until("the first holds all", () => first.held.length === 4);
 });
+
+test("records and offsets are committed or aborted together", async (t) => {
+  await createTopic("atomic");
+  const producer = await newProducer(t, { transactionalId: "atomic", idempotent: true, maxInFlightRequests: 1 });
+  // Offset 1 is the last that is committed, and lies between the first two records.
+  for (const [value, offset] of [["passed", "0"], ["kept", "1"], ["dropped", "4"], ["last", null]]) {
+    const transaction = await producer.transaction();
+    await transaction.send({ topic: "atomic", messages: [{ value }] });
+    if (offset) {
+      const topics = [{ topic: "atomic", partitions: [{ partition: 0, offset }] }];
+      await transaction.sendOffsets({ consumerGroupId: "atomic", topics });
+    }
+    await (value === "dropped" ? transaction.abort() : transaction.commit());
+  }
+  assert.deepEqual(values(await take(await join(t, "atomic"), 2)), ["kept", "last"]);
+});

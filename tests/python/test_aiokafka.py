@@ -246,3 +246,24 @@ async def test_a_group_is_listed_and_described() -> None:
         [group] = reply.to_object()["groups"]
         assert group["state"] == "Stable"
         assert [each["client_id"] for each in group["members"]] == ["reader"]
+
+
+@in_a_loop
+async def test_records_and_offsets_are_committed_or_aborted_together() -> None:
+    partition = TopicPartition("atomic", 0)
+    await create_topic("atomic")
+    async with AIOKafkaProducer(bootstrap_servers=ADDRESS, transactional_id="atomic") as producer:
+        for offset, value in enumerate([b"dropped", b"kept", b"dropped too"]):
+            await producer.begin_transaction()
+            await producer.send_and_wait("atomic", value)
+            await producer.send_offsets_to_transaction({partition: offset}, "atomic")
+            await (
+                producer.commit_transaction if value == b"kept" else producer.abort_transaction
+            )()
+        # It cannot begin before the last has ended everywhere.
+        async with producer.transaction():
+            await producer.send_and_wait("atomic", b"last")
+    async with member("atomic", isolation_level="read_committed") as consumer:
+        assert await consumer.committed(partition) == 1
+        consumer.seek(partition, 0)
+        assert values(await take(consumer, 2)) == ["kept", "last"]

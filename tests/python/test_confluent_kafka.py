@@ -1,106 +1,35 @@
 """confluent-kafka, which brings a current librdkafka."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any
+from contextlib import closing
 
 import pytest
 from confluent_kafka import (
     OFFSET_END,
     TIMESTAMP_CREATE_TIME,
     TIMESTAMP_LOG_APPEND_TIME,
-    Consumer,
     ConsumerGroupState,
-    KafkaError,
     KafkaException,
-    Message,
-    Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
-from confluent_kafka.cimpl import NewPartitions, NewTopic
+from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewPartitions
 
-from broker import ADDRESS, CODECS, HOUR_AGO_MS, PATIENCE_S, numbered, until
-
-Settings = dict[str, Any]
-
-ADMIN = AdminClient({"bootstrap.servers": ADDRESS})
-
-
-def partition_count(topic: str) -> int:
-    found = ADMIN.list_topics(timeout=PATIENCE_S).topics.get(topic)
-    return len(found.partitions) if found else 0
-
-
-def create_topic(name: str, partitions: int = 1, settings: Settings | None = None) -> None:
-    ADMIN.create_topics([NewTopic(name, partitions, config=settings or {})])[name].result()
-    until(f"{name} is listed", lambda: partition_count(name) == partitions)
-
-
-def send(topic: str, records: Sequence[Settings], settings: Settings | None = None) -> None:
-    errors: list[KafkaError | None] = []
-    producer = Producer({"bootstrap.servers": ADDRESS, **(settings or {})})
-    for record in records:
-        producer.produce(topic, on_delivery=lambda error, _: errors.append(error), **record)
-    producer.flush(PATIENCE_S)
-    assert errors == [None] * len(records)
-
-
-def timed(values: Sequence[str]) -> list[Settings]:
-    """Records that are 10 ms apart."""
-    return [{"value": v, "timestamp": HOUR_AGO_MS + 10 * i} for i, v in enumerate(values)]
-
-
-def new_consumer(group: str, settings: Settings | None = None) -> Consumer:
-    defaults = {
-        "bootstrap.servers": ADDRESS,
-        "group.id": group,
-        "auto.offset.reset": "earliest",
-        "enable.auto.commit": False,
-        "heartbeat.interval.ms": 200,
-        "check.crcs": True,
-    }
-    return Consumer({**defaults, **(settings or {})})
-
-
-def take(consumer: Consumer, count: int) -> list[Message]:
-    messages = consumer.consume(count, PATIENCE_S)
-    assert [message.error() for message in messages] == [None] * count
-    return messages
-
-
-def read(topic: str, count: int) -> list[Message]:
-    with closing(new_consumer("unused")) as consumer:
-        consumer.assign([TopicPartition(topic, 0, 0)])
-        return take(consumer, count)
-
-
-def values(messages: Sequence[Message]) -> list[str]:
-    return [(message.value() or b"").decode() for message in messages]
-
-
-class Member:
-    """A member of the group that is named after its topic."""
-
-    def __init__(self, consumer: Consumer, topic: str) -> None:
-        self.consumer = consumer
-        self.revoked: list[TopicPartition] = []
-        consumer.subscribe([topic], on_revoke=lambda _, lost: self.revoked.extend(lost))
-
-    def held(self) -> set[int]:
-        self.consumer.poll(0.02)
-        return {partition.partition for partition in self.consumer.assignment()}
-
-
-@contextmanager
-def member(topic: str, settings: Settings | None = None) -> Iterator[Member]:
-    with closing(new_consumer(topic, settings)) as consumer:
-        yield Member(consumer, topic)
-
-
-def until_each_holds(count: int, *members: Member) -> None:
-    until(f"each holds {count}", lambda: {len(member.held()) for member in members} == {count})
+from broker import CODECS, HOUR_AGO_MS, PATIENCE_S, numbered, until
+from confluent import (
+    ADMIN,
+    Settings,
+    create_topic,
+    member,
+    new_consumer,
+    partition_count,
+    read,
+    send,
+    take,
+    timed,
+    until_each_holds,
+    values,
+)
 
 
 def test_keys_headers_nulls_and_timestamps_come_back() -> None:

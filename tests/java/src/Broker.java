@@ -11,6 +11,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.ConsumerGroupDescription;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -41,7 +42,10 @@ final class Broker {
         all.put("bootstrap.servers", ADDRESS);
         all.putIfAbsent("auto.offset.reset", "earliest");
         all.putIfAbsent("enable.auto.commit", false);
-        all.putIfAbsent("heartbeat.interval.ms", 200);
+        // In the other protocol, the broker sets it.
+        if (!"consumer".equals(all.get("group.protocol"))) {
+            all.putIfAbsent("heartbeat.interval.ms", 200);
+        }
         return new KafkaConsumer<>(all, new StringDeserializer(), new StringDeserializer());
     }
 
@@ -52,6 +56,10 @@ final class Broker {
         ADMIN.createTopics(List.of(topic)).all().get();
         until(name + " is listed", () -> ADMIN.listTopics().names().get().contains(name));
         return new TopicPartition(name, 0);
+    }
+
+    static ConsumerGroupDescription describeGroup(String group) throws Exception {
+        return ADMIN.describeConsumerGroups(List.of(group)).all().get().get(group);
     }
 
     static List<RecordMetadata> send(

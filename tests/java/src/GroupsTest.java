@@ -3,16 +3,11 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
-import java.util.ArrayList;
-import java.util.Collection;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
-import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.common.GroupState;
@@ -21,43 +16,6 @@ import org.apache.kafka.common.errors.FencedInstanceIdException;
 import org.junit.jupiter.api.Test;
 
 class GroupsTest {
-    /** A member of the group that is named after its topic. */
-    private static final class Member implements AutoCloseable, ConsumerRebalanceListener {
-        final KafkaConsumer<String, String> consumer;
-        final List<TopicPartition> revoked = new ArrayList<>();
-
-        Member(String topic, Map<String, Object> settings) {
-            var all = new HashMap<>(settings);
-            all.put("group.id", topic);
-            consumer = Broker.consumer(all);
-            consumer.subscribe(List.of(topic), this);
-        }
-
-        int generation() {
-            return consumer.groupMetadata().generationId();
-        }
-
-        @Override
-        public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
-            revoked.addAll(partitions);
-        }
-
-        @Override
-        public void onPartitionsAssigned(Collection<TopicPartition> partitions) {}
-
-        @Override
-        public void close() {
-            consumer.close();
-        }
-    }
-
-    private static void untilEachHolds(int partitions, Member... members) throws Exception {
-        Broker.until("each member holds " + partitions + " partitions", () -> {
-            List.of(members).forEach(member -> member.consumer.poll(Broker.POLL));
-            return List.of(members).stream().allMatch(m -> m.consumer.assignment().size() == partitions);
-        });
-    }
-
     @Test
     void aNewMemberCarriesOnFromTheCommittedOffset() throws Exception {
         var partition = Broker.createTopic("resume", 1, Map.of());
@@ -91,14 +49,14 @@ class GroupsTest {
         Broker.createTopic(name, 4, Map.of());
         Map<String, Object> settings = Map.of("partition.assignment.strategy", assignor.getName());
         try (var first = new Member(name, settings)) {
-            untilEachHolds(4, first);
+            Member.untilEachHolds(4, first);
             int revoked;
             try (var second = new Member(name, settings)) {
-                untilEachHolds(2, first, second);
+                Member.untilEachHolds(2, first, second);
                 assertTrue(Collections.disjoint(first.consumer.assignment(), second.consumer.assignment()));
                 revoked = first.revoked.size();
             }
-            untilEachHolds(4, first);
+            Member.untilEachHolds(4, first);
             return revoked;
         }
     }
@@ -109,12 +67,12 @@ class GroupsTest {
         try (var staying = new Member("static", Map.of("group.instance.id", "staying"))) {
             Set<TopicPartition> held;
             try (var before = new Member("static", Map.of("group.instance.id", "restarting"))) {
-                untilEachHolds(2, staying, before);
+                Member.untilEachHolds(2, staying, before);
                 held = before.consumer.assignment();
             }
             int generation = staying.generation();
             try (var after = new Member("static", Map.of("group.instance.id", "restarting"))) {
-                untilEachHolds(2, staying, after);
+                Member.untilEachHolds(2, staying, after);
                 assertEquals(held, after.consumer.assignment());
                 assertEquals(generation, after.generation());
             }
@@ -126,8 +84,8 @@ class GroupsTest {
         Broker.createTopic("fenced", 1, Map.of());
         Map<String, Object> settings = Map.of("group.instance.id", "only");
         try (var earlier = new Member("fenced", settings); var later = new Member("fenced", settings)) {
-            untilEachHolds(1, earlier);
-            untilEachHolds(1, later);
+            Member.untilEachHolds(1, earlier);
+            Member.untilEachHolds(1, later);
             assertThrows(FencedInstanceIdException.class, () -> Broker.take(earlier.consumer, 1));
         }
     }
@@ -136,12 +94,11 @@ class GroupsTest {
     void aGroupIsListedAndDescribed() throws Exception {
         var partition = Broker.createTopic("described", 1, Map.of());
         try (var member = new Member("described", Map.of("client.id", "reader"))) {
-            untilEachHolds(1, member);
+            Member.untilEachHolds(1, member);
             var listed = Broker.ADMIN.listGroups().all().get();
             assertTrue(listed.stream().anyMatch(group -> group.groupId().equals("described")));
 
-            var groups = Broker.ADMIN.describeConsumerGroups(List.of("described")).all().get();
-            var group = groups.get("described");
+            var group = Broker.describeGroup("described");
             assertEquals(GroupState.STABLE, group.groupState());
             assertEquals("range", group.partitionAssignor());
             assertEquals(1, group.members().size());

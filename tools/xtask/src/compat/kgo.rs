@@ -20,18 +20,11 @@ const USES_SEEDS: [&str; 4] = ["newTestClient(", "tmpTopic", "tmpNamedTopic", "a
 /// How a test gets a client of any other address, or of the default one.
 const DIALS_ELSEWHERE: [&str; 2] = ["NewClient(", "SeedBrokers("];
 
-const NO_TRANSACTIONS: &str = "transactions are not advertised";
-const NO_KIP_848: &str = "the consumer group protocol of KIP-848 is not advertised";
 const NO_SHARE_GROUPS: &str = "share groups are not advertised";
 
 /// Each is a test, or a path of subtests. Any other that skips itself fails the suite.
 #[rustfmt::skip]
 const SKIPPED: &[(&str, &str)] = &[
-    ("TestTxnEtl", NO_TRANSACTIONS),
-    ("Test848RegexBrokerResolves", NO_KIP_848),
-    ("TestGroupETL/range/848", NO_KIP_848),
-    ("TestGroupETL/sticky/848", NO_KIP_848),
-    ("TestGroupSimple/848", NO_KIP_848),
     ("TestConsumeRegexShareSkipsInternal", NO_SHARE_GROUPS),
     ("TestShareGroup", NO_SHARE_GROUPS),
     ("TestShareGroupAckOnClose", NO_SHARE_GROUPS),

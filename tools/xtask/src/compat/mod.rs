@@ -9,6 +9,7 @@ mod kgo;
 mod log_file;
 mod runner;
 mod stored;
+mod streams;
 pub mod suites;
 
 use std::path::PathBuf;
@@ -152,6 +153,7 @@ fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> R
             let addresses = Vec::from_iter(servers.iter().map(|s| s.address().to_string()));
             *tally = runner.run(&suite.to_string(), &addresses.join(","))?;
         }
+        None if suite == Suite::Streams => streams::run(&mut servers, tally)?,
         None => tally.check(
             "the main job",
             log_file::check(&mut servers[0], &args.log_file),

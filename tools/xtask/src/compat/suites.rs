@@ -37,6 +37,8 @@ pub enum Suite {
     KgoCluster,
     /// Kafka's tools and Java client against three nodes, across kill -9
     Cluster,
+    /// An exactly-once Kafka Streams application on three nodes, across kill -9
+    Streams,
 }
 
 impl fmt::Display for Suite {
@@ -47,51 +49,68 @@ impl fmt::Display for Suite {
 }
 
 impl Suite {
-    /// Installs and compiles it. `None` is the suite that xtask runs itself, as it kills the broker.
+    /// Installs and compiles it. `None` is a suite that xtask runs itself, as it kills brokers.
     pub(super) fn prepare(self, args: &Args) -> Result<Option<Runner>> {
         let runner = match self {
-            Self::LogFile => return Ok(None),
+            Self::LogFile | Self::Streams => return Ok(None),
             Self::Java => junit(),
-            Self::ConsoleTools => kafka_tools("test_console_tools.py"),
-            Self::Kcat => pytest("test_kcat.py"),
-            Self::ConfluentKafka => pytest("test_confluent_kafka.py"),
-            Self::KafkaPython => pytest("test_kafka_python.py"),
-            Self::Aiokafka => pytest("test_aiokafka.py"),
+            Self::ConsoleTools => kafka_tools(&["test_console_tools.py"]),
+            Self::Kcat => pytest(&["test_kcat.py"]),
+            Self::ConfluentKafka => pytest(&[
+                "test_confluent_kafka.py",
+                "test_confluent_consumer_protocol.py",
+                "test_confluent_transactions.py",
+            ]),
+            Self::KafkaPython => pytest(&["test_kafka_python.py"]),
+            Self::Aiokafka => pytest(&["test_aiokafka.py"]),
             Self::FranzGo => go_test("./franz"),
             Self::Sarama => go_test("./sarama"),
             Self::KafkaGo => go_test("./kafkago"),
-            Self::AdminTools => kafka_tools("test_admin_tools.py"),
+            Self::AdminTools => kafka_tools(&["test_admin_tools.py", "test_transaction_tools.py"]),
             Self::Kgo | Self::KgoCluster => kgo::runner(self.node_count(), args.kgo_records),
             Self::Kafkajs => node_test(),
-            Self::Cluster => kafka_tools("test_cluster.py"),
+            Self::Cluster => kafka_tools(&["test_cluster.py"]),
         };
         runner.map(Some)
     }
 
     pub(super) fn node_count(self) -> usize {
         match self {
-            Self::AdminTools | Self::KgoCluster | Self::Cluster => 3,
+            Self::AdminTools | Self::KgoCluster | Self::Cluster | Self::Streams => 3,
             _ => 1,
         }
     }
 
     /// The broker settings that it needs.
-    pub(super) fn settings(self) -> &'static [(&'static str, &'static str)] {
-        // The default delay adds three seconds to each new group.
-        const NO_DELAY: (&str, &str) = ("group.initial.rebalance.delay.ms", "0");
+    pub(super) fn settings(self) -> Vec<(&'static str, &'static str)> {
+        // The defaults add seconds to each new group, each rebalance and each overdue transaction.
+        const BRISK: [(&str, &str); 4] = [
+            ("group.initial.rebalance.delay.ms", "0"),
+            ("group.consumer.heartbeat.interval.ms", "200"),
+            ("group.consumer.min.heartbeat.interval.ms", "200"),
+            (
+                "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+                "200",
+            ),
+        ];
         match self {
-            // The main job runs as a user's would.
-            Self::LogFile => &[],
+            // These run as a user's would.
+            Self::LogFile | Self::Streams => Vec::new(),
             // So that only an election moves a leader.
-            Self::AdminTools => &[NO_DELAY, ("auto.leader.rebalance.enable", "false")],
-            _ => &[NO_DELAY],
+            Self::AdminTools => [&BRISK[..], &[("auto.leader.rebalance.enable", "false")]].concat(),
+            _ => BRISK.into(),
         }
     }
 
     /// Checks the topics that it leaves behind for that, if any.
     pub(super) fn check_stored(self, broker: SocketAddr) -> Option<Result<()>> {
         match self {
-            Self::LogFile | Self::AdminTools | Self::Kgo | Self::KgoCluster | Self::Cluster => None,
+            Self::LogFile
+            | Self::AdminTools
+            | Self::Kgo
+            | Self::KgoCluster
+            | Self::Cluster
+            | Self::Streams => None,
             // It has no idempotent producer.
             Self::KafkaGo => Some(stored::check_codecs(broker)),
             _ => Some(stored::check_codecs(broker).and_then(|()| stored::check_idempotent(broker))),
@@ -160,22 +179,16 @@ pub fn install_python() -> Result<PathBuf> {
     Ok(venv.join("bin"))
 }
 
-fn pytest(file: &str) -> Result<Runner> {
+fn pytest(files: &[&str]) -> Result<Runner> {
     let mut pytest = Command::new(install_python()?.join("pytest"));
     pytest.current_dir(sources("python"));
-    pytest.args([
-        "--verbose",
-        "--tb=short",
-        "-rN",
-        "-p",
-        "no:cacheprovider",
-        file,
-    ]);
+    pytest.args(["--verbose", "--tb=short", "-rN", "-p", "no:cacheprovider"]);
+    pytest.args(files);
     runner(pytest, "PASSED", &["FAILED"])
 }
 
-fn kafka_tools(file: &str) -> Result<Runner> {
-    let mut runner = pytest(file)?;
+fn kafka_tools(files: &[&str]) -> Result<Runner> {
+    let mut runner = pytest(files)?;
     let command = &mut runner.command;
     command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
     command.env("JVM_OPTIONS", LIGHT_JVM.join(" "));
