@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
+use kafka_protocol::ResponseError::TransactionalIdNotFound;
 use serde_json::{Value, json};
 
 use super::schema::Schemas;
@@ -35,12 +36,29 @@ impl Side<'_> {
         let fine = || json!({"ErrorCode": 0});
         self.chore("InitProducerId", 0, json!({}), fine())?;
         self.chore("FindCoordinator", 0, json!({"Key": "a"}), fine())?;
+        self.chore(
+            "FindCoordinator",
+            1,
+            json!({"Key": "a", "KeyType": 1}),
+            fine(),
+        )?;
         // One-letter names hash to consecutive partitions, so these reach 26 coordinators.
         for group in 'a'..='z' {
             let request = json!({"GroupId": group, "Topics": null});
             self.chore("OffsetFetch", 2, request, fine())?;
+            let request = json!({"TransactionalIds": [group]});
+            let not_found = json!({"ErrorCode": TransactionalIdNotFound.code()});
+            self.chore("DescribeTransactions", 0, request, not_found)?;
         }
         Ok(())
+    }
+
+    /// Waits until each of the case's transactions that has been decided has its markers.
+    pub fn await_markers(&mut self) -> Result<()> {
+        let ending =
+            json!({"StateFilters": ["PrepareCommit", "PrepareAbort", "PrepareEpochFence"]});
+        let none = json!({"ErrorCode": 0, "TransactionStates": []});
+        self.chore("ListTransactions", 0, ending, none).map(drop)
     }
 
     /// The topics that cases have made. Asking also gives symbols to their ids.

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 pub const ABSENT: &str = "<absent>";
 
 /// The fields that name an element. The first that it has is used.
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 20] = [
     "Name",
     "Topic",
     "TopicName",
     "TopicId",
     "ResourceName",
     "GroupId",
+    "TransactionalId",
     "MemberId",
     "ApiKey",
     "Index",
@@ -34,6 +35,15 @@ const NAMES: [&str; 19] = [
 
 /// By API, the lists whose order Kafka leaves to chance.
 const UNORDERED: &[(&str, &[&str])] = &[
+    (
+        "AddPartitionsToTxn",
+        &[
+            "ResultsByTransaction",
+            "TopicResults",
+            "ResultsByTopicV3AndBelow",
+            "ResultsByPartition",
+        ],
+    ),
     ("AlterConfigs", &["Responses"]),
     ("CreatePartitions", &["Results"]),
     ("CreateTopics", &["Topics", "Configs"]),
@@ -44,6 +54,7 @@ const UNORDERED: &[(&str, &[&str])] = &[
     ("DescribeGroups", &["Groups", "Members"]),
     ("DescribeLogDirs", &["Topics", "Partitions"]),
     ("DescribeProducers", &["ActiveProducers"]),
+    ("DescribeTransactions", &["Topics"]),
     (
         "ElectLeaders",
         &["ReplicaElectionResults", "PartitionResult"],
@@ -53,11 +64,14 @@ const UNORDERED: &[(&str, &[&str])] = &[
     ("ListConfigResources", &["ConfigResources"]),
     ("ListGroups", &["Groups"]),
     ("ListOffsets", &["Topics", "Partitions"]),
+    ("ListTransactions", &["TransactionStates"]),
     ("Metadata", &["Topics", "Partitions"]),
     ("OffsetCommit", &["Topics", "Partitions"]),
     ("OffsetDelete", &["Topics", "Partitions"]),
     ("OffsetFetch", &["Topics", "Partitions"]),
     ("Produce", &["Responses", "PartitionResponses"]),
+    ("TxnOffsetCommit", &["Topics", "Partitions"]),
+    ("WriteTxnMarkers", &["Markers", "Topics", "Partitions"]),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

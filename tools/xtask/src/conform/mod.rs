@@ -43,11 +43,13 @@ use side::Side;
 const CASES: &str = "tools/xtask/conform";
 const DEFAULT_SEED_COUNT: u64 = 20;
 
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 6] = [
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "100"),
     ("offsets.topic.num.partitions", "3"),
     ("offsets.topic.replication.factor", "1"),
+    ("transaction.state.log.num.partitions", "3"),
+    ("transaction.state.log.replication.factor", "1"),
 ];
 const KAFKA_SETTINGS: [(&str, &str); 3] = [
     // It would wait for more to write, at each of thousands of steps.

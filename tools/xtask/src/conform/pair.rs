@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use kafka_protocol::ResponseError::ConcurrentTransactions;
 use serde_json::{Value, json};
 
 use super::accepted::{Accepted, Occasion};
@@ -27,6 +28,8 @@ const CHANGE_METADATA: [&str; 6] = [
 /// So it is asked again while it differs. Millrace never is.
 const TRAILING: [&str; 3] = ["DescribeGroups", "ListGroups", "OffsetFetch"];
 const MAX_TRAIL: Duration = Duration::from_secs(2);
+/// Their replies may come before the markers are written.
+const END_TRANSACTIONS: [&str; 2] = ["EndTxn", "InitProducerId"];
 
 /// A request whose outcomes differ in ways that are not accepted.
 pub struct Mismatch {
@@ -210,6 +213,11 @@ impl<'a> Pair<'a> {
     ) -> Result<Value> {
         let api = &call.api.name;
         let started = Instant::now();
+        // To fence a producer, Kafka begins an abort and has the client ask again. Millrace waits.
+        if api == "InitProducerId" && kafka["ErrorCode"] == ConcurrentTransactions.code() {
+            self.kafka.await_markers()?;
+            kafka = self.kafka.call(name, call)?;
+        }
         let mut found = self.unaccepted(call, &kafka, &millrace);
         while !found.is_empty() && TRAILING.contains(&api.as_str()) && started.elapsed() < MAX_TRAIL
         {
@@ -238,6 +246,10 @@ impl<'a> Pair<'a> {
             self.kafka.await_metadata(&mut self.marks)?;
             self.kafka.topics()?;
             self.millrace.topics()?;
+        }
+        if END_TRANSACTIONS.contains(&api.as_str()) {
+            self.kafka.await_markers()?;
+            self.millrace.await_markers()?;
         }
         Ok(kafka)
     }

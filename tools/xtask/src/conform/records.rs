@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use millrace_proto::batch::{Batch, BatchBuilder, CHECKED_FROM, Codec, split};
+use millrace_proto::batch::{Batch, BatchBuilder, CHECKED_FROM, Codec, Marker, split};
 use millrace_proto::{ProducerId, Timestamp};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -30,6 +30,8 @@ struct Wanted {
     codec: Option<String>,
     /// The id, the epoch and the first sequence number.
     producer: Option<(i64, i16, i32)>,
+    #[serde(default)]
+    transactional: bool,
     /// Fields of [`HEADER`].
     #[serde(default)]
     header: Map<String, Value>,
@@ -99,6 +101,9 @@ impl Wanted {
         if let Some((id, epoch, sequence)) = self.producer {
             builder.producer(ProducerId(id), epoch, sequence);
         }
+        if self.transactional {
+            builder.transactional();
+        }
         for record in &self.records {
             let headers = record.headers.iter();
             let headers = Vec::from_iter(headers.map(|(key, value)| (key.as_bytes(), raw(value))));
@@ -148,6 +153,19 @@ fn describe_batch(batch: &Batch) -> Result<Value> {
             "Value": text(record.value),
             "Headers": Value::from_iter(headers),
         }));
+    }
+    // Its epoch needs a field of its own, to be counted from each broker's first.
+    if let (Some(marker), [record]) = (Marker::of(batch), &mut records[..]) {
+        let value = batch
+            .records()?
+            .next()
+            .transpose()?
+            .and_then(|one| one.value);
+        record["Value"] = json!({
+            "Version": text(value.as_ref().map(|value| value.slice(..2))),
+            "CoordinatorEpoch": marker.coordinator_epoch,
+            "Size": value.map(|value| value.len()),
+        });
     }
     Ok(json!({
         "BaseOffset": batch.base_offset().0,

@@ -1,5 +1,6 @@
-//! What keeps cases short: `At` for lists of partitions, `Count` for records, topic ids from
-//! names, and the values that a client would give to the fields that a case leaves out.
+//! What keeps cases short: `At` for lists of partitions, `Count` for records, `By` and `Txn`
+//! for a transaction's producer, topic ids from names, and the values that a client would give to
+//! the fields that a case leaves out.
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
@@ -34,6 +35,19 @@ pub fn expand(fields: &[Field], version: i16, value: &mut Value) -> Result<()> {
         let topics = topics.context("`At` needs a list of topics to stand for")?;
         object.insert(topics.name.clone(), list_topics(&topics.fields, &places)?);
     }
+    if let Some(by) = object.remove("By") {
+        let is_renamed = fields
+            .iter()
+            .any(|field| field.name == "V3AndBelowProducerId");
+        let prefix = if is_renamed { "V3AndBelow" } else { "" };
+        for (name, value) in [
+            ("TransactionalId", by[0].clone()),
+            ("ProducerEpoch", by[1].clone()),
+            ("ProducerId", producer(&by)),
+        ] {
+            object.insert(format!("{prefix}{name}"), value);
+        }
+    }
     let lacking = topic_name(fields).filter(|name| !name.versions.has(version));
     if let Some(Value::String(name)) = lacking.and_then(|name| object.get(&name.name))
         && fields.iter().any(|field| field.name == "TopicId")
@@ -58,6 +72,11 @@ pub fn expand(fields: &[Field], version: i16, value: &mut Value) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The third element of `By` or `Txn`, or else the newest producer id.
+fn producer(list: &Value) -> Value {
+    list.get(2).cloned().unwrap_or_else(|| json!("@producer"))
 }
 
 fn topic_name(fields: &[Field]) -> Option<&Field> {
@@ -103,6 +122,13 @@ fn expand_batch(batch: &mut Value) -> Result<()> {
     let Some(batch) = batch.as_object_mut() else {
         return Ok(());
     };
+    if let Some(txn) = batch.remove("Txn") {
+        batch.insert(
+            "Producer".to_owned(),
+            json!([producer(&txn), txn[0], txn[1]]),
+        );
+        batch.insert("Transactional".to_owned(), true.into());
+    }
     let count = batch.remove("Count").map_or(Some(1), |n| n.as_u64());
     let records = (0..count.context("`Count` takes a number")?)
         .map(|n| json!({"Key": format!("k{n}"), "Value": format!("v{n}")}));

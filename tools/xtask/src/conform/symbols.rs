@@ -19,11 +19,17 @@ const DAY_MS: i64 = 86_400_000;
 const UUID_TEXT_BYTES: usize = 36;
 const CLUSTER_ID_BYTES: usize = 22;
 /// The fields that hold a partition's leader epoch. A committed offset's is only stored.
-const EPOCHS: [&str; 4] = [
+const EPOCHS: [&str; 5] = [
     "LeaderEpoch",
     "CurrentLeaderEpoch",
     "LastFetchedEpoch",
     "Epoch",
+    "CoordinatorEpoch",
+];
+/// The APIs that also list what earlier cases have left, each with its list and the field of the id.
+const LISTINGS: [(&str, &str, &str); 2] = [
+    ("ListGroups", "Groups", "GroupId"),
+    ("ListTransactions", "TransactionStates", "TransactionalId"),
 ];
 
 /// What is known of a broker before it is asked anything.
@@ -37,7 +43,7 @@ pub struct Facts {
 #[derive(Default)]
 pub struct Symbols {
     facts: Facts,
-    /// What `$` stands for. It keeps one case's groups apart from another's.
+    /// What `$` stands for. It keeps one case's groups and transactional ids apart from another's.
     scope: String,
     start_ms: i64,
     seen: BTreeMap<String, Vec<Value>>,
@@ -113,12 +119,13 @@ impl Symbols {
         if let Some(before) = before {
             self.seen = before;
         }
-        if let ("ListGroups", Some(Value::Array(groups))) = (api, reply.get_mut("Groups")) {
-            groups.retain(|group| {
-                group["GroupId"]
-                    .as_str()
-                    .is_some_and(|id| id.starts_with('$'))
-            });
+        if let Some((_, list, id)) = LISTINGS.iter().find(|(name, ..)| *name == api)
+            && let Some(Value::Array(all)) = reply.get_mut(list)
+        {
+            all.retain(|one| one[id].as_str().is_some_and(|id| id.starts_with('$')));
+        }
+        if api == "DescribeTransactions" {
+            sort_partitions(&mut reply);
         }
         reply
     }
@@ -164,7 +171,8 @@ impl Symbols {
 
     fn for_number(&mut self, api: &str, field: &str, n: i64) -> Option<Value> {
         let origin_ms = self.start_ms - ORIGIN_AGE_MS;
-        let is_time = field.ends_with("Timestamp") || field == "LogAppendTimeMs";
+        let is_time = field.ends_with("Timestamp")
+            || ["LogAppendTimeMs", "TransactionStartTimeMs"].contains(&field);
         let symbol = match (api, field) {
             (_, "Port") if n == i64::from(self.facts.port) => "@port".to_owned(),
             (_, "SessionId") if n != 0 => self.learn("session", json!(n)),
@@ -209,6 +217,18 @@ impl Symbols {
             values.len() - 1
         });
         format!("@{kind}#{}", position + 1)
+    }
+}
+
+/// Kafka keeps a transaction's partitions in a hash set.
+fn sort_partitions(value: &mut Value) {
+    match value {
+        Value::Object(object) => object.values_mut().for_each(sort_partitions),
+        Value::Array(all) => {
+            all.sort_by_key(Value::as_i64);
+            all.iter_mut().for_each(sort_partitions);
+        }
+        _ => {}
     }
 }
 

@@ -7,6 +7,7 @@
 mod groups;
 mod logs;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -72,10 +73,10 @@ pub fn run(pair: &mut Pair, seed: u64) -> Result<()> {
         };
         next(&mut generator)?;
         if !generator.pair.case.mismatches.is_empty() {
-            break;
+            return Ok(());
         }
     }
-    Ok(())
+    transactions::run(&mut generator)
 }
 
 impl Generator<'_, '_> {
