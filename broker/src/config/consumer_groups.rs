@@ -10,7 +10,6 @@ pub struct ConsumerGroups {
     pub is_enabled: bool,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
-    pub assignment_interval: Duration,
     pub max_members: usize,
     /// The first is for groups whose members ask for none.
     pub assignors: &'static [Assignor],
@@ -44,7 +43,6 @@ impl ConsumerGroups {
             is_enabled: protocols.contains(&"consumer"),
             session_timeout: duration("group.consumer.session.timeout.ms"),
             heartbeat_interval: duration("group.consumer.heartbeat.interval.ms"),
-            assignment_interval: duration("group.consumer.assignment.interval.ms"),
             max_members: typed(value("group.consumer.max.size")),
             assignors: assignors(value("group.consumer.assignors"))?,
             migration: match value("group.consumer.migration.policy") {

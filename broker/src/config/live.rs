@@ -17,6 +17,8 @@ pub struct LiveConfig {
     pub catch_up_bytes_per_second: u64,
     /// For each shard.
     pub upkeep: Upkeep,
+    /// For each consumer group.
+    pub assignment_interval: Duration,
 }
 
 impl Layers<'_> {
@@ -40,6 +42,7 @@ impl Layers<'_> {
                 producer_expiry: duration("producer.id.expiration.ms"),
                 producer_check: duration("producer.id.expiration.check.interval.ms"),
             },
+            assignment_interval: duration("group.consumer.assignment.interval.ms"),
         }
     }
 }

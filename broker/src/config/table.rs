@@ -116,7 +116,7 @@ pub const SETTINGS: &[Setting] = &[
     broker("group.consumer.heartbeat.interval.ms", int(1), "5000",
         "The time between such a member's heartbeats. It must be below the session timeout."),
     broker("group.consumer.assignment.interval.ms", int(0), "1000",
-        "The least time between two target assignments of a consumer group."),
+        "The least time between two target assignments of a consumer group.").live(),
     broker("group.consumer.max.size", int(1), "2147483647",
         "The most members in a consumer group."),
     broker("group.consumer.assignors", ListOf(ASSIGNORS), "uniform,range",

@@ -9,6 +9,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
@@ -121,6 +122,10 @@ impl Coordinator {
     /// A topic has come, gone or grown. Each consumer group looks at its next heartbeat.
     pub fn handle_changed_topics(&mut self) {
         self.topics_version += 1;
+    }
+
+    pub fn set_assignment_interval(&mut self, interval: Duration) {
+        self.settings.assignment_interval = interval;
     }
 
     /// Ends a transaction, in every group that it has staged offsets for.

@@ -54,6 +54,12 @@ impl Topics for Image {
 /// Call it as soon as the shard has the `new` image.
 pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &Image) {
     coordination::image_changed::<Host, E>(broker, new);
+    if old.altered != new.altered {
+        let interval = settings(&broker.config, new).assignment_interval;
+        for host in broker.groups.hosts().into_iter().flatten() {
+            host.update(broker, |c, _| c.set_assignment_interval(interval));
+        }
+    }
     let has_deleted = old.topics().any(|t| new.topic_by_id(t.id).is_none());
     if has_deleted || old.partition_count() != new.partition_count() {
         for host in broker.groups.hosts().into_iter().flatten() {
@@ -94,7 +100,8 @@ impl Hosted for Host {
         epoch: LeaderEpoch,
     ) -> Result<Self, LoadError> {
         let stored = coordination::load(broker, id).await?;
-        let coordinator = Coordinator::new(settings(&broker.config), stored, Now::of(&broker.env));
+        let settings = settings(&broker.config, &broker.image());
+        let coordinator = Coordinator::new(settings, stored, Now::of(&broker.env));
         let host = Self {
             coordinator: RefCell::new(coordinator),
             waiters: RefCell::default(),
@@ -189,7 +196,7 @@ impl Waiters {
     }
 }
 
-fn settings(config: &Config) -> Settings {
+fn settings(config: &Config, image: &Image) -> Settings {
     Settings {
         min_session_timeout: config.group_min_session_timeout,
         max_session_timeout: config.group_max_session_timeout,
@@ -199,5 +206,6 @@ fn settings(config: &Config) -> Settings {
         offsets_retention: config.offsets_retention,
         retention_check_interval: config.offsets_retention_check,
         consumer: config.consumer_groups,
+        assignment_interval: config.layers(&image.altered).live().assignment_interval,
     }
 }

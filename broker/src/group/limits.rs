@@ -18,6 +18,8 @@ pub struct Settings {
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,
     pub consumer: ConsumerGroups,
+    /// The only one that may change.
+    pub assignment_interval: Duration,
 }
 
 /// Any id or name, and an offset's metadata: stored records give a string a 16-bit length.

@@ -2,11 +2,12 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{Group, Step};
+use super::{Group, State, Step};
 use crate::group::messages::{MemberView, Protocol, Text};
 
 pub struct Roster {
     pub generation: i32,
+    pub is_stable: bool,
     pub protocol_type: Text,
     pub protocol: Text,
     /// Each with all the protocols that it offers.
@@ -18,6 +19,7 @@ impl Group {
         let protocols = self.members.iter().map(|member| member.protocols.clone());
         Roster {
             generation: self.generation,
+            is_stable: self.state == State::Stable,
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol(),
             members: self.views().into_iter().zip(protocols).collect(),

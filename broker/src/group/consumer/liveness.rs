@@ -45,8 +45,12 @@ impl Group {
             self.remove(id);
         }
         self.drop_unused_patterns();
-        if !self.downgrade(cx, true) {
-            self.next_epoch();
+        if self.downgrade(cx, true) {
+            return;
+        }
+        self.next_epoch();
+        if self.is_empty() {
+            self.assign_nothing();
         }
     }
 }

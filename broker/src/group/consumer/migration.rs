@@ -106,6 +106,9 @@ impl Group {
             member.target = Arc::new(partitions);
             self.put(&id, member);
         }
+        if roster.is_stable {
+            self.inherit_target(cx, taken.len());
+        }
         let fits = taken.len() <= MAX_GROUP_PARTITIONS
             && self.subscriptions_bytes() <= MAX_WRITE_BYTES
             && self.bytes() <= cx.spare_bytes + freed_bytes;

@@ -61,7 +61,7 @@ impl Group {
     }
 
     pub(super) fn is_assignment_due(&self, cx: &Context<'_>) -> bool {
-        let interval_ms = cx.settings.consumer.assignment_interval.as_millis() as i64;
+        let interval_ms = cx.settings.assignment_interval.as_millis() as i64;
         // A clock that has been set back does not put it off.
         let is_recent = |at: i64| (at..at.saturating_add(interval_ms)).contains(&cx.now.wall.0);
         self.epoch.number > self.target.number
@@ -84,9 +84,7 @@ impl Group {
             }
         }
         self.topics_version = Some(cx.topics_version);
-        if std::mem::replace(&mut self.epoch.topics_hash, topics_hash) != topics_hash {
-            self.write(Part::Epoch(Some(self.epoch)));
-        }
+        self.note_topics(topics_hash);
         self.target = TargetEpoch {
             number: self.epoch.number,
             assigned_at: Some(cx.now.wall),
@@ -99,6 +97,30 @@ impl Group {
             assignor = assignor.name(),
             "new target assignment"
         );
+    }
+
+    /// An empty group needs no assignor, so its next member waits for no interval.
+    pub(super) fn assign_nothing(&mut self) {
+        self.target = TargetEpoch {
+            number: self.epoch.number,
+            assigned_at: None,
+        };
+        self.write(Part::TargetEpoch(Some(self.target)));
+        self.note_topics(0);
+    }
+
+    /// Lets a target that came from a classic group stand, if its `count` of partitions is all.
+    pub(super) fn inherit_target(&mut self, cx: &Context<'_>, count: usize) {
+        let found = self.find_topics(cx);
+        if found.values().map(|(_, all)| all).sum::<usize>() == count {
+            self.note_topics(hash(&found));
+        }
+    }
+
+    fn note_topics(&mut self, topics_hash: i64) {
+        if std::mem::replace(&mut self.epoch.topics_hash, topics_hash) != topics_hash {
+            self.write(Part::Epoch(Some(self.epoch)));
+        }
     }
 
     /// Gives the member ids too, in the order of the seats. That is by instance id where there is

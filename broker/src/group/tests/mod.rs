@@ -78,11 +78,11 @@ impl World {
             max_offset_metadata_bytes: 4096,
             offsets_retention: Duration::from_secs(RETENTION_S),
             retention_check_interval: Duration::from_secs(CHECK_S),
+            assignment_interval: Duration::ZERO,
             consumer: ConsumerGroups {
                 is_enabled: true,
                 session_timeout: Duration::from_secs(SESSION_S),
                 heartbeat_interval: Duration::from_secs(1),
-                assignment_interval: Duration::ZERO,
                 max_members: usize::MAX,
                 assignors: &[Assignor::Uniform, Assignor::Range],
                 migration: Migration::Bidirectional,

@@ -49,7 +49,7 @@ fn a_full_group_takes_only_its_own_members() {
 #[test]
 fn the_largest_group_forms_in_two_assignments_and_expires_in_steps() {
     let mut w = World::new();
-    w.coordinator.settings.consumer.assignment_interval = Duration::from_secs(1);
+    w.coordinator.settings.assignment_interval = Duration::from_secs(1);
     w.grow_topic("t", 2 * MAX_MEMBERS);
     let ids = (0..MAX_MEMBERS).map(|n| n.to_string());
     let mut clients = Vec::from_iter(ids.map(|id| w.enter(joining(&id, &["t"]))));

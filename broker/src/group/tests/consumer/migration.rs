@@ -216,11 +216,19 @@ fn a_static_member_changes_its_protocol_and_back_and_keeps_its_partitions() {
         (&new.owned, w.pulse(&old)),
         (&old.owned, Err(FencedInstanceId))
     );
+    assert_eq!(new.epoch, old.epoch);
     let mut back = outsider("");
     back.who.instance_id = Some("i".into());
     assert_eq!(w.rebalance(&mut back), "t0 t1 t2 t3");
     w.restart();
     assert_eq!((w.state(), w.pulse(&back)), ("Stable", Ok(())));
+}
+
+#[test]
+fn an_upgrade_assigns_partitions_that_the_classic_leader_has_not_seen() {
+    let (mut w, _) = World::of_classic(Some("i"));
+    w.grow_topic("t", 5);
+    assert_eq!(w.enter(joining_as("i", "new")).owned, w.of_t(0..5));
 }
 
 #[test]

@@ -194,7 +194,7 @@ fn no_partition_ever_has_two_owners_and_in_the_end_each_has_one() {
         w.create_topic("u");
         w.slow_log = true;
         let interval = Duration::from_secs(rng.u64(..2));
-        w.coordinator.settings.consumer.assignment_interval = interval;
+        w.coordinator.settings.assignment_interval = interval;
         let slots = 0..rng.usize(2..6);
         let mut all = Vec::from_iter(slots.clone().map(|n| Process::start(&mut w, &mut rng, n)));
         for _ in 0..600 {

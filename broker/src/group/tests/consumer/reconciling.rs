@@ -138,7 +138,7 @@ fn topics_that_come_grow_and_go_are_noticed() {
 #[test]
 fn members_that_come_together_share_one_assignment() {
     let mut w = World::new();
-    w.coordinator.settings.consumer.assignment_interval = Duration::from_secs(1);
+    w.coordinator.settings.assignment_interval = Duration::from_secs(1);
     let [mut a, mut b, mut c] = ["a", "b", "c"].map(|id| w.enter(joining(id, &["t"])));
     let group = w.consumers();
     assert_eq!((group.state, group.epoch, c.epoch), ("Assigning", 4, 2));
@@ -151,13 +151,25 @@ fn members_that_come_together_share_one_assignment() {
 }
 
 #[test]
+fn the_first_member_of_an_emptied_group_waits_for_no_interval() {
+    let (mut w, [a]) = World::of_consumers(["a"]);
+    w.coordinator.settings.assignment_interval = Duration::from_secs(1);
+    w.beat(a.at_epoch(LEAVING)).unwrap();
+    assert_eq!(
+        (w.consumers().epoch, w.consumers().assignment_epoch),
+        (3, 3)
+    );
+    assert_eq!(w.enter(joining("b", &["t"])).owned, w.of_t(0..4));
+}
+
+#[test]
 fn a_topic_is_taken_away_as_soon_as_it_is_unsubscribed() {
     let subscribe = |client: &Client, topics: &[&str]| Beat {
         topics: joining("", topics).topics,
         ..client.report()
     };
     let mut w = World::new();
-    w.coordinator.settings.consumer.assignment_interval = Duration::from_secs(1);
+    w.coordinator.settings.assignment_interval = Duration::from_secs(1);
     w.create_topic("u");
     let a = w.enter(joining("a", &["t", "u"]));
     for (topics, left) in [(&["u"][..], "u0 u1 u2 u3"), (&[], "")] {

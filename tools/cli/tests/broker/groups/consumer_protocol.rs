@@ -13,6 +13,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::consumers::{Consumer, expect, owned, produce, revoked, subscribed, until_balanced};
 use super::requests::{self, Member, error, find, id};
 use super::start;
+use crate::harness::settings::CLUSTER;
 use crate::harness::{Broker, eventually, name, text};
 
 const PROTOCOL: (&str, &str) = ("group.protocol", "consumer");
@@ -197,6 +198,22 @@ fn the_other_group_apis_know_a_consumer_group() {
     assert_eq!(requests::delete(&broker, 2, &["g"]), [Some(NonEmptyGroup)]);
     assert_eq!(member.leave(&broker, 5), None);
     assert_eq!(requests::delete(&broker, 2, &["g"]), [None]);
+}
+
+#[test]
+fn the_assignment_interval_changes_on_a_running_broker() {
+    let broker = start();
+    find(&broker, "g");
+    let mut members = ["a", "b", "c"].into_iter();
+    for (interval_ms, epoch) in [("15000", 2), ("15000", 2), ("0", 4)] {
+        broker.set(
+            CLUSTER,
+            "group.consumer.assignment.interval.ms",
+            interval_ms,
+        );
+        let heard = broker.call(1, &joining("g", members.next().unwrap()));
+        assert_eq!(heard.member_epoch, epoch);
+    }
 }
 
 #[test]
