@@ -45,6 +45,7 @@ const UNORDERED: &[(&str, &[&str])] = &[
         ],
     ),
     ("AlterConfigs", &["Responses"]),
+    ("ConsumerGroupDescribe", &["Groups", "Members"]),
     ("CreatePartitions", &["Results"]),
     ("CreateTopics", &["Topics", "Configs"]),
     ("DeleteGroups", &["Results"]),
