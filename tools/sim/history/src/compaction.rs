@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::log::Log;
 use crate::{Event, Operation, Outcome, Violation, require};
 
-/// The offset of each key's last record.
+/// The offset of each key's last record that was not aborted.
 fn last_offsets(log: &Log) -> BTreeMap<u64, i64> {
-    let records = log.records.values();
-    let keyed = records.filter_map(|(record, _)| Some((log.key_of(record)?.key, record.offset)));
+    let records = log.records.values().map(|(record, _)| record);
+    let records = records.filter(|record| !log.is_aborted(record));
+    let keyed = records.filter_map(|record| Some((log.key_of(record)?.key, record.offset)));
     keyed.collect()
 }
 
-/// The offsets of tombstones, and of the records that a later one replaces.
+/// The offsets of tombstones, of aborted records, and of the records that a later one replaces.
 pub fn removable(log: &Log) -> BTreeSet<i64> {
     let seen = BTreeSet::from_iter(log.records.values().map(|(record, _)| record.value));
     // Such a tombstone may have been stored, have done its work and have gone.
@@ -20,6 +21,7 @@ pub fn removable(log: &Log) -> BTreeSet<i64> {
         write.outcome == Outcome::Unknown
             || (write.outcome == Outcome::Done && !write.idempotent && write.sends != Some(1))
     });
+    let unknown = unknown.filter(|(_, write)| !log.fates.is_aborted(write.transaction));
     let doubtful = unknown.flat_map(|(_, write)| {
         let is_unseen = |value| !write.idempotent || !seen.contains(value);
         let keys = write.keys.iter().zip(&write.values);
@@ -31,7 +33,10 @@ pub fn removable(log: &Log) -> BTreeSet<i64> {
     let records = log.records.values().map(|(record, _)| record);
     let removable = records.filter(|record| {
         log.key_of(record).is_some_and(|key| {
-            key.is_tombstone || last[&key.key] > record.offset || doubtful.contains(&key.key)
+            key.is_tombstone
+                || log.is_aborted(record)
+                || last[&key.key] > record.offset
+                || doubtful.contains(&key.key)
         })
     });
     removable.map(|record| record.offset).collect()

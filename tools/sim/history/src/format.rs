@@ -1,5 +1,6 @@
 //! The history, which in a file is one JSON object on each line.
 
+use std::ops::Not;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
@@ -44,28 +45,52 @@ pub enum Event {
     Expires {
         partition: Partition,
     },
-    /// What SyncGroup gave a member.
+    /// What SyncGroup or ConsumerGroupHeartbeat gave a member.
     Assigned {
         group: String,
+        /// Or the member's epoch.
         generation: i32,
         member: String,
         partitions: Vec<Partition>,
+        #[serde(default, skip_serializing_if = "Protocol::is_classic")]
+        protocol: Protocol,
     },
     Commit(Commit),
     /// What OffsetFetch gave. A deposed coordinator may be behind, so a member that gives its
-    /// generation is owed only the commits of earlier ones.
+    /// generation is owed only the commits of earlier ones. Where transactions commit offsets, it
+    /// must have asked for stable ones.
     Committed {
         group: String,
         partition: Partition,
         offset: Option<i64>,
         generation: Option<i32>,
+        /// The one that committed it, as the offset's metadata says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        transaction: Option<u64>,
     },
+    /// InitProducerId gave the client this id.
+    Initialized {
+        transactional_id: String,
+    },
+    Transaction(Transaction),
     /// The faults are over. Within `bound` microseconds, every partition must take a new write
     /// and every group a new commit.
     Healed {
         bound: u64,
     },
     Final(FinalLog),
+}
+
+/// What the members of a group speak, through the whole history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    Classic,
+    /// KIP-848.
+    Incremental,
+    /// Either, so the group may migrate.
+    Mixed,
 }
 
 /// A timeout, a lost connection and a not-leader error are all `Unknown`.
@@ -100,6 +125,28 @@ pub struct Write {
     /// One for each value, if the partition is compacted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<Key>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<u64>,
+    /// One for each value, if they are a transformation's outputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Source>,
+}
+
+/// The record that an output was made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub partition: Partition,
+    pub offset: i64,
+}
+
+/// A transaction's end. It begins when its client first asks for a commit, if it ever does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transaction {
+    /// No two share one.
+    pub number: u64,
+    pub transactional_id: String,
+    /// Of the commit, so one that was aborted has failed.
+    pub outcome: Outcome,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +161,12 @@ pub struct Read {
     pub partition: Partition,
     pub from: i64,
     pub records: Vec<Record>,
+    /// Its position afterwards, if the client knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<i64>,
+    /// `read_committed`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub committed_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,17 +196,28 @@ pub struct Commit {
     pub offset: i64,
     /// None from outside the group.
     pub generation: Option<i32>,
+    /// In a transaction, done means staged.
     pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<u64>,
 }
 
-/// All that one replica holds, after every write and every other read has ended.
+/// All that one replica gives to `read_committed`, after every write and every other read has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FinalLog {
     pub partition: Partition,
     pub node: i32,
     pub log_start: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_stable: Option<i64>,
     pub high_watermark: i64,
     pub records: Vec<Record>,
+}
+
+impl Protocol {
+    pub(crate) fn is_classic(&self) -> bool {
+        *self == Self::Classic
+    }
 }
 
 impl Event {
@@ -168,7 +232,11 @@ impl Event {
             | Self::Commit(Commit { partition, .. })
             | Self::Committed { partition, .. }
             | Self::Final(FinalLog { partition, .. }) => Some(partition),
-            Self::Created { .. } | Self::Assigned { .. } | Self::Healed { .. } => None,
+            Self::Created { .. }
+            | Self::Assigned { .. }
+            | Self::Initialized { .. }
+            | Self::Transaction(_)
+            | Self::Healed { .. } => None,
         }
     }
 }

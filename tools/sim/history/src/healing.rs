@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::log::Log;
+use crate::transactions::Fates;
 use crate::{Event, FinalLog, Operation, Outcome, Partition, Violation, require};
 
 /// One partition's replicas are alike, and hold all that was not deleted on request, but for what
-/// is `removable` by compaction.
+/// is aborted or `removable` by compaction.
 pub fn check_final_logs(
     operations: &[&Operation],
     log: &Log,
@@ -51,12 +52,26 @@ pub fn check_final_logs(
     }
     let kept = BTreeSet::from_iter(first.records.iter().map(|record| record.offset));
     for (offset, (record, witness)) in log.records.range(start.min(may_trim)..) {
-        require!(
-            kept.contains(offset) || removable.contains(offset),
-            NothingLost,
+        if kept.contains(offset) || removable.contains(offset) || log.is_aborted(record) {
+            continue;
+        }
+        let loss = format!(
             "value {}, at offset {offset} for {witness}, is not in the final log {start}..{end}",
             record.value
         );
+        if let Some(number) = log.transaction_of(record) {
+            require!(
+                log.fates.committed(number).is_some_and(|fate| fate.is_seen),
+                TransactionsSurvive,
+                "{loss}, although the commit of transaction {number} was acknowledged"
+            );
+            require!(
+                false,
+                AllOrNothing,
+                "{loss}, although some of transaction {number} was read"
+            );
+        }
+        require!(false, NothingLost, "{loss}");
     }
     require!(
         start >= must_trim,
@@ -66,7 +81,7 @@ pub fn check_final_logs(
     Ok(())
 }
 
-pub fn check_progress(history: &[Operation]) -> Result<(), Violation> {
+pub fn check_progress(history: &[Operation], fates: &Fates) -> Result<(), Violation> {
     let healed = history.iter().filter_map(|each| match each.event {
         Event::Healed { bound } => Some((each.ended, each.ended.saturating_add(bound))),
         _ => None,
@@ -95,7 +110,10 @@ pub fn check_progress(history: &[Operation]) -> Result<(), Violation> {
             Event::Final(last) if is_after => drop(read.insert(last.partition.clone())),
             Event::Commit(commit) => {
                 groups.insert(&commit.group);
-                committed.extend(in_time(commit.outcome).then_some(&commit.group));
+                let is_known =
+                    |number| fates.committed(number).is_some_and(|f| f.known <= deadline);
+                let counts = in_time(commit.outcome) && commit.transaction.is_none_or(is_known);
+                committed.extend(counts.then_some(&commit.group));
             }
             Event::Committed { group, .. } if is_after => drop(fetched.insert(group)),
             _ => {}

@@ -3,21 +3,26 @@
 //! A history is a list of [`Operation`]s in any order, timed by one clock. Nothing here knows the
 //! broker or the simulator. Offsets may have gaps.
 
+mod commits;
 mod compaction;
 mod format;
-mod groups;
 mod healing;
 mod log;
 mod marks;
+mod owners;
 mod timeline;
+mod transactions;
+mod transforms;
 
 use std::collections::BTreeMap;
 
 pub use format::{
-    Commit, Event, FinalLog, Key, Marks, Operation, Outcome, Partition, Read, Record, Write,
-    read_lines, write_lines,
+    Commit, Event, FinalLog, Key, Marks, Operation, Outcome, Partition, Protocol, Read, Record,
+    Source, Transaction, Write, read_lines, write_lines,
 };
 use log::Log;
+use owners::Protocols;
+use transactions::Fates;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Property {
@@ -38,8 +43,21 @@ pub enum Property {
     /// An epoch has one leader, and epochs never fall.
     EpochsAdvance,
     CommitsSurvive,
-    /// A partition has one owner in a generation, and a past generation cannot commit.
+    /// A partition has one owner in a generation, and a past generation cannot commit. Under
+    /// KIP-848, an epoch is past for a partition once that has been assigned in a higher one.
     OneOwner,
+    /// A transaction shows in all its partitions, with its offsets, or in none.
+    AllOrNothing,
+    /// `read_committed` and OffsetFetch give nothing of an aborted or open transaction.
+    NoAbortedReads,
+    /// A transaction whose commit was acknowledged shows.
+    TransactionsSurvive,
+    /// A producer cannot commit once another has taken its transactional id.
+    ZombiesAreFenced,
+    /// Each input below its group's offset has one committed output, and no other input has any.
+    ExactlyOnce,
+    /// After healing, the last stable offset reaches the high watermark.
+    NoTransactionHangs,
     ReplicasAgree,
     Progress,
 }
@@ -66,24 +84,33 @@ use require;
 
 /// Gives the first violation that it finds. The history must go on to healing and the final reads.
 pub fn check(history: &[Operation]) -> Result<(), Violation> {
+    let fates = Fates::gather(history)?;
+    transactions::check_none_hangs(history)?;
+    fates.check_fencing(history)?;
+    let protocols = Protocols::gather(history);
     let mut by_partition = BTreeMap::<_, Vec<_>>::new();
     for operation in history {
         if let Some(partition) = operation.event.partition() {
             by_partition.entry(partition).or_default().push(operation);
         }
     }
-    for (partition, operations) in &by_partition {
-        check_partition(operations).map_err(|violation| Violation {
-            detail: format!("in {partition}, {}", violation.detail),
-            ..violation
-        })?;
-    }
-    groups::check_owners(history)?;
-    healing::check_progress(history)
+    let check_each = |check: &dyn Fn(&[&Operation]) -> Result<(), Violation>| {
+        by_partition.iter().try_for_each(|(partition, operations)| {
+            check(operations).map_err(|violation| Violation {
+                detail: format!("in {partition}, {}", violation.detail),
+                ..violation
+            })
+        })
+    };
+    check_each(&|operations| check_log(operations, &fates))?;
+    check_each(&|operations| commits::check_commits(operations, &fates, &protocols))?;
+    owners::check_owners(history, &protocols)?;
+    healing::check_progress(history, &fates)?;
+    transforms::check_exactly_once(history, &fates)
 }
 
-fn check_partition(operations: &[&Operation]) -> Result<(), Violation> {
-    let log = Log::gather(operations)?;
+fn check_log(operations: &[&Operation], fates: &Fates) -> Result<(), Violation> {
+    let log = Log::gather(operations, fates)?;
     log.check_values()?;
     let removable = compaction::removable(&log);
     compaction::check_last_values(operations, &log)?;
@@ -91,6 +118,5 @@ fn check_partition(operations: &[&Operation]) -> Result<(), Violation> {
     log.check_write_order()?;
     log.check_reads(&removable)?;
     marks::check_epochs(operations, &log)?;
-    marks::check_marks(operations, &log)?;
-    groups::check_commits(operations)
+    marks::check_marks(operations, &log)
 }

@@ -3,30 +3,53 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::timeline::{Sight, find_fall};
+use crate::transactions::Fates;
 use crate::{Event, Key, Operation, Outcome, Record, Violation, Write, require};
 
 pub struct Log<'a> {
     /// By offset, each with an operation that shows it.
     pub records: BTreeMap<i64, (Record, &'a Operation)>,
     pub writes: Vec<(&'a Operation, &'a Write)>,
-    /// Each with its position.
-    reads: Vec<(&'a Operation, i64, &'a [Record])>,
+    pub fates: &'a Fates<'a>,
+    reads: Vec<Reading<'a>>,
     by_value: BTreeMap<u64, (&'a Operation, &'a Write)>,
 }
 
+/// A consumer's read, or a replica's final log.
+struct Reading<'a> {
+    operation: &'a Operation,
+    from: i64,
+    records: &'a [Record],
+    next: Option<i64>,
+    committed_only: bool,
+}
+
 impl<'a> Log<'a> {
-    pub fn gather(operations: &[&'a Operation]) -> Result<Self, Violation> {
+    pub fn gather(operations: &[&'a Operation], fates: &'a Fates) -> Result<Self, Violation> {
         let mut log = Self {
             records: BTreeMap::new(),
             writes: Vec::new(),
+            fates,
             reads: Vec::new(),
             by_value: BTreeMap::new(),
         };
         for &operation in operations {
             match &operation.event {
                 Event::Write(write) => log.add_write(operation, write)?,
-                Event::Read(read) => log.add_read(operation, read.from, &read.records)?,
-                Event::Final(last) => log.add_read(operation, last.log_start, &last.records)?,
+                Event::Read(read) => log.add_read(Reading {
+                    operation,
+                    from: read.from,
+                    records: &read.records,
+                    next: read.next,
+                    committed_only: read.committed_only,
+                })?,
+                Event::Final(last) => log.add_read(Reading {
+                    operation,
+                    from: last.log_start,
+                    records: &last.records,
+                    next: None,
+                    committed_only: true,
+                })?,
                 _ => {}
             }
         }
@@ -57,13 +80,9 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    fn add_read(
-        &mut self,
-        operation: &'a Operation,
-        from: i64,
-        records: &'a [Record],
-    ) -> Result<(), Violation> {
-        self.reads.push((operation, from, records));
+    fn add_read(&mut self, read: Reading<'a>) -> Result<(), Violation> {
+        let (operation, records) = (read.operation, read.records);
+        self.reads.push(read);
         records.iter().try_for_each(|&r| self.add(operation, r))
     }
 
@@ -96,6 +115,14 @@ impl<'a> Log<'a> {
             .iter()
             .position(|&value| value == record.value)?;
         write.keys.get(at).copied()
+    }
+
+    pub fn transaction_of(&self, record: &Record) -> Option<u64> {
+        self.by_value.get(&record.value)?.1.transaction
+    }
+
+    pub fn is_aborted(&self, record: &Record) -> bool {
+        self.fates.is_aborted(self.transaction_of(record))
     }
 
     pub fn check_values(&self) -> Result<(), Violation> {
@@ -161,16 +188,35 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// A read is the log's next records from its position on, less any that are `removable`.
+    /// A read is the log's next records from its position on, less any that are `removable`, and
+    /// for `read_committed` less the aborted ones.
     pub fn check_reads(&self, removable: &BTreeSet<i64>) -> Result<(), Violation> {
-        for &(operation, from, records) in &self.reads {
-            let mut due = self.records.range(from..).map(|(&offset, _)| offset);
-            for &Record { offset, .. } in records {
-                let due = due.find(|due| *due >= offset || !removable.contains(due));
+        for read in &self.reads {
+            let (operation, from) = (read.operation, read.from);
+            let mut rest = self.records.range(from..).map(|(_, (record, _))| record);
+            let may_skip = |record: &Record| {
+                removable.contains(&record.offset)
+                    || (read.committed_only && self.is_aborted(record))
+            };
+            let mut due_by = |offset| {
+                let due = rest.find(|due| due.offset >= offset || !may_skip(due));
+                due.map(|due| due.offset)
+            };
+            for &Record { offset, .. } in read.records {
+                let due = due_by(offset);
                 require!(
                     due == Some(offset),
                     ReadsKeepOrder,
                     "{operation} read from {from}, and got offset {offset} where {due:?} was next"
+                );
+            }
+            if let Some(next) = read.next
+                && let Some(due) = due_by(next)
+            {
+                require!(
+                    due >= next,
+                    ReadsKeepOrder,
+                    "{operation} read from {from} to {next}, and did not get offset {due}"
                 );
             }
         }

@@ -30,17 +30,22 @@ fn verdict(read: &[i64], replicas: [&[i64]; 2]) -> Option<Property> {
         outcome: Outcome::Done,
         offset: Some(0),
         keys: Vec::from(WRITTEN.map(|(key, is_tombstone)| Key { key, is_tombstone })),
+        transaction: None,
+        sources: Vec::new(),
     };
     let read = Read {
         partition: partition(),
         from: 0,
         records: records(read),
+        next: None,
+        committed_only: false,
     };
     let finals = (1..).zip(replicas).map(|(node, offsets)| {
         Event::Final(FinalLog {
             partition: partition(),
             node,
             log_start: 0,
+            last_stable: None,
             high_watermark: 5,
             records: records(offsets),
         })
