@@ -18,17 +18,22 @@ pub struct Bait {
     pub retires_keys: bool,
     /// A client asks for offsets all the time.
     pub watches_marks: bool,
+    pub has_transactions: Option<bool>,
+    /// Whether each transaction has its own epoch.
+    pub has_epochs: Option<bool>,
+    /// Many transactions abort with a write still on its way.
+    pub strays_often: bool,
 }
 
 impl Bait {
     pub fn of(bug: PlantedBug) -> Self {
         match bug {
-            PlantedBug::HideAborts | PlantedBug::SkipVerification => Self::default(),
             // An acknowledged write is still on its way to the disks when they all lose power.
             PlantedBug::AcknowledgeBeforeSync => Self {
                 node_count: Some(1),
                 faults: Some(&[Fault::PowerLoss]),
                 disk_latency: Some(Duration::from_millis(5)),
+                has_transactions: Some(false),
                 ..Self::default()
             },
             // A replica is away for the whole life of a key's last tombstone.
@@ -37,6 +42,12 @@ impl Bait {
                 faults: Some(&[Fault::Crash]),
                 fault_ms: Some(2500..4000),
                 retires_keys: true,
+                has_transactions: Some(false),
+                ..Self::default()
+            },
+            // Some transactions of every producer abort.
+            PlantedBug::HideAborts => Self {
+                has_transactions: Some(true),
                 ..Self::default()
             },
             // Every seed repeats requests.
@@ -48,6 +59,14 @@ impl Bait {
                 fault_ms: Some(0..50),
                 disk_latency: Some(Duration::from_millis(20)),
                 watches_marks: true,
+                has_transactions: Some(false),
+                ..Self::default()
+            },
+            // A write arrives after its transaction's marker, which has left the epoch as it was.
+            PlantedBug::SkipVerification => Self {
+                has_transactions: Some(true),
+                has_epochs: Some(false),
+                strays_often: true,
                 ..Self::default()
             },
         }

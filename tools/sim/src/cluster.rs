@@ -17,9 +17,12 @@ use millrace_shard::env::{Env, Lane};
 use millrace_storage::Limits;
 use millrace_storage::disk::FakeDisk;
 
+use crate::clients::SESSION_TIMEOUT_MS;
 use crate::scene::Scene;
 
 pub const KAFKA_PORT: u16 = 9092;
+/// Short enough that an id expires during a long fault, or once its producer has gone.
+pub const TRANSACTIONAL_ID_EXPIRY: Duration = Duration::from_secs(4);
 const PEER_PORT: u16 = 9093;
 const DATA_DIR: &str = "/data";
 const MAX_SHARDS: usize = 3;
@@ -50,7 +53,19 @@ fn configure(id: i32, seed_count: usize, shards: usize, storage: Limits) -> Conf
             "1500".into(),
         ),
         ("group.min.session.timeout.ms", "100".into()),
-        // For `__consumer_offsets`, which is then compacted within a run.
+        ("group.consumer.min.session.timeout.ms", "100".into()),
+        (
+            "group.consumer.session.timeout.ms",
+            SESSION_TIMEOUT_MS.to_string(),
+        ),
+        ("group.consumer.min.heartbeat.interval.ms", "100".into()),
+        ("group.consumer.heartbeat.interval.ms", "500".into()),
+        ("transaction.state.log.num.partitions", "2".into()),
+        (
+            "transactional.id.expiration.ms",
+            TRANSACTIONAL_ID_EXPIRY.as_millis().to_string(),
+        ),
+        // For the coordinators' topics, which are then compacted within a run.
         ("log.roll.ms", "1500".into()),
         ("log.retention.check.interval.ms", "400".into()),
         ("log.cleaner.backoff.ms", "200".into()),

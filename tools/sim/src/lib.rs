@@ -74,7 +74,9 @@ pub fn run(seed: u64, setup: Setup) -> Report {
     CURRENT.set(Rc::downgrade(&sim));
     let bait = setup.bait.map(Bait::of).unwrap_or_default();
     let drawn = NODE_COUNTS[rng.usize(..NODE_COUNTS.len())];
-    let scene = Rc::new(Scene::new(bait.node_count.unwrap_or(drawn), bait));
+    let mut scene = Scene::new(bait.node_count.unwrap_or(drawn), bait);
+    scene.has_transactions = scene.bait.has_transactions.unwrap_or(rng.u8(..4) > 0);
+    let scene = Rc::new(scene);
     let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
     let (trace, (history, tally)) = (sim.trace(), scene.take_findings());
     let outcome = match outcome {

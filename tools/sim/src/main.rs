@@ -48,8 +48,10 @@ struct Args {
 enum Bug {
     AcknowledgeBeforeSync,
     DropTombstonesAlone,
+    HideAborts,
     NoDeduplication,
     ServeBeforeFirstCommit,
+    SkipVerification,
 }
 
 fn main() -> Result<ExitCode> {
@@ -62,8 +64,10 @@ fn main() -> Result<ExitCode> {
     let planted = |bug| match bug {
         Bug::AcknowledgeBeforeSync => PlantedBug::AcknowledgeBeforeSync,
         Bug::DropTombstonesAlone => PlantedBug::DropTombstonesAlone,
+        Bug::HideAborts => PlantedBug::HideAborts,
         Bug::NoDeduplication => PlantedBug::NoDeduplication,
         Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
+        Bug::SkipVerification => PlantedBug::SkipVerification,
     };
     let setup = Setup {
         bug: args.plant.map(planted),

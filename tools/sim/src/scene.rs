@@ -32,15 +32,42 @@ impl Phase {
     ];
 }
 
+/// A point in a transaction that a fault may wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The coordinator has added a partition.
+    Added,
+    Staged,
+    /// EndTxn is on its way.
+    Ending,
+    /// EndTxn is answered, and the markers are on their way.
+    Ended,
+}
+
+/// A transaction at one step, with the ids of the nodes that its client takes for its coordinator
+/// and for its partitions' leaders.
+pub struct Cue {
+    pub step: Step,
+    pub coordinator: i32,
+    pub leaders: Vec<i32>,
+}
+
 #[derive(Default)]
 pub struct Scene {
     pub node_count: usize,
+    pub has_transactions: bool,
     pub bait: Bait,
     pub cluster_id: OnceCell<String>,
-    pub producer_ids: RefCell<BTreeSet<i64>>,
+    /// Each with its transactional id.
+    pub producer_ids: RefCell<BTreeMap<i64, Option<&'static str>>>,
+    /// The transactional ids for which an InitProducerId may still be on its way.
+    pub contested_ids: RefCell<BTreeSet<&'static str>>,
+    pub has_a_clock_jumped: Cell<bool>,
+    /// The latest step of any transaction.
+    pub cue: RefCell<Option<Cue>>,
     pub compacted_topics: RefCell<BTreeSet<String>>,
     /// The groups that have made a commit since the faults.
-    pub finished_groups: RefCell<BTreeSet<String>>,
+    pub finished_groups: RefCell<BTreeSet<&'static str>>,
     phase: Cell<Phase>,
     /// Each that exists, with the end of its acknowledged writes.
     partitions: RefCell<BTreeMap<Partition, i64>>,
@@ -89,6 +116,14 @@ impl Scene {
             None => self.clients.borrow_mut().remove(name),
         };
         self.awaited_count.set(self.awaited_clients().len());
+    }
+
+    pub fn announce(&self, cue: Cue) {
+        self.cue.replace(Some(cue));
+    }
+
+    pub fn is_at(&self, step: Step) -> bool {
+        (self.cue.borrow().as_ref()).is_some_and(|cue| cue.step == step)
     }
 
     /// Higher than any before it.

@@ -25,7 +25,10 @@ const EXERCISED: &[&str] = &[
     "writes unknown",
     "large batches",
     "incremental fetches",
-    "assignments",
+    "assignments in classic groups",
+    "assignments in KIP-848 groups",
+    "assignments in mixed groups, classic",
+    "assignments in mixed groups, KIP-848",
     "commits done",
     "journal files reused",
     "segments created",
@@ -48,6 +51,25 @@ const EXERCISED: &[&str] = &[
     "gaps sent to followers",
     "tombstones dropped",
     "damaged replicas dropped",
+    "transactions committed, KIP-890",
+    "transactions committed, old protocol",
+    "transactions aborted",
+    "transactions abandoned",
+    "transactions in doubt",
+    "transactions refused a commit",
+    "inputs transformed",
+    "offsets withheld",
+    "aborted transactions listed",
+    "producers fenced by a successor",
+    "producers fenced by a timeout",
+    "stray writes",
+    "EndTxn repeated",
+    "TxnOffsetCommit repeated",
+    "faults aimed at Added",
+    "faults aimed at Staged",
+    "faults aimed at Ending",
+    "faults aimed at Ended",
+    "faults aimed between markers",
 ];
 
 #[test]
@@ -109,6 +131,21 @@ fn dropping_tombstones_without_the_other_replicas_is_caught() {
         PlantedBug::DropTombstonesAlone,
         Property::DeletedStaysDeleted,
     );
+}
+
+#[test]
+fn an_aborted_read_is_caught() {
+    assert_caught(PlantedBug::HideAborts, Property::NoAbortedReads);
+}
+
+#[test]
+fn a_late_write_that_joins_another_transaction_is_caught() {
+    assert_caught(PlantedBug::SkipVerification, Property::NoAbortedReads);
+}
+
+#[test]
+fn a_late_write_that_hangs_is_caught() {
+    assert_caught(PlantedBug::SkipVerification, Property::NoTransactionHangs);
 }
 
 #[test]

@@ -26,7 +26,9 @@ use super::view::Route;
 use super::{text, topic_name};
 use crate::scene::Phase;
 
-const MAX_TOPICS: u8 = 3;
+/// The first is made only for transactions, and then before any other. It keeps all its records.
+pub const TOPICS: [&str; 4] = [OUTPUTS, "topic-0", "topic-1", "topic-2"];
+pub const OUTPUTS: &str = "outputs";
 pub const SHORTEST_TOMBSTONE_LIFE: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy)]
@@ -48,16 +50,20 @@ pub async fn run(mut client: Client) {
         let more = [Chore::DeleteRecords, Chore::Reassign, Chore::ElectLeader];
         chores.extend(more.into_iter().filter(|_| client.rng.bool()));
     }
-    let mut later_topics = 1..client.rng.u8(1..=MAX_TOPICS);
-    create_topic(&mut client, 0).await;
+    let topics = &TOPICS[usize::from(!client.scene.has_transactions)..][..3];
+    let (first_topics, later_topics) = topics.split_at(1 + usize::from(topics[0] == OUTPUTS));
+    let mut later_topics = later_topics[..client.rng.usize(..=later_topics.len())].iter();
+    for name in first_topics {
+        create_topic(&mut client, name).await;
+    }
     while client.scene.phase() == Phase::Faults {
         match (client.draw(&chores), client.any_route().await) {
             (Chore::CreateTopic, _) if client.rng.u8(..3) == 0 => {
-                if let Some(number) = later_topics.next() {
-                    create_topic(&mut client, number).await;
+                if let Some(name) = later_topics.next() {
+                    create_topic(&mut client, name).await;
                 }
             }
-            (Chore::DeleteRecords, Some((p, route))) => {
+            (Chore::DeleteRecords, Some((p, route))) if p.topic != OUTPUTS => {
                 delete_records(&mut client, p, &route).await
             }
             (Chore::Alter, Some((partition, _))) => alter(&mut client, &partition).await,
@@ -70,7 +76,10 @@ pub async fn run(mut client: Client) {
 }
 
 /// Some topics keep everything, and the others are compacted, expire, or both.
-fn draw_cleanup(client: &mut Client) -> Vec<(&'static str, String)> {
+fn draw_cleanup(client: &mut Client, topic: &str) -> Vec<(&'static str, String)> {
+    if topic == OUTPUTS {
+        return Vec::new();
+    }
     if client.scene.bait.retires_keys {
         let tombstone_ms = SHORTEST_TOMBSTONE_LIFE.as_millis().to_string();
         return vec![
@@ -108,10 +117,11 @@ fn draw_cleanup(client: &mut Client) -> Vec<(&'static str, String)> {
 }
 
 /// Tries until it is told that the topic is made, or sees it in Metadata.
-async fn create_topic(client: &mut Client, number: u8) {
-    let (began, name) = (client.now(), format!("topic-{number}"));
-    let (partitions, replicas) = (client.rng.i32(1..=3), replica_count(client));
-    let mut settings = draw_cleanup(client);
+async fn create_topic(client: &mut Client, name: &str) {
+    let (began, name) = (client.now(), name.to_owned());
+    let most_partitions = if name == OUTPUTS { 2 } else { 3 };
+    let (partitions, replicas) = (client.rng.i32(1..=most_partitions), replica_count(client));
+    let mut settings = draw_cleanup(client, &name);
     settings.push((
         "min.insync.replicas",
         client.rng.usize(1..=replicas).to_string(),

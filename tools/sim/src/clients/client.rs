@@ -52,6 +52,11 @@ impl Client {
         }
     }
 
+    /// Another client on the same host.
+    pub fn fork(&mut self, name: String) -> Self {
+        Self::new(name, self.env.clone(), self.scene.clone(), self.rng.fork())
+    }
+
     /// The phase `last` waits for its work to end.
     pub fn spawn<F: Future<Output = ()> + 'static>(
         self,
@@ -91,6 +96,14 @@ impl Client {
     pub fn complain(&self, complaint: impl Display) {
         let (name, seconds) = (&self.name, self.now().0.as_secs_f64());
         (self.scene).complain(format!("{name} at {seconds:.6} s: {complaint}"));
+    }
+
+    /// Only the producers of one transactional id may share an id.
+    pub fn note_producer_id(&self, id: i64, transactional_id: Option<&'static str>) {
+        let known = (self.scene.producer_ids.borrow_mut()).insert(id, transactional_id);
+        if known.is_some_and(|known| known.is_none() || known != transactional_id) {
+            self.complain(format_args!("producer id {id} was given out twice"));
+        }
     }
 
     /// An error makes the view stale. It fails the run unless it is retriable or `expected`.
@@ -173,15 +186,24 @@ impl Client {
             return false;
         }
         self.scene.count("repeated requests", 1);
-        let name = format!("repeat-{}-of-{}", self.scene.new_number(), self.name);
-        let copy = Self::new(name, self.env.clone(), self.scene.clone(), self.rng.fork());
+        self.send_late(to, version, requests);
+        true
+    }
+
+    /// Nobody reads the replies.
+    pub fn send_late<R: Request + Clone + 'static>(
+        &mut self,
+        to: &Address,
+        version: i16,
+        requests: &[R],
+    ) {
+        let copy = self.fork(format!("late-{}-of-{}", self.scene.new_number(), self.name));
         let (to, requests) = (to.clone(), requests.to_vec());
         copy.spawn(Phase::LastWrites, async move |mut copy| {
-            let longest_ms = copy.draw(&[2, 2000]);
+            let longest_ms = copy.draw(&[2, 50, 2000, 2000]);
             copy.rest(longest_ms).await;
             copy.pipeline(&to, version, &requests).await;
         });
-        true
     }
 
     /// A seed, or a node that it has heard of.

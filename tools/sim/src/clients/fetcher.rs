@@ -1,24 +1,23 @@
 //! Consumers with no group, which follow every partition from its start, and ListOffsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use kafka_protocol::ResponseError::OffsetOutOfRange;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
-use millrace_history::{Event, Marks, Partition, Read};
+use millrace_history::{Event, Marks, Partition};
 use millrace_proto::Instant;
 
 use super::client::Client;
+use super::reading::{END, Fetched, Isolation, OutOfRange, START, cursor, list_offset};
 use super::view::Route;
-use super::{by_topic, records, text, topic_name};
+use super::{by_topic, text, topic_name};
 use crate::cluster::rack;
 use crate::scene::Phase;
 
-/// The timestamps that ask ListOffsets for the ends of a log.
-pub const START: i64 = -2;
-const END: i64 = -1;
+/// After this, a transaction that holds up the last reads is left for the checker to report.
+const HANGING_TIME: Duration = Duration::from_secs(10);
 
 /// What a node's fetch session has been told: each partition's offset and epoch.
 type Asked = BTreeMap<Partition, (i64, i32)>;
@@ -34,11 +33,13 @@ struct Fetcher {
     client: Client,
     version: i16,
     partition_bytes: i32,
+    isolation: Isolation,
     /// By node. `None` if it uses no sessions.
     sessions: Option<BTreeMap<i32, Session>>,
     /// The node in its rack, from which it reads whatever has a replica there.
     nearest: Option<i32>,
     positions: BTreeMap<Partition, i64>,
+    hanging: BTreeSet<Partition>,
 }
 
 pub async fn run(mut client: Client, uses_sessions: bool) {
@@ -48,21 +49,35 @@ pub async fn run(mut client: Client, uses_sessions: bool) {
     let mut fetcher = Fetcher {
         version: client.draw(&[11, 12, 16]),
         partition_bytes: client.draw(&[4 << 10, 1 << 20]),
+        isolation: draw_isolation(&mut client),
         sessions: uses_sessions.then(BTreeMap::new),
         nearest: has_rack.then(|| client.rng.i32(1..=node_count)),
         positions: BTreeMap::new(),
+        hanging: BTreeSet::new(),
         client,
     };
     // One that lags reads from segments.
     let longest_rest_ms = fetcher.client.draw(&[100, 400, 2000]);
+    let mut deadline = None;
     while !fetcher.is_finished() {
         fetcher.poll().await;
-        let is_healed = fetcher.client.scene.phase() > Phase::Faults;
+        let (now, phase) = (fetcher.client.now(), fetcher.client.scene.phase());
+        if fetcher.isolation == Isolation::Committed
+            && phase >= Phase::LastReads
+            && now > *deadline.get_or_insert(now + HANGING_TIME)
+        {
+            fetcher.give_up_hanging().await;
+        }
+        let is_healed = phase > Phase::Faults;
         (fetcher
             .client
             .rest(if is_healed { 100 } else { longest_rest_ms }))
         .await;
     }
+}
+
+fn draw_isolation(client: &mut Client) -> Isolation {
+    client.draw(&[Isolation::Uncommitted, Isolation::Committed])
 }
 
 impl Fetcher {
@@ -72,7 +87,9 @@ impl Fetcher {
 
     fn is_finished(&self) -> bool {
         let scene = &self.client.scene;
-        let is_read = |p: &Partition| self.position(p) >= scene.acknowledged_end(p);
+        let is_read = |p: &Partition| {
+            self.position(p) >= scene.acknowledged_end(p) || self.hanging.contains(p)
+        };
         scene.phase() >= Phase::LastReads && scene.partitions().iter().all(is_read)
     }
 
@@ -154,6 +171,7 @@ impl Fetcher {
         FetchRequest::default()
             .with_max_wait_ms(max_wait_ms)
             .with_min_bytes(1)
+            .with_isolation_level(self.isolation as i8)
             .with_max_bytes(self.partition_bytes * 4)
             .with_session_id(session.map_or(0, |session| session.id))
             .with_session_epoch(session.map_or(-1, |session| session.epoch))
@@ -175,44 +193,37 @@ impl Fetcher {
             self.nearest != Some(self.source(route)),
         );
         let client = &mut self.client;
-        let what = format_args!("Fetch of {partition} from {from}");
-        match client.check(what, data.error_code, &[OffsetOutOfRange]) {
-            Ok(()) => {}
-            Err(OffsetOutOfRange) => return self.skip_deleted(partition, route, is_leader).await,
-            Err(_) => return,
-        }
+        let fetched = match Fetched::parse(client, &partition, from, self.isolation, data) {
+            Some(Ok(fetched)) => fetched,
+            Some(Err(OutOfRange)) => return self.skip_deleted(partition, route, is_leader).await,
+            None => return,
+        };
         let marks = Marks {
             partition: partition.clone(),
             epoch: is_leader.then_some(route.epoch),
-            log_start: Some(data.log_start_offset),
-            last_stable: Some(data.last_stable_offset),
-            high_watermark: Some(data.high_watermark),
+            log_start: Some(fetched.log_start),
+            last_stable: Some(fetched.last_stable),
+            high_watermark: Some(fetched.high_watermark),
         };
         client.record(began, Event::Marks(marks));
-        let (records, next) = match records::parse(data.records.unwrap_or_default(), from) {
-            Ok(parsed) => parsed,
-            Err(flaw) => return client.complain(format_args!("in {partition}, {flaw}")),
-        };
-        if next > from {
-            if next > data.high_watermark {
-                client.complain(format_args!(
-                    "{partition} is read beyond its high watermark"
-                ));
+        self.positions.insert(partition.clone(), fetched.next);
+        fetched.record(client, began, &partition);
+    }
+
+    /// Gives up the partitions that it has read as far as their leaders allow.
+    async fn give_up_hanging(&mut self) {
+        for (partition, route) in self.client.routes().await {
+            let end = list_offset(&mut self.client, &partition, &route, END, self.isolation).await;
+            if end.is_some_and(|end| end <= self.position(&partition)) {
+                self.hanging.insert(partition);
             }
-            self.positions.insert(partition.clone(), next);
-            let read = Read {
-                partition,
-                from,
-                records,
-            };
-            client.record(began, Event::Read(read));
         }
     }
 
     /// A leader may call a position out of range only if the records there were deleted.
     async fn skip_deleted(&mut self, partition: Partition, route: &Route, is_leader: bool) {
         let from = self.position(&partition);
-        match list_offset(&mut self.client, &partition, route, START).await {
+        match list_offset(&mut self.client, &partition, route, START, self.isolation).await {
             Some(start) if start > from => drop(self.positions.insert(partition, start)),
             Some(start) if is_leader => self.client.complain(format_args!(
                 "{partition} starts at {start} and was read up to {from}, which is out of range"
@@ -222,14 +233,6 @@ impl Fetcher {
     }
 }
 
-pub fn cursor(partition: &Partition, offset: i64, epoch: i32, max_bytes: i32) -> FetchPartition {
-    FetchPartition::default()
-        .with_partition(partition.index)
-        .with_fetch_offset(offset)
-        .with_current_leader_epoch(epoch)
-        .with_partition_max_bytes(max_bytes)
-}
-
 /// Asks again at once after a failure, so as to catch a new leader early.
 pub async fn list_offsets_often(mut client: Client) {
     client.wait_for_a_topic().await;
@@ -237,7 +240,8 @@ pub async fn list_offsets_often(mut client: Client) {
         let mut offset = None;
         if let Some((partition, route)) = client.any_route().await {
             let edge = client.draw(&[START, END, END, END]);
-            offset = list_offset(&mut client, &partition, &route, edge).await;
+            let isolation = draw_isolation(&mut client);
+            offset = list_offset(&mut client, &partition, &route, edge, isolation).await;
         }
         let longest_ms = match offset {
             _ if client.scene.bait.watches_marks => 20,
@@ -246,36 +250,4 @@ pub async fn list_offsets_often(mut client: Client) {
         };
         client.rest(longest_ms).await;
     }
-}
-
-pub async fn list_offset(
-    client: &mut Client,
-    partition: &Partition,
-    route: &Route,
-    edge: i64,
-) -> Option<i64> {
-    let asked = ListOffsetsPartition::default()
-        .with_partition_index(partition.index)
-        .with_current_leader_epoch(route.epoch)
-        .with_timestamp(edge);
-    let topic = ListOffsetsTopic::default()
-        .with_name(topic_name(partition))
-        .with_partitions(vec![asked]);
-    let request = ListOffsetsRequest::default()
-        .with_replica_id((-1).into())
-        .with_topics(vec![topic]);
-    let (began, to) = (client.now(), client.leader_of(route));
-    let reply = client.call(&to, 7, request).await?;
-    let answer = &reply.topics[0].partitions[0];
-    let what = format_args!("ListOffsets of {partition}");
-    client.check(what, answer.error_code, &[]).ok()?;
-    let marks = Marks {
-        partition: partition.clone(),
-        epoch: Some(route.epoch),
-        log_start: (edge == START).then_some(answer.offset),
-        last_stable: None,
-        high_watermark: (edge == END).then_some(answer.offset),
-    };
-    client.record(began, Event::Marks(marks));
-    Some(answer.offset)
 }

@@ -5,10 +5,16 @@ mod admin;
 mod audit;
 mod client;
 mod connection;
+mod coordinator;
 mod fetcher;
+mod group;
 mod member;
 mod producer;
+mod reading;
 mod records;
+mod sender;
+mod transaction;
+mod transformer;
 mod view;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -18,13 +24,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
-use millrace_history::Partition;
+use millrace_history::{Partition, Protocol};
 use millrace_shard::env::fake::Sim;
 use millrace_storage::disk::FakeDisk;
 
 use crate::scene::{Phase, Scene};
 use client::Client;
 pub use connection::Connection;
+use group::Group;
+pub use group::SESSION_TIMEOUT_MS;
 use view::Address;
 
 /// Two, so that a partition can leave some clients with each side.
@@ -34,7 +42,7 @@ pub const CLIENT_HOSTS: [IpAddr; 2] = [
 ];
 /// No fault touches its links.
 const OPERATOR_HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 1));
-const GROUPS: [&str; 2] = ["group-a", "group-b"];
+const TRANSACTIONAL_IDS: [&str; 3] = ["transformer-a", "transformer-b", "transformer-c"];
 
 pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
     let envs = CLIENT_HOSTS.map(|host| sim.process_on(host, FakeDisk::new(0)));
@@ -44,7 +52,12 @@ pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
         Client::new(name, env, scene.clone(), own_rng.fork())
     };
     client("admin".into()).spawn(Phase::LastAdmin, admin::run);
-    for number in 0..rng.u8(1..=2) {
+    // A seed with transactions has fewer other clients, and so takes no longer.
+    let (transformers, others) = match scene.has_transactions {
+        true => ([1, 1, 2, 2, 2, 3][rng.usize(..6)], 0),
+        false => (0, 1),
+    };
+    for number in 0..rng.usize(1..=1 + others) {
         client(format!("idempotent-{number}")).spawn(Phase::LastWrites, |c| producer::run(c, true));
     }
     client("plain".into()).spawn(Phase::LastWrites, |client| producer::run(client, false));
@@ -52,11 +65,30 @@ pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
         client(name.into()).spawn(Phase::LastReads, |c| fetcher::run(c, uses_sessions));
     }
     client("offset-lister".into()).spawn(Phase::LastWrites, fetcher::list_offsets_often);
-    for number in 0..rng.usize(1..=3) {
-        let group = GROUPS[usize::from(number == 2 && rng.bool())];
+    let mut groups = vec![
+        draw_group(&mut rng, "group-a", &admin::TOPICS),
+        draw_group(&mut rng, "group-b", &admin::TOPICS),
+    ];
+    for number in 0..rng.usize(1..=2 + others) {
+        let group = groups[usize::from(number == 2 && rng.bool())];
         client(format!("member-{number}")).spawn(Phase::LastWrites, |c| member::run(c, group));
     }
-    client("auditor".into()).spawn(Phase::Audit, audit::run);
+    let ids = &TRANSACTIONAL_IDS[..transformers];
+    let group = draw_group(&mut rng, "transformers", &admin::TOPICS[1..]);
+    groups.extend(scene.has_transactions.then_some(group));
+    for &id in ids {
+        client(id.into()).spawn(Phase::LastWrites, |c| transformer::run(c, group, id));
+    }
+    client("auditor".into()).spawn(Phase::Audit, |c| audit::run(c, groups, ids));
+}
+
+fn draw_group(rng: &mut Rng, name: &'static str, topics: &'static [&'static str]) -> Group {
+    let protocols = [Protocol::Classic, Protocol::Incremental, Protocol::Mixed];
+    Group {
+        name,
+        protocol: protocols[rng.usize(..protocols.len())],
+        topics,
+    }
 }
 
 /// Whether each of these nodes says at once that every partition has three replicas or more, all

@@ -1,9 +1,12 @@
 //! Values as records. A header has the value's number, and the record's own value is padding.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
 use millrace_history::{Key, Record};
 use millrace_proto::Timestamp;
-use millrace_proto::batch::{self, BatchBuilder, Codec};
+use millrace_proto::batch::{self, BatchBuilder, Codec, Marker};
 
 /// `keys` is empty, or has one for each value.
 pub fn build(
@@ -30,8 +33,17 @@ pub fn build(
 }
 
 /// The records of a Fetch, less those of its first batch that come before `from`, and the
-/// position after it.
-pub fn parse(record_set: Bytes, from: i64) -> Result<(Vec<Record>, i64), String> {
+/// position after it. An `aborted` transaction hides its producer's transactional batches, from
+/// its first offset to the next abort marker, as it does in Java's client.
+pub fn parse(
+    record_set: Bytes,
+    from: i64,
+    aborted: &[AbortedTransaction],
+) -> Result<(Vec<Record>, i64), String> {
+    if !aborted.is_sorted_by_key(|each| each.first_offset) {
+        return Err("the aborted transactions are out of order".to_owned());
+    }
+    let (mut aborted, mut hidden) = (aborted.iter().peekable(), BTreeSet::new());
     let (mut records, mut next) = (Vec::new(), from);
     for batch in batch::split(record_set) {
         let batch = batch.map_err(|error| error.to_string())?;
@@ -44,6 +56,16 @@ pub fn parse(record_set: Bytes, from: i64) -> Result<(Vec<Record>, i64), String>
         }
         let is_first = next == from;
         next = base + batch.offset_count();
+        while let Some(begun) = aborted.next_if(|each| each.first_offset < next) {
+            hidden.insert(begun.producer_id.0);
+        }
+        if let Some(marker) = Marker::of(&batch).filter(|marker| !marker.commits) {
+            hidden.remove(&marker.producer.0);
+        }
+        let is_hidden = batch.producer_id().is_some_and(|id| hidden.contains(&id.0));
+        if batch.is_control() || (batch.is_transactional() && is_hidden) {
+            continue;
+        }
         for record in batch.records().map_err(|error| error.to_string())? {
             let mut record = record.map_err(|error| error.to_string())?;
             let number = record

@@ -1,5 +1,6 @@
 //! The faults. A seed draws some kinds, and inflicts them at random, so that they overlap.
 
+mod aim;
 mod strike;
 
 use std::collections::BTreeMap;
@@ -76,6 +77,8 @@ pub struct Faults<'a> {
     scene: &'a Rc<Scene>,
     rng: Rng,
     kinds: Vec<Fault>,
+    /// The share of faults that are aimed at a step of a transaction.
+    aimed_share: f64,
     end: Instant,
     /// The number keeps equal times apart.
     remedies: BTreeMap<(Instant, u64), Remedy>,
@@ -93,9 +96,11 @@ impl<'a> Faults<'a> {
         rng.shuffle(&mut kinds);
         kinds.truncate(rng.usize(1..=kinds.len()));
         let disk_latency = Duration::from_micros(rng.u64(..2000));
+        let may_aim = scene.has_transactions && scene.bait.faults.is_none();
         Self {
             sim,
             scene,
+            aimed_share: [0.0, 0.3, 0.7][rng.usize(..3) * usize::from(may_aim)],
             kinds: scene.bait.faults.map_or(kinds, Vec::from),
             end: sim.now() + FAULTY_TIME,
             remedies: BTreeMap::new(),
@@ -125,7 +130,10 @@ impl<'a> Faults<'a> {
             if next == next_fault {
                 let fault = self.kinds[self.rng.usize(..self.kinds.len())];
                 let index = self.rng.usize(..cluster.nodes.len());
-                self.strike(cluster, fault, index)?;
+                match self.rng.f64() < self.aimed_share {
+                    true => self.aim(cluster)?,
+                    false => self.strike(cluster, fault, index)?,
+                }
                 next_fault = self.within(longest_gap_ms);
             } else if next < self.end
                 && let Some((_, remedy)) = self.remedies.pop_first()

@@ -40,6 +40,11 @@ impl Faults<'_> {
         if matches!(fault, Crash | PowerLoss | PowerLossEverywhere) {
             self.wait_for_a_write(cluster, index)?;
         }
+        self.hit(cluster, fault, index);
+        Ok(())
+    }
+
+    pub(super) fn hit(&mut self, cluster: &mut Cluster, fault: Fault, index: usize) {
         let (sim, node) = (self.sim, &mut cluster.nodes[index]);
         let at = host(node.id);
         tracing::info!(node = node.id, ?fault, "a fault");
@@ -70,6 +75,7 @@ impl Faults<'_> {
                 self.later(Remedy::Resume(index));
             }
             ClockJump => {
+                self.scene.has_a_clock_jumped.set(true);
                 sim.set_clock_error(at, self.rng.i64(-MAX_CLOCK_ERROR_MS..MAX_CLOCK_ERROR_MS));
             }
             BrokenConnections => {
@@ -96,7 +102,6 @@ impl Faults<'_> {
             Join => cluster.add_node(),
             Decommission => self.decommission(cluster, index),
         }
-        Ok(())
     }
 
     /// Asks any node that serves, if three would be left.
