@@ -14,6 +14,7 @@ import (
 	"log"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,7 +28,7 @@ import (
 const (
 	keptTopic    = "kept"    // Consumers follow it.
 	trimmedTopic = "trimmed" // It loses its start to DeleteRecords.
-	group        = "chaos"
+	outputTopic  = "outputs" // Only transactions write to it.
 
 	// Short, so that a client moves on while a fault lasts.
 	requestTimeout = 2 * time.Second
@@ -40,7 +41,7 @@ var (
 	zero    = flag.Int64("zero", 0, "the history's time 0, in Unix microseconds")
 	bound   = flag.Duration("bound", 30*time.Second, "the most that a step may take without faults")
 
-	partitionCounts = map[string]int32{keptTopic: 4, trimmedTopic: 2}
+	partitionCounts = map[string]int32{keptTopic: 4, trimmedTopic: 2, outputTopic: 2}
 )
 
 func main() {
@@ -59,20 +60,25 @@ func main() {
 	reading, stopReading := context.WithCancel(context.Background())
 	for i := range 3 {
 		start(writing, &writers, fmt.Sprint("producer-", i), produce)
-		start(writing, &writers, fmt.Sprint("member-", i), joinAndLeave)
+	}
+	for i := range 2 {
+		for _, g := range plainGroups {
+			start(writing, &writers, fmt.Sprint(g.name, "-", i), func(a *actor) { joinAndLeave(a, g) })
+		}
+		start(writing, &writers, fmt.Sprint("transformer-", i), transform)
 	}
 	start(writing, &writers, "lookups", lookUpOffsets)
 	start(writing, &writers, "trimmer", trim)
 	start(writing, &writers, "rereader", reread)
 	followers := []string{"consumer", "rack-consumer"}
-	start(reading, &readers, followers[0], func(a *actor) { follow(a, "") })
-	start(reading, &readers, followers[1], func(a *actor) { follow(a, rack(a.anyNode())) })
+	start(reading, &readers, followers[0], func(a *actor) { follow(a, "", kgo.ReadUncommitted()) })
+	start(reading, &readers, followers[1], func(a *actor) { follow(a, rack(a.anyNode()), kgo.ReadCommitted()) })
 
 	_, err := io.Copy(io.Discard, os.Stdin)
 	check(err)
 	progress.heal()
 	until("every partition takes a write", progress.isEachWritten)
-	until("the group takes a commit", progress.isCommitted)
+	until("every group takes a commit", progress.isEachCommitted)
 	stopWriting()
 	await("every write has its answer", &writers)
 	for _, name := range followers {
@@ -125,6 +131,10 @@ func (a *actor) anyPartition(topic string) partition {
 	return partition{topic, a.random.Int32N(partitionCounts[topic])}
 }
 
+func (a *actor) anyIsolation() kgo.IsolationLevel {
+	return []kgo.IsolationLevel{kgo.ReadUncommitted(), kgo.ReadCommitted()}[a.random.IntN(2)]
+}
+
 func nodeCount() int32 {
 	return int32(strings.Count(*brokers, ",") + 1)
 }
@@ -142,9 +152,19 @@ func partitionsOf(topics ...string) (all []partition) {
 	return all
 }
 
+func allPartitions() []partition {
+	return partitionsOf(keptTopic, trimmedTopic, outputTopic)
+}
+
 func newClient(name string, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(clientOptions(name, options...)...)
+	check(err)
+	return client
+}
+
+func clientOptions(name string, options ...kgo.Opt) []kgo.Opt {
 	prefix := func() string { return time.Now().UTC().Format("15:04:05.000000 ") + name + " " }
-	client, err := kgo.NewClient(append(options,
+	return append(options,
 		kgo.SeedBrokers(strings.Split(*brokers, ",")...),
 		kgo.ClientID(name),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, prefix)),
@@ -152,9 +172,7 @@ func newClient(name string, options ...kgo.Opt) *kgo.Client {
 		kgo.RequestTimeoutOverhead(requestTimeout),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
-	)...)
-	check(err)
-	return client
+	)
 }
 
 // newRawClient is for requests that are built here, which name topics as Kafka 3.0 does.
@@ -186,6 +204,10 @@ func check(err error) {
 func fatalf(format string, arguments ...any) {
 	history.Lock()
 	log.Fatalf("FATAL: "+format, arguments...)
+}
+
+func isAnyOf(err error, kinds ...error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // succeeded says whether `err` is nil. An error that no fault excuses is fatal.

@@ -17,6 +17,9 @@ const (
 	logEnd   int64 = -1
 )
 
+// The isolation level, as requests have it.
+const readCommitted = 1
+
 type route = kmsg.MetadataResponseTopicPartition
 
 // routesFrom gives the partitions that have a leader, as one node sees them.
@@ -39,7 +42,7 @@ func routesFrom(client *kgo.Client, node int32) map[partition]route {
 func isAllInSync(client *kgo.Client) bool {
 	for node := range nodeCount() {
 		routes := routesFrom(client, node+1)
-		for _, p := range partitionsOf(keptTopic, trimmedTopic) {
+		for _, p := range allPartitions() {
 			if len(routes[p].ISR) < int(nodeCount()) {
 				return false
 			}
@@ -52,21 +55,25 @@ func isAllInSync(client *kgo.Client) bool {
 func lookUpOffsets(a *actor) {
 	client := newRawClient(a.name)
 	defer client.Close()
-	all := partitionsOf(keptTopic, trimmedTopic)
+	all := allPartitions()
 	for a.rest(100 * time.Millisecond) {
 		node, p, began := a.anyNode(), all[a.random.IntN(len(all))], now()
 		if to, ok := routesFrom(client, node)[p]; ok {
 			record(a.name, began, "leader", fields{"partition": p, "leader": to.Leader, "epoch": to.LeaderEpoch, "told_by": node})
-			listOffset(a.name, client, p, to, []int64{logStart, logEnd, logEnd}[a.random.IntN(3)])
+			listOffset(a.name, client, p, to, []int64{logStart, logEnd, logEnd}[a.random.IntN(3)], a.random.IntN(2) == 0)
 		}
 	}
 }
 
-func listOffset(name string, client *kgo.Client, p partition, to route, edge int64) (int64, bool) {
+func listOffset(name string, client *kgo.Client, p partition, to route, edge int64, committedOnly bool) (int64, bool) {
 	asked := kmsg.NewListOffsetsRequestTopicPartition()
 	asked.Partition, asked.CurrentLeaderEpoch, asked.Timestamp = p.Index, to.LeaderEpoch, edge
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{asked}}}
+	endMark := "high_watermark"
+	if committedOnly {
+		request.IsolationLevel, endMark = readCommitted, "last_stable"
+	}
 	began := now()
 	reply, err := request.RequestWith(context.Background(), client.Broker(int(to.Leader)))
 	if err == nil {
@@ -76,7 +83,7 @@ func listOffset(name string, client *kgo.Client, p partition, to route, edge int
 		return 0, false
 	}
 	offset := reply.Topics[0].Partitions[0].Offset
-	mark := map[int64]string{logStart: "log_start", logEnd: "high_watermark"}[edge]
+	mark := map[int64]string{logStart: "log_start", logEnd: endMark}[edge]
 	record(name, began, "marks", fields{"partition": p, "epoch": to.LeaderEpoch, mark: offset})
 	return offset, true
 }

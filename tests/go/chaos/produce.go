@@ -32,6 +32,11 @@ func padding(value uint64) []byte {
 	return noise[value%largeBytes:][:size]
 }
 
+func newRecord(p partition, value uint64) *kgo.Record {
+	key := binary.BigEndian.AppendUint64(nil, value)
+	return &kgo.Record{Topic: p.Topic, Partition: p.Index, Key: key, Value: padding(value)}
+}
+
 func parse(records []*kgo.Record) []storedRecord {
 	parsed := []storedRecord{}
 	for _, r := range records {
@@ -72,9 +77,7 @@ func produce(a *actor) {
 
 func write(name string, client *kgo.Client, p partition, then func()) {
 	value, began := lastValue.Add(1), now()
-	key := binary.BigEndian.AppendUint64(nil, value)
-	sent := &kgo.Record{Topic: p.Topic, Partition: p.Index, Key: key, Value: padding(value)}
-	client.Produce(context.Background(), sent, func(r *kgo.Record, err error) {
+	client.Produce(context.Background(), newRecord(p, value), func(r *kgo.Record, err error) {
 		if err != nil {
 			fatalf("%s could not write value %d to %v: %v", name, value, p, err)
 		}

@@ -7,9 +7,10 @@ import (
 
 // How far the clients have come, which decides when they may stop.
 var progress = &milestones{
-	ends:      map[partition]int64{},
-	lastWrite: map[partition]int64{},
-	positions: map[reader]int64{},
+	ends:       map[partition]int64{},
+	lastWrite:  map[partition]int64{},
+	lastCommit: map[group]int64{},
+	positions:  map[reader]int64{},
 }
 
 type reader struct {
@@ -23,7 +24,7 @@ type milestones struct {
 	positions map[reader]int64
 	// When the latest acknowledged ones began.
 	lastWrite  map[partition]int64
-	lastCommit int64
+	lastCommit map[group]int64
 	healed     int64
 }
 
@@ -40,10 +41,10 @@ func (m *milestones) noteWrite(p partition, began, offset int64) {
 	m.ends[p], m.lastWrite[p] = max(m.ends[p], offset+1), max(m.lastWrite[p], began)
 }
 
-func (m *milestones) noteCommit(began int64) {
+func (m *milestones) noteCommit(g group, began int64) {
 	m.Lock()
 	defer m.Unlock()
-	m.lastCommit = max(m.lastCommit, began)
+	m.lastCommit[g] = max(m.lastCommit[g], began)
 }
 
 func (m *milestones) notePosition(name string, p partition, position int64) {
@@ -63,13 +64,13 @@ func (m *milestones) isEachWritten() bool {
 	m.Lock()
 	defer m.Unlock()
 	isDue := func(p partition) bool { return m.lastWrite[p] < m.healed }
-	return !slices.ContainsFunc(partitionsOf(keptTopic, trimmedTopic), isDue)
+	return !slices.ContainsFunc(allPartitions(), isDue)
 }
 
-func (m *milestones) isCommitted() bool {
+func (m *milestones) isEachCommitted() bool {
 	m.Lock()
 	defer m.Unlock()
-	return m.lastCommit >= m.healed
+	return !slices.ContainsFunc(allGroups, func(g group) bool { return m.lastCommit[g] < m.healed })
 }
 
 func (m *milestones) hasReadAll(name string) bool {

@@ -18,11 +18,16 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const LOG_LINES_IN_ERRORS: usize = 10;
 /// The least that is allowed. It makes the journal small, so that it is recycled within a run.
 const MEMORY_MIB_PER_SHARD: u32 = 64;
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 10] = [
     "offsets.topic.num.partitions=3",
     "group.initial.rebalance.delay.ms=100",
     "group.min.session.timeout.ms=1000",
-    // So that `__consumer_offsets` is compacted under the faults.
+    "group.consumer.min.session.timeout.ms=1000",
+    "group.consumer.session.timeout.ms=3000",
+    "group.consumer.min.heartbeat.interval.ms=300",
+    "group.consumer.heartbeat.interval.ms=300",
+    "transaction.state.log.num.partitions=3",
+    // So that the coordinators' topics are compacted under the faults.
     "log.roll.ms=2000",
     "log.cleaner.backoff.ms=500",
 ];

@@ -22,6 +22,7 @@ impl Tally {
             match &operation.event {
                 Event::Write(write) if write.outcome == Outcome::Done => {
                     count("writes acknowledged", write.values.len());
+                    count("writes of outputs acknowledged", write.sources.len());
                     if spans.iter().any(covers) {
                         count(UNDER_FAULT, write.values.len());
                     }
@@ -34,6 +35,12 @@ impl Tally {
                 Event::Commit(_) => count("offset commits in doubt", 1),
                 Event::Committed { .. } => count("committed offsets fetched", 1),
                 Event::Assigned { .. } => count("group assignments", 1),
+                Event::Initialized { .. } => count("transactional producers started", 1),
+                Event::Transaction(end) => match end.outcome {
+                    Outcome::Done => count("transactions committed", 1),
+                    Outcome::Failed => count("transactions aborted", 1),
+                    Outcome::Unknown => count("transactions in doubt", 1),
+                },
                 Event::Marks(_) => count("offset lookups", 1),
                 Event::Trim { .. } => count("DeleteRecords requests", 1),
                 _ => {}
