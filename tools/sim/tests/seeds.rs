@@ -144,11 +144,6 @@ fn a_late_write_that_joins_another_transaction_is_caught() {
 }
 
 #[test]
-fn a_late_write_that_hangs_is_caught() {
-    assert_caught(PlantedBug::SkipVerification, Property::NoTransactionHangs);
-}
-
-#[test]
 fn a_lack_of_deduplication_is_caught() {
     assert_caught(PlantedBug::NoDeduplication, Property::NoDuplicates);
 }

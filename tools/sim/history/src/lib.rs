@@ -14,7 +14,7 @@ mod timeline;
 mod transactions;
 mod transforms;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use format::{
     Commit, Event, FinalLog, Key, Marks, Operation, Outcome, Partition, Protocol, Read, Record,
@@ -69,6 +69,13 @@ pub struct Violation {
     pub detail: String,
 }
 
+impl Violation {
+    fn within(self, partition: &Partition) -> Self {
+        let detail = format!("in {partition}, {}", self.detail);
+        Self { detail, ..self }
+    }
+}
+
 macro_rules! require {
     ($holds:expr, $property:ident, $($detail:tt)+) => {
         let holds: bool = $holds;
@@ -94,22 +101,22 @@ pub fn check(history: &[Operation]) -> Result<(), Violation> {
             by_partition.entry(partition).or_default().push(operation);
         }
     }
-    let check_each = |check: &dyn Fn(&[&Operation]) -> Result<(), Violation>| {
-        by_partition.iter().try_for_each(|(partition, operations)| {
-            check(operations).map_err(|violation| Violation {
-                detail: format!("in {partition}, {}", violation.detail),
-                ..violation
-            })
-        })
-    };
-    check_each(&|operations| check_log(operations, &fates))?;
-    check_each(&|operations| commits::check_commits(operations, &fates, &protocols))?;
+    let mut removable = BTreeMap::new();
+    for (&partition, operations) in &by_partition {
+        let offsets = check_log(operations, &fates).map_err(|found| found.within(partition))?;
+        removable.insert(partition, offsets);
+    }
+    for (partition, operations) in &by_partition {
+        let checked = commits::check_commits(operations, &fates, &protocols);
+        checked.map_err(|found| found.within(partition))?;
+    }
     owners::check_owners(history, &protocols)?;
     healing::check_progress(history, &fates)?;
-    transforms::check_exactly_once(history, &fates)
+    transforms::check_exactly_once(history, &fates, &removable)
 }
 
-fn check_log(operations: &[&Operation], fates: &Fates) -> Result<(), Violation> {
+/// Gives the offsets that compaction may remove.
+fn check_log(operations: &[&Operation], fates: &Fates) -> Result<BTreeSet<i64>, Violation> {
     let log = Log::gather(operations, fates)?;
     log.check_values()?;
     let removable = compaction::removable(&log);
@@ -118,5 +125,6 @@ fn check_log(operations: &[&Operation], fates: &Fates) -> Result<(), Violation> 
     log.check_write_order()?;
     log.check_reads(&removable)?;
     marks::check_epochs(operations, &log)?;
-    marks::check_marks(operations, &log)
+    marks::check_marks(operations, &log)?;
+    Ok(removable)
 }

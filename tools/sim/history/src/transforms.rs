@@ -1,12 +1,17 @@
 //! Consume, transform, produce: the inputs that a group has passed have one output each, and the
 //! others have none. At most one group transforms a partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::transactions::Fates;
-use crate::{Event, Operation, Violation, require};
+use crate::{Event, Operation, Partition, Violation, require};
 
-pub fn check_exactly_once(history: &[Operation], fates: &Fates) -> Result<(), Violation> {
+/// An input that is `removable` by compaction may have been gone from the replica that was read.
+pub fn check_exactly_once(
+    history: &[Operation],
+    fates: &Fates,
+    removable: &BTreeMap<&Partition, BTreeSet<i64>>,
+) -> Result<(), Violation> {
     let (mut outputs, mut groups) = (BTreeMap::new(), BTreeMap::new());
     for operation in history {
         match &operation.event {
@@ -60,7 +65,8 @@ pub fn check_exactly_once(history: &[Operation], fates: &Fates) -> Result<(), Vi
         let offsets = last.records.iter().map(|record| record.offset);
         for offset in offsets.filter(|offset| *offset < end) {
             require!(
-                outputs.contains_key(&(partition, offset)),
+                outputs.contains_key(&(partition, offset))
+                    || removable[partition].contains(&offset),
                 ExactlyOnce,
                 "offset {offset} of {partition} was never transformed, and its group ends at {end}"
             );

@@ -112,6 +112,10 @@ fn each_input_is_transformed_exactly_once() {
     for edit in [twice, never, ahead, extra] {
         assert_eq!(verdict(&[edit]), Some(ExactlyOnce), "{edit:?}");
     }
+    let keys = [1, 2, 2].map(|key| format!(r#"{{"key":{key},"is_tombstone":false}}"#));
+    let keyed = format!(r#""offset":0,"keys":[{}]"#, keys.join(","));
+    let replaced = ("[1,2,3]", r#""offset":0"#, &*keyed);
+    assert_eq!(verdict(&[never, replaced]), None);
 }
 
 #[test]

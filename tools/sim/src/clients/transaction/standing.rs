@@ -65,8 +65,10 @@ impl Standing {
                 let is_repeated =
                     question.may_repeat && client.perhaps_repeat(&to, version, &requests);
                 let reply = coordinator.call(client, version, requests[0].clone()).await;
+                if is_repeated {
+                    client.scene.count(&format!("{name} repeated"), 1);
+                }
                 if is_repeated || reply.is_none() {
-                    (client.scene).count(&format!("{name} repeated"), is_repeated.into());
                     self.is_spent |= !self.has_epochs;
                     failure = Outcome::Unknown;
                 }
