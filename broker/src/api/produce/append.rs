@@ -48,7 +48,12 @@ pub(super) fn deliver<E: Env>(
         Ok(()) => propose(broker, id, append).left_future(),
         Err(denial) => {
             broker.replicas.turn_away(id, &append);
-            ready(refused(broker, id, denial)).right_future()
+            // As in Kafka, a batch that never reached the log is not told where that starts.
+            let outcome = Outcome {
+                log_start: None,
+                ..refused(broker, id, denial)
+            };
+            ready(outcome).right_future()
         }
     });
     // Boxed, as the future of every batch would have its size.
