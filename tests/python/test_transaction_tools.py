@@ -62,9 +62,8 @@ def test_kafkas_formatter_reads_the_transaction_log() -> None:
     # The formatter puts nothing between one JSON object and the next.
     records = "".join(consume("__transaction_state", count, options)).split('{"key":')
     own = [record for record in records if '"transactionalId":"logged"' in record]
-    empty, ongoing, prepare_commit = 0, 1, 2
-    for record, status in zip(own[:3], [empty, ongoing, prepare_commit], strict=True):
-        assert f'"transactionStatus":{status}' in record
+    for record, status in zip(own[:3], ["Empty", "Ongoing", "PrepareCommit"], strict=True):
+        assert f'"transactionStatus":"{status}"' in record
     assert '{"topic":"logged","partitionIds":[0]}' in own[1]
     producer.abort_transaction(PATIENCE_S)
 
