@@ -9,6 +9,7 @@ mod accepted;
 mod chores;
 mod codec;
 mod compare;
+mod even;
 mod generate;
 mod pair;
 mod records;
@@ -43,11 +44,12 @@ use side::Side;
 const CASES: &str = "tools/xtask/conform";
 const DEFAULT_SEED_COUNT: u64 = 20;
 
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: [(&str, &str); 7] = [
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "100"),
     ("offsets.topic.num.partitions", "3"),
     ("offsets.topic.replication.factor", "1"),
+    ("transaction.state.log.min.isr", "1"),
     ("transaction.state.log.num.partitions", "3"),
     ("transaction.state.log.replication.factor", "1"),
 ];

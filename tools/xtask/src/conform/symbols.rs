@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use super::codec::NIL_UUID;
+use super::even::even_out;
 
 /// `@t+0` is this long before the case, so that it is not taken for a time that a broker chose.
 const ORIGIN_AGE_MS: i64 = 600_000;
@@ -124,9 +125,7 @@ impl Symbols {
         {
             all.retain(|one| one[id].as_str().is_some_and(|id| id.starts_with('$')));
         }
-        if api == "DescribeTransactions" {
-            sort_partitions(&mut reply);
-        }
+        even_out(api, &mut reply);
         reply
     }
 
@@ -217,18 +216,6 @@ impl Symbols {
             values.len() - 1
         });
         format!("@{kind}#{}", position + 1)
-    }
-}
-
-/// Kafka keeps a transaction's partitions in a hash set.
-fn sort_partitions(value: &mut Value) {
-    match value {
-        Value::Object(object) => object.values_mut().for_each(sort_partitions),
-        Value::Array(all) => {
-            all.sort_by_key(Value::as_i64);
-            all.iter_mut().for_each(sort_partitions);
-        }
-        _ => {}
     }
 }
 

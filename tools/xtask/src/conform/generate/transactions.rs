@@ -101,7 +101,11 @@ fn produce(g: &mut Generator, p: &mut Producer) -> Result<()> {
         g.call_at("AddPartitionsToTxn", version, request)?;
     }
     let (version, epoch) = (p.version(g, "Produce", 3, 12), p.claimed_epoch(g));
-    let sequence = g.or_odd(p.sequences[index], &[p.sequences[index] + 1]);
+    // Kafka holds a new producer to the sequence of a write that it was refused for good.
+    let sequence = match p.sequences[index] {
+        0 if !p.bumps => 0,
+        next => g.or_odd(next, &[next + 1]),
+    };
     let batch = json!({"Count": count, "Txn": [epoch, sequence, p.producer_id]});
     let request = json!({"TransactionalId": p.id, "At": [[TOPIC, index, batch]]});
     let reply = g.call_at("Produce", version, request)?;
