@@ -21,6 +21,7 @@ use super::transactional::fenced_for;
 use crate::Broker;
 use crate::coordination::Text;
 use crate::group::convert::{error_code, text};
+use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::transaction::{self, Request, Writer};
 
 pub(crate) async fn handle<E: Env>(
@@ -85,16 +86,22 @@ async fn results<E: Env>(
     partitions: Vec<(Text, i32)>,
 ) -> Vec<Result<(), ResponseError>> {
     let image = broker.image();
-    let exists = |(topic, index): &(Text, i32)| {
-        image
-            .topic(topic)
-            .is_some_and(|t| t.partition_id(*index).is_some())
+    let fault = |(topic, index): &(Text, i32)| {
+        match image.topic(topic).and_then(|t| t.partition_id(*index)) {
+            None => Some(ResponseError::UnknownTopicOrPartition),
+            // Only its coordinator may write there, so it can take no marker.
+            Some(_) if **topic == *TRANSACTIONS_TOPIC => {
+                Some(ResponseError::TopicAuthorizationFailed)
+            }
+            Some(_) => None,
+        }
     };
-    if !partitions.iter().all(exists) {
-        let blame = |partition| match exists(partition) {
-            true => Err(ResponseError::OperationNotAttempted),
-            false => Err(ResponseError::UnknownTopicOrPartition),
-        };
+    if partitions
+        .iter()
+        .any(|partition| fault(partition).is_some())
+    {
+        let blame =
+            |partition| Err(fault(partition).unwrap_or(ResponseError::OperationNotAttempted));
         return partitions.iter().map(blame).collect();
     }
     let id = text(&asked.transactional_id);

@@ -23,7 +23,7 @@ use crate::Broker;
 use crate::coordination::{Text, partition_of};
 use crate::metadata::TRANSACTIONS_TOPIC;
 
-/// A marker that overtakes a voucher mostly means that the next one is a refusal.
+/// A voucher is void if the leader has forgotten stamps, or changed, since it was asked for.
 const MAX_VOUCHERS: usize = 3;
 
 /// The transaction that a write says it is part of.
@@ -84,7 +84,7 @@ where
         match broker.replicas.admit(id, (producer, epoch), None) {
             Ok(Admission::Admitted) => return Either::Left(then(broker, Ok(()))),
             Err(error) => return Either::Left(then(broker, Err(Denial::Partition(error)))),
-            Ok(Admission::Unverified(_)) => {
+            Ok(Admission::Unverified(_) | Admission::Ended) => {
                 (broker.env).spawn(Lane::Client, serve_line(broker.clone(), id, producer));
             }
         }
@@ -137,6 +137,7 @@ async fn verify<E: Env>(broker: &Broker<E>, id: PartitionId, claim: &Claim) -> R
     }
     match admission {
         Admission::Admitted => Ok(()),
+        Admission::Ended => Err(Denial::Refused(ResponseError::TransactionAbortable)),
         // This node may still be asking a coordinator that has been replaced.
         Admission::Unverified(_) => Err(Denial::NoCoordinator),
     }

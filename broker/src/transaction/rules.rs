@@ -138,6 +138,8 @@ impl Transaction {
                     return Err(ProducerFenced.into());
                 }
                 self.abort(means.now);
+                // A producer that is replaced must not get the new epoch by aborting too.
+                self.previous = old;
                 *changed = true;
                 return Err(Refusal::Ending);
             }
@@ -268,9 +270,12 @@ impl Transaction {
         if let Some(outcome) = self.outcome().filter(|_| asker == Some(writer)) {
             // The decision was made before, by this request or by a timeout.
             self.check_holder(self.holder())?;
-            return (outcome == commits)
-                .then_some(false)
-                .ok_or(InvalidTxnState.into());
+            return match (outcome, commits) {
+                // A commit that a timeout has beaten. Streams survives this error, and not the other.
+                (false, true) if bumps => Err(ProducerFenced.into()),
+                (true, false) | (false, true) => Err(InvalidTxnState.into()),
+                _ => Ok(false),
+            };
         }
         self.check(writer)?;
         let is_open = self.phase == Phase::Ongoing;

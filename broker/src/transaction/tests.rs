@@ -210,6 +210,7 @@ fn only_an_abort_with_a_new_epoch_may_end_a_transaction_that_has_not_begun() {
 fn a_new_producer_aborts_and_fences_the_old_which_cannot_do_the_same() {
     let (mut w, old) = World::begun();
     assert_eq!(w.init(None), Err(Refusal::Ending));
+    assert_eq!(w.end(old, false, true), refused(ProducerFenced));
     assert!(!w.mark().marker.commits);
     let new = w.init(None).unwrap();
     assert_eq!(new, later(old, 2));
@@ -241,7 +242,7 @@ fn a_transaction_times_out_from_its_start_and_its_id_expires_from_its_end() {
     w.wait(TIMEOUT / 2 - Duration::from_millis(1));
     assert_eq!(w.phase(), Some(Phase::Ongoing));
     w.wait(Duration::from_millis(1));
-    assert_eq!(w.end(writer, true, true), refused(InvalidTxnState));
+    assert_eq!(w.end(writer, true, true), refused(ProducerFenced));
     assert_eq!(w.end(writer, true, false), refused(ProducerFenced));
     w.wait(2 * SETTINGS.id_expiry);
     assert_eq!(w.mark().marker.epoch, 1);

@@ -37,6 +37,8 @@ pub enum Admission {
     Admitted,
     /// Ask the coordinator, and come back with this and its stamp.
     Unverified(Round),
+    /// The transaction that was vouched for has had its marker here.
+    Ended,
 }
 
 /// Where a producer stands, with the leader's proposals.
@@ -139,6 +141,7 @@ impl Admissions {
                 self.set(state, producer, opened);
                 Ok(Admission::Admitted)
             }
+            Some((_, stamp)) if stamp == standing.stamp => Ok(Admission::Ended),
             _ => Ok(Admission::Unverified(self.round)),
         }
     }

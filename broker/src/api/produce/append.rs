@@ -130,7 +130,7 @@ fn explain(denial: Denial, version: i16) -> (ResponseError, String) {
             abortable_for(error, version >= FIRST_ABORTABLE_VERSION),
             match error {
                 ResponseError::TransactionAbortable => {
-                    "the partition was not added to the transaction"
+                    "the partition is in no open transaction of this producer"
                 }
                 ResponseError::InvalidProducerEpoch => {
                     "the transaction has ended, or another producer has its id"

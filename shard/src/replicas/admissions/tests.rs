@@ -1,7 +1,7 @@
 use millrace_consensus::Members;
 use millrace_proto::{Entry, Payload, Timestamp};
 
-use super::Admission::{Admitted, Unverified};
+use super::Admission::{Admitted, Ended, Unverified};
 use super::PartitionError::*;
 use super::*;
 
@@ -65,7 +65,8 @@ fn a_voucher_that_its_marker_has_overtaken_is_void() {
     let round = p.admissions.round;
     assert_eq!(p.check(0, true), Err(NoTransaction));
     assert_eq!(p.mark((ID, 0), 1, Some(5)), Ok(true));
-    assert_eq!(p.admit(round, 1, 5), Unverified(round));
+    assert_eq!(p.admit(round, 1, 4), Unverified(round));
+    assert_eq!(p.admit(round, 1, 5), Ended);
     assert_eq!(p.admit(round, 1, 6), Admitted);
     assert_eq!(p.check(0, true), Ok(()));
     assert_eq!(p.check(0, false), Err(InTransaction));

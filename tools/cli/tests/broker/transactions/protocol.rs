@@ -11,7 +11,7 @@ use super::Protocol::{Bumping, Explicit};
 use super::producer::patiently;
 use super::{Producer, SMALL};
 use crate::harness::records::{Topic, batch, batches, checked, outcomes};
-use crate::harness::{Broker, text};
+use crate::harness::{Broker, name, text};
 
 fn start() -> (Broker, Topic) {
     let broker = Broker::with(&SMALL);
@@ -131,10 +131,7 @@ fn a_successor_or_a_timeout_aborts_a_transaction_and_fences_its_producer() {
         // The timeout may beat the write, but either way the partition gets a marker.
         let written = new.write(&broker, &topic, "slow").is_ok();
         topic.assert_settles(&broker, 0, 3 + i64::from(written), &[]);
-        assert!(matches!(
-            new.end(&broker, true),
-            Err(ProducerFenced | InvalidTxnState)
-        ));
+        assert_eq!(new.end(&broker, true), Err(ProducerFenced));
     }
 }
 
@@ -173,5 +170,20 @@ fn an_operator_may_abort_in_a_partition_but_not_commit() {
         )
     };
     assert_eq!([mark(true), mark(false)], [Err(InvalidRequest), Ok(())]);
+    assert_eq!(
+        producer.send(&broker, &topic, "more"),
+        Err(TransactionAbortable)
+    );
     topic.assert_settles(&broker, 0, 2, &[]);
+}
+
+#[test]
+fn the_state_log_cannot_be_part_of_a_transaction() {
+    let (broker, topic) = start();
+    let producer = Producer::start(&broker, "p", Explicit);
+    let name = name("__transaction_state");
+    assert_eq!(
+        producer.add(&broker, &Topic { name, ..topic }),
+        Err(TopicAuthorizationFailed)
+    );
 }
