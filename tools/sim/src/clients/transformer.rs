@@ -215,6 +215,8 @@ impl Transformer {
         if !inputs.offsets.is_empty() {
             let (member, generation) = (&mut self.member, inputs.generation);
             (self.producer.stage(member, generation, &inputs.offsets)).await?;
+            // A fault that is aimed here must come before EndTxn.
+            self.member.client.rest(10).await;
         }
         self.befall(Moment::Staged).await
     }
