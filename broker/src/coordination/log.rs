@@ -6,15 +6,16 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
-use futures::future::{Either, LocalBoxFuture, select};
+use futures::future::{Either, LocalBoxFuture, OptionFuture, select};
 use millrace_proto::batch::{Batch, BatchError, Placed, Record};
 use millrace_proto::{Instant, LeaderEpoch, Offset, PartitionId};
 use millrace_shard::env::{Env, timeout};
-use millrace_shard::replicas::{Append, PartitionError, ReadLimit, Terms};
+use millrace_shard::replicas::{Append, Appended, PartitionError, ReadLimit, Terms};
 use millrace_shard::sync::Notify;
 
 use super::RecordError;
 use crate::Broker;
+use crate::metadata::Partition;
 
 /// A shard loads all its partitions at once, 100 at most by default, so each takes little at a time.
 const READ_LIMIT: ReadLimit = ReadLimit {
@@ -94,19 +95,37 @@ impl Appends {
         }
     }
 
-    pub fn propose<E: Env>(&self, broker: &Broker<E>, batch: Batch) {
+    fn append<E: Env>(
+        &self,
+        broker: &Broker<E>,
+        batch: Batch,
+    ) -> impl Future<Output = Result<Appended, PartitionError>> + use<E> {
         let append = Append {
             batch,
             shares_buffer: false,
             follows_refusal: false,
             terms: Terms::InEpoch(self.epoch),
         };
-        let appended = broker.replicas.append(self.id, append);
+        broker.replicas.append(self.id, append)
+    }
+
+    pub fn propose<E: Env>(&self, broker: &Broker<E>, batch: Batch) {
+        let appended = self.append(broker, batch);
         let mut pending = self.pending.borrow_mut();
         pending.push_back(appended.map(|result| result.map(drop)).boxed_local());
         if pending.len() == 1 {
             self.wake();
         }
+    }
+
+    /// Succeeds only if no newer coordinator had written anything at the time of the call. It commits
+    /// an empty batch to show that, which compaction removes.
+    pub fn confirm<E: Env>(&self, broker: &Broker<E>) -> impl Future<Output = bool> + use<E> {
+        let is_alone = |p: &Partition| p.replicas.len() == 1 && p.moving.is_none();
+        let is_needed = !broker.image().partition(self.id).is_some_and(is_alone);
+        let appended =
+            is_needed.then(|| self.append(broker, Batch::empty(broker.env.wall_clock())));
+        OptionFuture::from(appended).map(|result| result.is_none_or(|result| result.is_ok()))
     }
 
     /// Ends the wait in [`Self::next`], if there is one.

@@ -27,7 +27,7 @@ pub(crate) type Groups = Tenures<Host>;
 pub(crate) struct Host {
     coordinator: RefCell<Coordinator>,
     waiters: RefCell<Waiters>,
-    appends: Appends,
+    pub(super) appends: Appends,
 }
 
 #[derive(Default)]

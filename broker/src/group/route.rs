@@ -70,6 +70,11 @@ pub(crate) async fn fetch<E: Env>(
         OFFSETS_TOPIC,
         groups,
         async move |broker, id, group, query: Query| {
+            // From an offset that a newer coordinator has replaced, input would be processed twice.
+            if require_stable {
+                let confirmed = broker.groups.host(id)?.appends.confirm(broker);
+                (confirmed.await.then_some(())).ok_or(ResponseError::NotCoordinator)?;
+            }
             let host = broker.groups.host(id)?;
             host.read(|coordinator| {
                 coordinator.allow_fetch(&group, query.member)?;

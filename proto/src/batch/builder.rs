@@ -128,6 +128,16 @@ impl BatchBuilder {
     }
 }
 
+impl Batch {
+    /// It takes one offset and has no record, like a batch that compaction has emptied.
+    pub fn empty(time: Timestamp) -> Self {
+        let mut bytes = BatchBuilder::new(Codec::None).bytes;
+        set(&mut bytes, at::BASE_TIMESTAMP, time.0.to_be_bytes());
+        set(&mut bytes, at::MAX_TIMESTAMP, time.0.to_be_bytes());
+        seal(bytes)
+    }
+}
+
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }

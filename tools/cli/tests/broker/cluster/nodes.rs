@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use rdkafka::ClientConfig;
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{Broker, Launch, eventually};
@@ -112,6 +113,22 @@ impl Cluster {
     pub fn kill(&mut self, id: i32) {
         self[id].kill();
         self.running.remove(&id);
+    }
+
+    /// SIGSTOP. Returns when every thread of the nodes has stopped.
+    pub fn freeze(&mut self, ids: &[i32]) {
+        for &id in ids {
+            self[id].process.signal(Signal::STOP);
+        }
+        for &id in ids {
+            let tasks = format!("/proc/{}/task", self[id].process.id());
+            let is_stopped = |task: fs::DirEntry| {
+                let status = fs::read_to_string(task.path().join("status"));
+                status.is_ok_and(|s| s.contains("(stopped)") || s.starts_with("Name:\tiou-"))
+            };
+            let all_stopped = || fs::read_dir(&tasks).unwrap().flatten().all(is_stopped);
+            eventually("the node to stop", || all_stopped().then_some(()));
+        }
     }
 
     pub fn stop(&mut self, id: i32) {

@@ -54,18 +54,7 @@ fn without_a_majority_nothing_is_acknowledged_or_read() {
     let values = numbered(1, 20);
     cluster.write(&topic, 0, &values);
     // Their connections stay open, so at first the leader suspects nothing.
-    for id in [2, 3] {
-        cluster[id].process.signal(Signal::STOP);
-    }
-    for id in [2, 3] {
-        let tasks = format!("/proc/{}/task", cluster[id].process.id());
-        let is_stopped = |task: std::fs::DirEntry| {
-            let status = std::fs::read_to_string(task.path().join("status"));
-            status.is_ok_and(|s| s.contains("(stopped)") || s.starts_with("Name:\tiou-"))
-        };
-        let all_stopped = || std::fs::read_dir(&tasks).unwrap().flatten().all(is_stopped);
-        eventually("the node to stop", || all_stopped().then_some(()));
-    }
+    cluster.freeze(&[2, 3]);
     for acks in [1, -1] {
         let request = topic.produce(&[(0, &batch("unknown"))]).with_acks(acks);
         let outcome = outcomes(&cluster[1].call(12, &request.with_timeout_ms(200)))[0];

@@ -1,7 +1,10 @@
 //! Open and aborted transactions through restarts, moves, failures, retention and compaction.
 
+use kafka_protocol::ResponseError::NotCoordinator;
+
 use super::Protocol::Bumping;
 use super::producer::find;
+use super::protocol::offset;
 use super::{Producer, SMALL};
 use crate::cleanup::{EAGER, OFTEN};
 use crate::cluster::Cluster;
@@ -97,4 +100,19 @@ fn a_transaction_ends_though_one_of_its_topics_has_been_deleted() {
         producer.end(&broker, true).unwrap();
     }
     kept.assert_settles(&broker, 0, 4, &["1", "2"]);
+}
+
+#[test]
+fn a_coordinator_without_a_majority_gives_no_stable_offset() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.topic("t", 1);
+    let coordinator = eventually("the coordinator", || {
+        let node = find(&cluster[1], 0, "g");
+        (offset(&cluster[node], &topic, true) == Ok(-1)).then_some(node)
+    });
+    cluster.freeze(&[coordinator % 3 + 1, (coordinator + 1) % 3 + 1]);
+    assert_eq!(
+        offset(&cluster[coordinator], &topic, true),
+        Err(NotCoordinator)
+    );
 }

@@ -19,7 +19,7 @@ fn start() -> (Broker, Topic) {
     (broker, topic)
 }
 
-fn offset(broker: &Broker, topic: &Topic, require_stable: bool) -> Result<i64, ResponseError> {
+pub fn offset(broker: &Broker, topic: &Topic, require_stable: bool) -> Result<i64, ResponseError> {
     let topic = OffsetFetchRequestTopic::default().with_name(topic.name.clone());
     let request = OffsetFetchRequest::default()
         .with_group_id(GroupId(text("g")))
