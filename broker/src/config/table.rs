@@ -162,7 +162,7 @@ pub const SETTINGS: &[Setting] = &[
     broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), "10000",
         "The time between looks for overdue transactions.").unused(ON_TIME),
     broker("transaction.partition.verification.enable", Boolean, "true",
-        "Take a transactional write only inside an open transaction.").unused(ALWAYS_VERIFIED),
+        "Take a transactional write only inside an open transaction.").unused(ALWAYS_VERIFIED).live(),
     broker("transactional.id.expiration.ms", int(1), "604800000",
         "How long a transactional id is kept after its last transaction."),
     broker("transaction.remove.expired.transaction.cleanup.interval.ms", int(1), "3600000",
