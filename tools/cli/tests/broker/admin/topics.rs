@@ -490,7 +490,7 @@ fn a_bad_deletion_is_refused_with_its_cause() {
         (
             &[(Some("__consumer_offsets"), nil)],
             InvalidTopicException,
-            "committed offsets",
+            "state of groups",
         ),
     ] {
         let reply = broker.call(6, &delete(topics));
