@@ -62,13 +62,12 @@ impl Group {
             profile,
             owned: Some(&said.owned),
         };
-        let epoch = self.epoch.number;
         let mut member = self.admit(cx, arrival)?;
         let generation = member.holding.epoch;
         member.charge(Duty::Sync, cx.now.instant);
         self.put(&id, member);
         let was_modern = old.is_some_and(|old| old.classic.is_none());
-        if was_modern && self.downgrade(cx, epoch != self.epoch.number) {
+        if was_modern && self.downgrade(cx) {
             let chosen = self.successor.as_ref().and_then(|g| g.protocol.clone());
             protocol = chosen.unwrap_or(protocol);
         }

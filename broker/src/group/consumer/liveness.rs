@@ -45,7 +45,7 @@ impl Group {
             self.remove(id);
         }
         self.drop_unused_patterns();
-        if self.downgrade(cx, true) {
+        if self.downgrade(cx) {
             return;
         }
         self.next_epoch();

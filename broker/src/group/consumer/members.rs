@@ -23,6 +23,8 @@ pub const RECORDS: usize = 3;
 const NAME_BYTES: usize = 16;
 /// At least the size of a partition in a record, even if it is the only one of its topic.
 const PARTITION_BYTES: usize = 32;
+/// A partition counts once in a member's target, and once when the member holds it.
+pub const ASSIGNED_BYTES: usize = 2 * PARTITION_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -257,6 +259,10 @@ impl Members {
 
     pub fn profile_bytes(&self) -> usize {
         self.profile_bytes
+    }
+
+    pub fn target_count(&self) -> usize {
+        self.target_count
     }
 
     pub fn assignment_bytes(&self) -> usize {

@@ -89,6 +89,7 @@ impl Group {
                 .retain(|partition| taken.insert(*partition));
             members.push((view, protocols, said, given.partitions));
         }
+        let assigned_count = taken.len();
         for (view, protocols, mut said, mut partitions) in members {
             // In the middle of a cooperative rebalance, it may still read what nobody is assigned.
             let owned = std::mem::take(&mut said.owned).into_iter();
@@ -107,7 +108,7 @@ impl Group {
             self.put(&id, member);
         }
         if roster.is_stable {
-            self.inherit_target(cx, taken.len());
+            self.inherit_target(cx, assigned_count);
         }
         let fits = taken.len() <= MAX_GROUP_PARTITIONS
             && self.subscriptions_bytes() <= MAX_WRITE_BYTES
@@ -116,8 +117,8 @@ impl Group {
     }
 
     /// Makes way for a classic group if only classic members are left, and returns whether it has.
-    /// `is_stale` says that they must rebalance.
-    pub(super) fn downgrade(&mut self, cx: &Context<'_>, is_stale: bool) -> bool {
+    /// They must rebalance, or none would lead, and so none would notice a topic grow.
+    pub(super) fn downgrade(&mut self, cx: &Context<'_>) -> bool {
         if self.is_empty()
             || !self.members.all_are_classic()
             || !cx.settings.consumer.migration.downgrades()
@@ -125,14 +126,11 @@ impl Group {
         {
             return false;
         }
-        let Some(mut value) = self.as_classic(cx) else {
+        let Some(value) = self.as_classic(cx) else {
             return false;
         };
         if value.bytes() > MAX_WRITE_BYTES {
             return false;
-        }
-        if !is_stale && self.state() == "Stable" {
-            value.leader = Some(value.members[0].id.clone());
         }
         tracing::info!(group = ?self.id, "the group is classic again");
         self.changes.retain(|record| record.value().is_none());
@@ -164,9 +162,11 @@ impl Group {
                 assignment: Assignment::write(&protocol.metadata, assigned, cx.topics),
             })
         });
+        // The group's own epoch may be one that no member has heard of.
+        let epochs = self.members.iter().map(|(_, member)| member.holding.epoch);
         Some(GroupValue {
             protocol_type: PROTOCOL_TYPE.into(),
-            generation: self.epoch.number,
+            generation: epochs.max()?,
             protocol: Some(chosen.clone()),
             leader: None,
             written_at: cx.now.wall,

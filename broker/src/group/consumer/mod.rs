@@ -59,6 +59,8 @@ pub struct Group {
     scan: Option<Scan>,
     /// The version of the topics that was last compared with the epoch's hash.
     topics_version: Option<u64>,
+    /// What the partitions that its coordinator had no room for would count for.
+    lacks_bytes: Option<usize>,
     changes: Vec<Record>,
     /// The classic group that takes its place after this input.
     successor: Option<GroupValue>,
@@ -74,6 +76,7 @@ impl Group {
             patterns: BTreeMap::new(),
             scan: None,
             topics_version: None,
+            lacks_bytes: None,
             changes: Vec::new(),
             successor: None,
         }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use millrace_proto::Instant;
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::ast::{self, Ast, Flag};
 
 use super::members::names_bytes;
 use super::messages::Refusal;
@@ -30,6 +31,8 @@ pub struct Pattern {
     pub bytes: usize,
     /// The version of the topics when its last scan started, and the time when that ended.
     scanned: Option<(u64, Instant)>,
+    /// What the topics that it had no room for would count for.
+    lacks_bytes: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -56,6 +59,7 @@ impl Pattern {
             bytes: names_bytes(&matches.topics),
             matches,
             scanned: None,
+            lacks_bytes: None,
         }
     }
 }
@@ -118,9 +122,12 @@ impl Group {
     /// For the expression that has waited longest.
     fn next_scan(&self, cx: &Context<'_>) -> Option<Scan> {
         let due = self.members.patterns.keys().filter_map(|pattern| {
-            match self.patterns.get(pattern).and_then(|known| known.scanned) {
+            let known = self.patterns.get(pattern);
+            let lacking = known.and_then(|known| known.lacks_bytes);
+            let has_gained_room = lacking.is_some_and(|bytes| self.has_room(cx, bytes));
+            match known.and_then(|known| known.scanned) {
                 None => Some((None, pattern)),
-                Some((version, _)) if version == cx.topics_version => None,
+                Some((version, _)) if version == cx.topics_version && !has_gained_room => None,
                 Some((_, at)) => {
                     (at + RESCAN_PAUSE <= cx.now.instant).then_some((Some(at), pattern))
                 }
@@ -142,7 +149,9 @@ impl Group {
         let old = self.patterns.get(&text);
         let old_bytes = old.map_or(0, |old| old.bytes);
         let old = old.map(|old| old.matches.clone());
-        if !self.has_room(cx, names_bytes(&topics).saturating_sub(old_bytes)) {
+        let growth = names_bytes(&topics).saturating_sub(old_bytes);
+        let lacks_bytes = (!self.has_room(cx, growth)).then_some(growth);
+        if lacks_bytes.is_some() {
             tracing::warn!(
                 group = ?self.id,
                 pattern = ?text,
@@ -160,6 +169,7 @@ impl Group {
         });
         let pattern = Pattern {
             scanned: Some((scan.topics_version, cx.now.instant)),
+            lacks_bytes,
             ..Pattern::restore(matches)
         };
         self.patterns.insert(text, pattern);
@@ -196,6 +206,12 @@ impl Matcher {
         let pattern = unquote(pattern);
         // Names are ASCII, where a class such as `\w` is far smaller.
         let is_unicode = !pattern.is_ascii() || pattern.contains(r"\p") || pattern.contains(r"\P");
+        // Folding the case of a Unicode class walks its code points, before any size limit applies.
+        if turns_on(&pattern, Flag::CaseInsensitive)
+            && (is_unicode || turns_on(&pattern, Flag::Unicode))
+        {
+            return Err("it ignores case and also has Unicode characters or classes".to_owned());
+        }
         let build = |pattern: &str, size_limit| {
             let mut builder = RegexBuilder::new(pattern);
             builder.unicode(is_unicode).size_limit(size_limit).build()
@@ -218,6 +234,36 @@ impl Matcher {
             "it compiles to more than {MAX_COMPILED_PATTERN_BYTES} bytes"
         ))
     }
+}
+
+/// Whether any part of the expression does. One that does not parse does not.
+fn turns_on(pattern: &str, flag: Flag) -> bool {
+    struct Search(Flag);
+
+    impl ast::Visitor for Search {
+        type Output = ();
+        /// It is found.
+        type Err = ();
+
+        fn visit_pre(&mut self, ast: &Ast) -> Result<(), ()> {
+            let flags = match ast {
+                Ast::Flags(set) => Some(&set.flags),
+                Ast::Group(group) => group.flags(),
+                _ => None,
+            };
+            match flags.and_then(|flags| flags.flag_state(self.0)) {
+                Some(true) => Err(()),
+                _ => Ok(()),
+            }
+        }
+
+        fn finish(self) -> Result<(), ()> {
+            Ok(())
+        }
+    }
+
+    let parsed = ast::parse::Parser::new().parse(pattern);
+    parsed.is_ok_and(|ast| ast::visit(&ast, Search(flag)).is_err())
 }
 
 /// Spells out `\Q...\E`, which RE2 has and Java's `Pattern.quote` writes.

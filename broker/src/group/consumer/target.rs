@@ -9,7 +9,7 @@ use std::sync::Arc;
 use millrace_proto::TopicId;
 
 use super::assignor::{self, Problem, Seat, Topic};
-use super::members::Tally;
+use super::members::{ASSIGNED_BYTES, Tally};
 use super::record::{Part, Subscription, TargetEpoch};
 use super::{Context, Group};
 use crate::config::Assignor;
@@ -36,7 +36,9 @@ impl Group {
         if is_stale {
             self.drop_unused_patterns();
         }
-        if self.match_patterns(cx) || is_stale || self.topics_have_changed(cx) {
+        let has_gained_room =
+            (self.lacks_bytes.take_if(|bytes| *bytes <= cx.spare_bytes)).is_some();
+        if self.match_patterns(cx) || is_stale || has_gained_room || self.topics_have_changed(cx) {
             self.next_epoch();
         }
     }
@@ -72,10 +74,17 @@ impl Group {
         if !self.is_assignment_due(cx) {
             return;
         }
-        let found = self.find_topics(cx);
-        let (topics_hash, assignor) = (hash(&found), self.assignor(cx.settings));
+        let mut found = self.find_topics(cx);
+        let (mut topics_hash, assignor) = (hash(&found), self.assignor(cx.settings));
+        self.limit_partitions(&mut found);
+        let lacks_bytes = self.fit_coordinator(cx, &mut found);
+        if lacks_bytes.is_some() {
+            // So the next coordinator sees that something is left to assign.
+            topics_hash = hash(&found);
+        }
         let (ids, problem) = self.problem(found);
         let targets = assignor::run(assignor, &problem);
+        self.lacks_bytes = lacks_bytes;
         for (id, target) in ids.iter().zip(targets) {
             let mut member = self.members.get(id).expect("it was listed").clone();
             if *member.target != target {
@@ -125,8 +134,7 @@ impl Group {
 
     /// Gives the member ids too, in the order of the seats. That is by instance id where there is
     /// one, so that a static member keeps its place under a new member id.
-    fn problem(&self, mut found: Found<'_>) -> (Vec<Text>, Problem<'_>) {
-        self.limit_partitions(&mut found);
+    fn problem(&self, found: Found<'_>) -> (Vec<Text>, Problem<'_>) {
         let mut members = Vec::from_iter(self.members.iter());
         members.sort_by_key(|(_, member)| {
             let instance_id = member.profile.instance_id.as_ref();
@@ -189,6 +197,27 @@ impl Group {
                 "some topics are assigned to nobody: the group reads too many partitions"
             );
         }
+    }
+
+    /// Cuts the topics down to what the coordinator can hold, and returns what all would take more.
+    fn fit_coordinator(&self, cx: &Context<'_>, found: &mut Found<'_>) -> Option<usize> {
+        let wanted = found.values().map(|(_, count)| count).sum::<usize>();
+        let allowed = self.members.target_count() + cx.spare_bytes / ASSIGNED_BYTES;
+        if wanted <= allowed {
+            return None;
+        }
+        let mut room = allowed;
+        found.retain(|_, (_, partitions)| {
+            *partitions = room.min(*partitions);
+            room -= *partitions;
+            *partitions > 0
+        });
+        tracing::warn!(
+            group = ?self.id,
+            partitions = wanted - allowed,
+            "some partitions are assigned to nobody: the group's coordinator is full"
+        );
+        Some((wanted - allowed) * ASSIGNED_BYTES)
     }
 }
 

@@ -93,3 +93,36 @@ fn a_topic_that_would_take_a_group_past_its_partitions_is_left_out() {
     let a = w.enter(joining("a", &["t", "u", "v"]));
     assert_eq!(w.spell(&a.owned), "t0 t1 t2 t3 v0 v1 v2 v3");
 }
+
+#[test]
+fn what_a_full_coordinator_leaves_out_is_assigned_once_it_has_room() {
+    for restarts in [false, true] {
+        let (mut w, [mut a]) = World::of_consumers(["a"]);
+        let mut b = w.enter(matching("b", "u.*"));
+        let own = w.group.clone();
+        w.create_topic("large");
+        w.grow_topic("large", MAX_GROUP_PARTITIONS);
+        let mut others = Vec::new();
+        for group in 0..6 {
+            w.group = group.to_string().into();
+            others.push(w.enter(joining("other", &["large"])));
+        }
+        assert!(others[5].owned.len() < MAX_GROUP_PARTITIONS / 4);
+
+        w.group = own.clone();
+        w.grow_topic("t", 6);
+        w.create_topic(&"u".repeat(200));
+        w.wait(RESCAN_PAUSE);
+        assert_eq!((&*w.poll(&mut a), &*w.poll(&mut b)), ("t0 t1 t2 t3", ""));
+
+        w.group = "0".into();
+        w.beat(others[0].at_epoch(LEAVING)).unwrap();
+        if restarts {
+            w.restart();
+        }
+        w.group = own;
+        w.wait(RESCAN_PAUSE);
+        w.converge(&mut [&mut a, &mut b]);
+        assert_eq!((a.owned.len(), b.owned.len()), (6, 4));
+    }
+}

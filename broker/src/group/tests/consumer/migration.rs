@@ -209,7 +209,7 @@ fn classic_members_carry_on_in_a_consumer_group_that_may_not_go_back() {
 }
 
 #[test]
-fn a_static_member_changes_its_protocol_and_back_and_keeps_its_partitions() {
+fn a_static_member_changes_its_protocol_and_keeps_its_partitions_and_leads_on_its_return() {
     let (mut w, old) = World::of_classic(Some("i"));
     let new = w.enter(joining_as("i", "new"));
     assert_eq!(
@@ -219,9 +219,44 @@ fn a_static_member_changes_its_protocol_and_back_and_keeps_its_partitions() {
     assert_eq!(new.epoch, old.epoch);
     let mut back = outsider("");
     back.who.instance_id = Some("i".into());
-    assert_eq!(w.rebalance(&mut back), "t0 t1 t2 t3");
+    let ticket = w.join(w.keeping(&back.who, &back.owned));
+    let joined = w.joined(ticket);
+    (back.who.member_id, back.epoch) = (joined.member_id, joined.generation);
     w.restart();
-    assert_eq!((w.state(), w.pulse(&back)), ("Stable", Ok(())));
+    assert_eq!(w.pulse(&back), Err(RebalanceInProgress));
+    let ticket = w.join(w.keeping(&back.who, &back.owned));
+    assert_eq!(w.joined(ticket).leader, back.who.member_id);
+}
+
+#[test]
+fn a_classic_member_may_commit_after_the_last_two_new_ones_leave_together() {
+    let (mut w, mut old, mut new) = World::mixed();
+    let last = w.enter(joining("last", &["t"]));
+    for _ in 0..2 {
+        w.rebalance(&mut old);
+        w.poll(&mut new);
+    }
+    for leaver in [new, last] {
+        w.beat(leaver.at_epoch(LEAVING)).unwrap();
+    }
+    let commit = w.commit(&old.who, old.epoch, vec![at("t", 0, 1)]);
+    assert_eq!((w.kind(), w.results(commit)), ("classic", vec![Ok(())]));
+}
+
+#[test]
+fn an_upgrade_between_the_rounds_of_a_cooperative_rebalance_finishes_it() {
+    let (mut w, mut old) = World::of_classic(None);
+    let mut idle = outsider("");
+    idle.who.instance_id = Some("i".into());
+    w.join(w.keeping(&idle.who, &idle.owned));
+    let ticket = w.join(w.keeping(&old.who, &old.owned));
+    (old.epoch, old.owned) = (w.joined(ticket).generation, w.of_t(0..2));
+    w.hand_in(&old, w.encode(&old.owned));
+    let mut new = w.enter(joining_as("i", "new"));
+    w.rebalance(&mut old);
+    w.rebalance(&mut old);
+    w.poll(&mut new);
+    assert_eq!((old.owned.len(), new.owned.len()), (2, 2));
 }
 
 #[test]

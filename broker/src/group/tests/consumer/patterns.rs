@@ -15,7 +15,8 @@ fn an_expression_must_match_the_whole_name() {
         ("t|log", "t log"),
         (r"(^log\..*)|(^x)", "log.a"),
         (r"\Qlog.\E\w{1,200}", "log.a"),
-        (r"(?i)B\p{L}+", "blog"),
+        (r"b\p{L}+", "blog"),
+        (r"(?i)B\w+", "blog"),
         (r"\\Q|é", ""),
     ] {
         let mut w = World::new();
@@ -35,6 +36,8 @@ fn an_expression_that_cannot_be_used_is_refused_with_the_cause() {
         ("a)(b", "unopened group"),
         ("a\\", "incomplete escape"),
         ("(?=a)", "look-around"),
+        (r"(?i)(?:\p{Any}){0}", "ignores case"),
+        (r"(?iu:[\x00-\x{10FFFF}])", "ignores case"),
         ("(a{1000}){1000}", "compiles to more than"),
         (&"a".repeat(MAX_PATTERN_BYTES + 1), "longer than"),
     ] {
