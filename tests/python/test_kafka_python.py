@@ -78,6 +78,12 @@ def read(topic: str, count: int) -> list[Any]:
         return take(consumer, count)
 
 
+def subscribe(consumer: KafkaConsumer, topic: str) -> None:
+    """If metadata comes after its join, this client rejoins, and can miss that rejoin's end."""
+    consumer.subscribe([topic])
+    assert consumer.partitions_for_topic(topic)
+
+
 def values(records: Sequence[Any]) -> list[str]:
     return [record.value.decode() for record in records]
 
@@ -94,7 +100,7 @@ class Member(threading.Thread):
 
     def run(self) -> None:
         with closing(new_consumer(group_id=self.topic, **self.settings)) as consumer:
-            consumer.subscribe([self.topic])
+            subscribe(consumer, self.topic)
             while not self.leaving.is_set():
                 consumer.poll(50)
                 self.generation = consumer.group_metadata().generation_id
@@ -175,7 +181,7 @@ def test_older_protocol_versions_produce_and_consume_in_a_group(release: tuple[i
     create_topic(topic)
     send(topic, timed(numbered(0, 10)), api_version=release)
     with closing(new_consumer(group_id=topic, api_version=release)) as consumer:
-        consumer.subscribe([topic])
+        subscribe(consumer, topic)
         assert values(take(consumer, 10)) == numbered(0, 10)
         consumer.commit()
     assert ADMIN.list_group_offsets(topic)[topic][TopicPartition(topic, 0)].offset == 10
@@ -206,12 +212,12 @@ def test_a_new_member_carries_on_from_the_committed_offset() -> None:
     create_topic("resume")
     send("resume", timed(numbered(0, 20)))
     with closing(new_consumer(group_id="resume")) as first:
-        first.subscribe(["resume"])
+        subscribe(first, "resume")
         take(first, 20)
         first.commit({partition: OffsetAndMetadata(12, "note")})
     assert ADMIN.list_group_offsets("resume")["resume"][partition].metadata == "note"
     with closing(new_consumer(group_id="resume")) as second:
-        second.subscribe(["resume"])
+        subscribe(second, "resume")
         assert values(take(second, 8)) == numbered(12, 20)
 
 
