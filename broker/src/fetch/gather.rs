@@ -28,6 +28,8 @@ struct Part {
     newest: Answer,
     now: Option<Pending<Answer>>,
     later: Option<Pending<Answer>>,
+    /// When this fetch took `later` over from the one before.
+    resumed_at: Option<Instant>,
 }
 
 /// The `later` of a shard that had no news, which a session keeps for its next fetch.
@@ -38,9 +40,11 @@ pub(super) struct Standing {
 }
 
 impl Part {
-    fn new<E: Env>(shard: ShardId, session: &mut Session<E>, wait: Wait) -> Self {
+    fn new<E: Env>(shard: ShardId, session: &mut Session<E>, wait: Wait, now: Instant) -> Self {
+        // A full fetch states every partition's marks, and news of them may be on its way.
+        let is_full = session.is_full();
         let is_same = |standing: &Standing| {
-            standing.max_bytes == wait.max_bytes && standing.nearby == session.nearby
+            !is_full && standing.max_bytes == wait.max_bytes && standing.nearby == session.nearby
         };
         let standing = session.owners[shard.0].standing.take().filter(is_same);
         Self {
@@ -48,6 +52,7 @@ impl Part {
             newest: Answer::default(),
             now: None,
             later: standing.and_then(|standing| standing.later.resume()),
+            resumed_at: Some(now),
         }
     }
 
@@ -76,14 +81,13 @@ pub(crate) async fn gather<E: Env>(
 ) -> Vec<News> {
     let broker = &*client.broker;
     let shards = (0..session.owners.len()).map(ShardId);
-    let mut parts = Vec::new();
+    let (mut parts, began) = (Vec::new(), broker.env.now());
     for shard in shards {
         if session.owners[shard.0].partition_count > 0 {
-            parts.push(Part::new(shard, session, wait));
+            parts.push(Part::new(shard, session, wait, began));
         }
     }
-    let mut may_wait =
-        wait.min_bytes > 0 && !session.has_unknown() && broker.env.now() < wait.deadline;
+    let mut may_wait = wait.min_bytes > 0 && !session.has_unknown() && began < wait.deadline;
     while !parts.is_empty() {
         start_round(broker, session, &mut parts, wait, may_wait);
         for part in &mut parts {
@@ -134,7 +138,7 @@ fn start_round<E: Env>(
         }
         let (now, pending_now) = broker.mesh.reply();
         let (later, pending_later) = may_wait.then(|| broker.mesh.reply()).unzip();
-        (part.now, part.later) = (Some(pending_now), pending_later);
+        (part.now, part.later, part.resumed_at) = (Some(pending_now), pending_later, None);
         let round = Round {
             watch: session.watch(),
             updates,
@@ -164,7 +168,9 @@ fn take_later(parts: &mut [Part], cx: &mut Context<'_>) -> bool {
         if let Some(Poll::Ready(answer)) = part.later.as_mut().map(|later| later.poll_unpin(cx)) {
             part.later = None;
             any = true;
-            if let Some(answer) = answer {
+            // One from before the fetch may lack a write that its client has seen acknowledged.
+            let is_fresh = |answer: &Answer| answer.made_at >= part.resumed_at;
+            if let Some(answer) = answer.filter(is_fresh) {
                 part.newest = answer;
             }
         }

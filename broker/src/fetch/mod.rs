@@ -9,7 +9,7 @@
 //! cursors that changed and two reply slots. `now` is answered at once. If that was too little,
 //! `later` is answered after the commit that makes it enough, with the records in it. A
 //! shard that had no news, and whose cursors have not moved, gets no new round: its `later` stands
-//! from one fetch to the next.
+//! from one incremental fetch to the next.
 //!
 //! Reading changes nothing: only the session moves a cursor. So each answer is all of its shard's
 //! news, and one that comes too late is simply dropped.
@@ -22,7 +22,7 @@ mod watch;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::{Aborted, Placed};
-use millrace_proto::{LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
+use millrace_proto::{Instant, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 use millrace_shard::mesh::Reply;
 use millrace_shard::replicas::Reach;
 
@@ -98,4 +98,6 @@ struct Answer {
     record_bytes: usize,
     /// There is an error, or more than fits, so waiting would not help.
     urgent: bool,
+    /// When a `later` read its marks.
+    made_at: Option<Instant>,
 }

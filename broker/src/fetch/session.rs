@@ -146,7 +146,7 @@ impl<E: Env> Session<E> {
     pub fn answer(&mut self, mut news: Vec<News>, mut limit: ReadLimit) -> Vec<FetchedPartition> {
         news.sort_unstable_by_key(|news| news.rank);
         let mut partitions = Vec::with_capacity(news.len().max(self.listed.len()));
-        let is_full = !self.listed.is_empty();
+        let is_full = self.is_full();
         self.listed.retain(|slot| !self.unknown.contains_key(slot));
         let mut listed = std::mem::take(&mut self.listed).into_iter();
         for mut news in news {
@@ -205,6 +205,11 @@ impl<E: Env> Session<E> {
 
     pub(super) fn watch(&self) -> WatchId {
         self.watch
+    }
+
+    /// Whether the reply to the request at hand lists every partition.
+    pub(super) fn is_full(&self) -> bool {
+        !self.listed.is_empty()
     }
 
     pub(super) fn has_unknown(&self) -> bool {

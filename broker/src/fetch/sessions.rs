@@ -1,7 +1,7 @@
 //! The fetch sessions of one connection, and the ids and epochs that clients know them by.
 //!
 //! A client that uses no session still gets one, under id 0, which it never hears of. Its next
-//! fetch then costs the owning shards only what changed.
+//! fetch then costs each owning shard a round, and in that only what changed.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;

@@ -205,8 +205,9 @@ impl<E: Env> Watch<E> {
             .parked
             .take_if(|parked| parked.missing_bytes == 0);
         if let Some(parked) = due {
-            self.look(broker, parked.max_bytes)
-                .send(broker, &self, parked.reply);
+            let mut look = self.look(broker, parked.max_bytes);
+            look.answer.made_at = Some(broker.env.now());
+            look.send(broker, &self, parked.reply);
         }
     }
 

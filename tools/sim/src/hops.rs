@@ -3,6 +3,7 @@
 //! Every message that a shard takes from its inbox counts, replies too. The node's own upkeep comes
 //! in bursts, and each request is made just after one, so that none of it is counted.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -44,10 +45,12 @@ pub struct Hops {
     /// A session of one partition, on another shard.
     pub fetch_of_one: Fetches,
     pub fetch_of_all: Fetches,
+    /// Fetches that list every partition each time.
+    pub full_fetch_of_all: Fetches,
     pub idle_per_second: u64,
 }
 
-/// Incremental fetches that each get one new record, from another shard.
+/// Fetches that each get one new record, from another shard.
 #[derive(Clone, Copy, Debug)]
 pub struct Fetches {
     /// The record is there already, and the fetch may not wait.
@@ -102,8 +105,10 @@ impl Meter {
             partition: far as i32,
             produce_cost: costs[far],
         };
-        let fetch_of_one = self.fetches(&mut feed, vec![far as i32]).await;
-        let fetch_of_all = self.fetches(&mut feed, (0..PARTITIONS).collect()).await;
+        let fetch_of_one = self.fetches(&mut feed, &[far as i32], false).await;
+        let all = Vec::from_iter(0..PARTITIONS);
+        let fetch_of_all = self.fetches(&mut feed, &all, false).await;
+        let full_fetch_of_all = self.fetches(&mut feed, &all, true).await;
         let idle = self.cost(self.sleep(Duration::from_secs(IDLE_SECONDS)));
         Hops {
             produce_to_own_shard: costs.iter().copied().fold(u64::MAX, u64::min),
@@ -111,6 +116,7 @@ impl Meter {
             produce_to_all,
             fetch_of_one,
             fetch_of_all,
+            full_fetch_of_all,
             idle_per_second: idle.await / IDLE_SECONDS,
         }
     }
@@ -124,8 +130,8 @@ impl Meter {
         costs
     }
 
-    async fn fetches(&self, feed: &mut Feed, partitions: Vec<i32>) -> Fetches {
-        let mut session = Session::open(&mut feed.consumer, partitions).await;
+    async fn fetches(&self, feed: &mut Feed, partitions: &[i32], is_full: bool) -> Fetches {
+        let mut session = Session::open(&mut feed.consumer, partitions, is_full).await;
         // A fetch may leave messages for the next to cause, so the last of several is counted.
         let mut costs = [0; 2];
         for (cost, max_wait_ms) in costs.iter_mut().zip([0, LONG_POLL_MS]) {
@@ -213,14 +219,16 @@ struct Session {
     id: i32,
     epoch: i32,
     /// The partitions whose offsets the broker has yet to be told.
-    moved: Vec<(i32, i64)>,
+    moved: BTreeMap<i32, i64>,
+    is_full: bool,
 }
 
 impl Session {
     /// Reads the partitions to their ends.
-    async fn open(connection: &mut Connection, partitions: Vec<i32>) -> Self {
+    async fn open(connection: &mut Connection, partitions: &[i32], is_full: bool) -> Self {
         let mut session = Self {
-            moved: partitions.into_iter().map(|index| (index, 0)).collect(),
+            moved: partitions.iter().map(|&index| (index, 0)).collect(),
+            is_full,
             ..Self::default()
         };
         while !session.fetch(connection, 0).await.is_empty() {}
@@ -229,7 +237,7 @@ impl Session {
 
     /// Gives the partitions that had records.
     async fn fetch(&mut self, connection: &mut Connection, max_wait_ms: i32) -> Vec<i32> {
-        let cursors = self.moved.drain(..).map(|(index, offset)| {
+        let cursors = self.moved.iter().map(|(&index, &offset)| {
             FetchPartition::default()
                 .with_partition(index)
                 .with_fetch_offset(offset)
@@ -245,14 +253,20 @@ impl Session {
         let reply = call(connection, 12, request).await;
         assert_eq!(reply.error_code, 0, "the fetch is refused");
         assert_ne!(reply.session_id, 0, "the fetch has no session");
-        (self.id, self.epoch) = (reply.session_id, self.epoch + 1);
+        self.id = reply.session_id;
+        if !self.is_full {
+            self.epoch += 1;
+            self.moved.clear();
+        }
+        let mut news = Vec::new();
         for data in reply.responses.iter().flat_map(|topic| &topic.partitions) {
             assert_eq!(data.error_code, 0, "a partition cannot be read");
             if data.records.as_ref().is_some_and(|bytes| !bytes.is_empty()) {
-                self.moved.push((data.partition_index, data.high_watermark));
+                self.moved.insert(data.partition_index, data.high_watermark);
+                news.push(data.partition_index);
             }
         }
-        self.moved.iter().map(|&(index, _)| index).collect()
+        news
     }
 }
 

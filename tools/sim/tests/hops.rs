@@ -15,6 +15,8 @@ fn a_request_costs_a_message_each_way_for_each_other_shard_that_it_touches() {
             // The shard whose cursor moved says that it has nothing yet, and answers again later.
             assert!((1..=3).contains(&fetches.waiting), "{case}");
         }
+        // It states every partition's marks, so it must hear from each shard after it began.
+        assert_eq!(hops.full_fetch_of_all.waiting, 3 * others, "{case}");
         // Shard 0 asks after the others twice a second.
         assert!(hops.idle_per_second <= 4 * others, "{case}");
     }
