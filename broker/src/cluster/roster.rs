@@ -36,7 +36,7 @@ pub(crate) struct Roster {
     pub is_serving: Cell<bool>,
     /// When the shards last all answered, and the standing that trouble with a disk leaves.
     pub(super) checked: Cell<(Instant, Option<Standing>)>,
-    /// This node's replica of the metadata group, if that is damaged and can be spared.
+    /// This node's replica of the metadata group, if that is damaged.
     pub(super) damaged_metadata: Cell<Option<ReplicaId>>,
     expelled: RefCell<Option<Refused>>,
     /// There is something for the roster's task to look at.

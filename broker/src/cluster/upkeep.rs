@@ -115,37 +115,38 @@ async fn check_shards<E: Env>(home: &Broker<E>, room: Room) -> Health {
     if roster.checked.replace((home.env.now(), trouble)).1 != trouble {
         roster.stir();
     }
-    // Other nodes ask for that one, as this node's controller needs it.
-    let is_due = |&&(id, _): &&(PartitionId, _)| id == PartitionId::METADATA && can_spare(home, id);
+    // Other nodes judge and ask for that one, as this node's image and controller need it.
+    let is_due = |&&(id, _): &&(PartitionId, _)| id == PartitionId::METADATA;
     (roster.damaged_metadata).set(all.damaged.iter().find(is_due).map(|(_, replica)| *replica));
     all
 }
 
-/// Whether the group has another leader, and a majority in sync without this node.
-fn can_spare<E: Env>(home: &Broker<E>, id: PartitionId) -> bool {
-    let own = home.config.node_id;
-    let Some(leader) = home.metadata.leader(id).filter(|leader| leader.node != own) else {
+/// Whether the group has another leader, and a majority in sync without that replica.
+fn can_spare<E: Env>(home: &Broker<E>, (id, replica): (PartitionId, ReplicaId)) -> bool {
+    let spared = replica.node();
+    let Some(leader) = (home.metadata.leader(id)).filter(|leader| leader.node != spared) else {
         return false;
     };
-    let others = leader.in_sync.iter().filter(|&&node| node != own).count();
-    // With its metadata log damaged, the node may have no image to go by.
-    let voters = match id == PartitionId::METADATA {
-        true => home.metadata.peers().len().min(MAX_VOTERS),
-        false => home
-            .image()
-            .partition(id)
-            .map_or(usize::MAX, |p| p.replicas.len()),
-    };
+    let others = leader
+        .in_sync
+        .iter()
+        .filter(|&&node| node != spared)
+        .count();
+    let voters = (home.image().partition(id)).map_or(usize::MAX, |p| match id {
+        PartitionId::METADATA => p.replicas.len().min(MAX_VOTERS),
+        _ => p.replicas.len(),
+    });
     others > voters / 2
 }
 
 async fn rebuild<E: Env>(home: &Broker<E>, mut damaged: Vec<(PartitionId, ReplicaId)>) {
-    damaged.retain(|&(id, _)| id != PartitionId::METADATA && can_spare(home, id));
+    damaged.retain(|&(id, _)| id != PartitionId::METADATA);
     let heard = home.cluster.roster.heard(home.env.now()).into_iter();
     let asked = heard.map(|(_, beat)| ReplicaId(beat.damaged_metadata_replica));
     damaged.extend(asked.map(|replica| (PartitionId::METADATA, replica)));
     let image = home.image();
-    damaged.retain(|&damaged| controller::may_rebuild(&image, damaged).is_some());
+    damaged
+        .retain(|&each| controller::may_rebuild(&image, each).is_some() && can_spare(home, each));
     for (id, replica) in &damaged {
         tracing::warn!(partition = %id, node = %replica.node(), "rebuilding a damaged replica from its peers");
     }

@@ -347,10 +347,13 @@ impl<'a> Cluster<'a> {
                 self.nodes[index].is_retired = true;
             }
             // A node need not be able to start, or to stop cleanly, on a full disk.
-            Some(error) if node.is_disk_full && !node.is_serving() => {
+            Some(error) if (node.is_disk_full || lacked_space(error)) && !node.is_serving() => {
                 tracing::info!(node = id, %error, "ended on a full disk");
                 self.scene.count("exits on a full disk", 1);
                 self.kill(index);
+                if !self.nodes[index].is_disk_full {
+                    self.restart(index);
+                }
             }
             // Its operator's remedy is to have it rebuilt from its peers.
             Some(error) if node.has_flipped_bits && !node.is_serving() => {
@@ -363,4 +366,9 @@ impl<'a> Cluster<'a> {
         }
         Ok(())
     }
+}
+
+/// The disk may have been given its space back since the write that failed.
+fn lacked_space(error: &NodeError) -> bool {
+    error.to_string().contains("No space left on device")
 }
