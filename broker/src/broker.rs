@@ -14,6 +14,10 @@ use crate::controller::{self, Controller, Decommission, ProducerIds, Refusal};
 use crate::fetch::Watches;
 use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
+use crate::quota::Meters;
+use crate::security::RefusalLog;
+use crate::security::login::Logins;
+use crate::security::tls::Tls;
 use crate::transaction::{Calls, Gates, Transactions};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
@@ -25,6 +29,10 @@ pub struct Broker<E: Env> {
     pub metadata: View,
     pub clients: Clients,
     pub watches: Watches<E>,
+    pub tls: Tls,
+    pub logins: Logins,
+    pub(crate) refusal_log: RefusalLog,
+    pub(crate) meters: Meters,
     pub(crate) cluster: Cluster,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
@@ -48,6 +56,10 @@ impl<E: Env> Broker<E> {
             cluster,
             clients: Clients::new(&config),
             watches: Watches::default(),
+            tls: Tls::default(),
+            logins: Logins::default(),
+            refusal_log: RefusalLog::default(),
+            meters: Meters::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),
             gates: Gates::default(),

@@ -14,6 +14,8 @@ mod latency;
 pub mod metadata;
 pub mod node;
 pub mod process;
+mod quota;
+pub mod security;
 mod transaction;
 
 pub use broker::Broker;

@@ -67,6 +67,7 @@ pub fn fetch(criterion: &mut Criterion) {
             bencher.iter(|| {
                 let reply = FetchReply {
                     error: None,
+                    throttle_ms: 0,
                     session_id: 1,
                     read_committed: false,
                     partitions: (0..count).map(partition).collect(),

@@ -18,7 +18,7 @@ const CONTROLLER_ENDPOINTS: i8 = 2;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     match request.endpoint_type {
@@ -35,17 +35,16 @@ pub(crate) async fn handle<E: Env>(
         }
     }
     let image = broker.image();
-    let nodes = broker
-        .metadata
-        .listed_nodes(&image)
-        .into_iter()
-        .map(|node| {
-            DescribeClusterBroker::default()
-                .with_broker_id(BrokerId(node.id.0))
-                .with_host(node.host.clone())
-                .with_port(node.port.into())
-                .with_rack(node.rack.clone())
-        });
+    let nodes = broker.metadata.listed_nodes(&image).into_iter();
+    let nodes = nodes.filter_map(|node| {
+        let (host, port) = node.address_on(&call.listener)?;
+        let node = DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(node.id.0))
+            .with_host(host)
+            .with_port(port.into())
+            .with_rack(node.rack.clone());
+        Some(node)
+    });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(image.cluster_id.to_string().into())
         .with_controller_id(BrokerId(broker.config.node_id.0))

@@ -16,6 +16,7 @@ use super::partition::is_read_committed;
 use super::{Incoming, Work};
 use crate::connection::Client;
 use crate::fetch::{Nearby, Session, Wait, gather};
+use crate::quota::{Flow, Quota};
 
 /// A client may ask to wait for weeks, and would hold its connection that long after it had gone.
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -56,20 +57,65 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         deadline: broker.env.now() + max_wait,
     };
     let nearby = Nearby::new(broker, &request.rack_id);
+    let quota = Quota::of(broker, &call, Flow::Fetch);
+    let is_incremental = request.session_epoch > 0;
     let (client, version) = (client.clone(), call.version);
     Box::pin(async move {
         let reply = match session {
             Ok(mut session) => {
                 session.nearby = nearby;
+                let reply = match quota {
+                    None => fetch(&client, session, wait).await,
+                    Some(quota) => {
+                        Box::pin(metered(&client, quota, (session, is_incremental), wait)).await
+                    }
+                };
                 FetchReply {
                     read_committed,
-                    ..fetch(&client, session, wait).await
+                    ..reply
                 }
             }
             Err(error) => refusal(error),
         };
         Ok(Some(reply.encode(correlation_id, version)?))
     })
+}
+
+/// A client that is over its quota already gets no records, so a new connection gains it nothing.
+async fn metered<E: Env>(
+    client: &Client<E>,
+    quota: Quota,
+    (mut session, is_incremental): (Session<E>, bool),
+    wait: Wait,
+) -> FetchReply {
+    let throttle_ms = quota.charge(client, 0).await;
+    if throttle_ms > 0 {
+        // The shards still learn of the cursors that moved, which would pile up otherwise.
+        let nothing = Wait {
+            min_bytes: 0,
+            max_bytes: 0,
+            ..wait
+        };
+        gather(client, &mut session, nothing).await;
+        // A client takes an empty reply to a full fetch to mean that it has no session.
+        let session_id = is_incremental.then(|| client.sessions.borrow_mut().keep(session));
+        return FetchReply {
+            throttle_ms,
+            session_id: session_id.unwrap_or(0),
+            ..FetchReply::default()
+        };
+    }
+    let max_bytes = wait.max_bytes.min(quota.burst_bytes(&client.broker));
+    let mut reply = fetch(client, session, Wait { max_bytes, ..wait }).await;
+    let batches = reply
+        .partitions
+        .iter()
+        .flat_map(|partition| &partition.batches);
+    let bytes = batches.map(|placed| placed.batch.size()).sum();
+    if bytes > 0 {
+        reply.throttle_ms = quota.charge(client, bytes).await;
+    }
+    reply
 }
 
 async fn fetch<E: Env>(client: &Client<E>, mut session: Session<E>, wait: Wait) -> FetchReply {

@@ -28,7 +28,12 @@ pub(crate) async fn handle<E: Env>(
         _ => request.coordinator_keys,
     };
     let names = keys.iter().map(text).collect();
-    let answer_all = |nodes: Vec<_>| nodes.into_iter().map(|n| answer(&broker, n)).collect();
+    let answer_all = |nodes: Vec<_>| {
+        nodes
+            .into_iter()
+            .map(|n| answer(&broker, &call, n))
+            .collect()
+    };
     let mut found = match request.key_type {
         GROUP => answer_all(group::locate(&broker, names).await),
         TRANSACTION => answer_all(transaction::locate(&broker, names).await),
@@ -50,14 +55,14 @@ pub(crate) async fn handle<E: Env>(
         .with_port(only.port)
 }
 
-fn answer<E: Env>(broker: &Broker<E>, node: Option<NodeId>) -> Coordinator {
+fn answer<E: Env>(broker: &Broker<E>, call: &Call, node: Option<NodeId>) -> Coordinator {
     let image = broker.image();
-    match node.and_then(|node| image.node(node)) {
-        Some(node) => Coordinator::default()
+    match node.and_then(|node| Some((node, image.node(node)?.address_on(&call.listener)?))) {
+        Some((node, (host, port))) => Coordinator::default()
             .with_error_message(None)
-            .with_node_id(BrokerId(node.id.0))
-            .with_host(node.host.clone())
-            .with_port(node.port.into()),
+            .with_node_id(BrokerId(node.0))
+            .with_host(host)
+            .with_port(port.into()),
         _ => refusal(
             ResponseError::CoordinatorNotAvailable,
             "The coordinator's partition is not available; see the broker's log.",

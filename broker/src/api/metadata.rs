@@ -48,7 +48,7 @@ pub(crate) async fn handle<E: Env>(
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
-    let mut response = cluster(&broker, &broker.image()).with_topics(topics);
+    let mut response = cluster(&broker, &call, &broker.image()).with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
@@ -74,13 +74,16 @@ fn refusal(wanted: Vec<MetadataRequestTopic>) -> MetadataResponse {
         .with_topics(topics.collect())
 }
 
-fn cluster<E: Env>(broker: &Broker<E>, image: &Image) -> MetadataResponse {
-    let nodes = broker.metadata.listed_nodes(image).into_iter().map(|node| {
-        MetadataResponseBroker::default()
+fn cluster<E: Env>(broker: &Broker<E>, call: &Call, image: &Image) -> MetadataResponse {
+    let nodes = broker.metadata.listed_nodes(image).into_iter();
+    let nodes = nodes.filter_map(|node| {
+        let (host, port) = node.address_on(&call.listener)?;
+        let node = MetadataResponseBroker::default()
             .with_node_id(BrokerId(node.id.0))
-            .with_host(node.host.clone())
-            .with_port(node.port.into())
-            .with_rack(node.rack.clone())
+            .with_host(host)
+            .with_port(port.into())
+            .with_rack(node.rack.clone());
+        Some(node)
     });
     MetadataResponse::default()
         .with_brokers(nodes.collect())

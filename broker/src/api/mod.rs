@@ -6,17 +6,23 @@
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admin;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod config_resources;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -25,6 +31,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -46,6 +53,8 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 pub(crate) mod partition;
 pub(crate) mod produce;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod transactional;
 mod txn_offset_commit;
@@ -54,6 +63,7 @@ mod write_txn_markers;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -64,7 +74,9 @@ use millrace_proto::wire::{self, Header, Response, WireError};
 use millrace_shard::env::Env;
 
 use crate::Broker;
+use crate::config::Listener;
 use crate::connection::{Client, Close, Frame, Lease};
+use crate::security::Principal;
 
 macro_rules! table {
     ($($request:ident, $versions:expr, $start:expr;)*) => {
@@ -130,6 +142,15 @@ table! {
     WriteTxnMarkersRequest, 1..=1, serial(write_txn_markers::handle);
     DescribeTransactionsRequest, 0..=0, serial(describe_transactions::handle);
     ListTransactionsRequest, 0..=2, serial(list_transactions::handle);
+    SaslHandshakeRequest, 0..=1, sasl_handshake::start;
+    SaslAuthenticateRequest, 0..=2, sasl_authenticate::start;
+    DescribeUserScramCredentialsRequest, 0..=0, serial(describe_user_scram_credentials::handle);
+    AlterUserScramCredentialsRequest, 0..=0, serial(alter_user_scram_credentials::handle);
+    DescribeAclsRequest, 1..=3, serial(describe_acls::handle);
+    CreateAclsRequest, 1..=3, serial(create_acls::handle);
+    DeleteAclsRequest, 1..=3, serial(delete_acls::handle);
+    DescribeClientQuotasRequest, 0..=1, serial(describe_client_quotas::handle);
+    AlterClientQuotasRequest, 0..=1, serial(alter_client_quotas::handle);
 }
 
 #[derive(Clone, Debug)]
@@ -143,6 +164,8 @@ pub struct Call {
     pub version: i16,
     pub client_id: StrBytes,
     pub peer: SocketAddr,
+    pub principal: Principal,
+    pub listener: Arc<Listener>,
     pub arrived: Instant,
 }
 
@@ -172,6 +195,8 @@ impl<R: Request> Incoming<R> {
                 version: header.version,
                 client_id: decoded.client_id,
                 peer: client.peer,
+                principal: client.login.principal(),
+                listener: client.listener.clone(),
                 arrived,
             },
             request: decoded.request,

@@ -4,13 +4,16 @@
 //! rest of the broker reads typed fields. A `Config` is fixed from start-up on. What clients may
 //! change is read through [`Layers`]. Nothing here reads a file, a variable or the machine.
 
+mod access;
 mod address;
 mod alter;
 mod consumer_groups;
 mod descriptors;
 mod given;
 mod layers;
+mod listeners;
 mod live;
+mod login;
 mod memory;
 mod setting;
 mod table;
@@ -27,13 +30,16 @@ use std::time::Duration;
 use millrace_proto::NodeId;
 use millrace_storage::Limits;
 
+pub use access::AccessConfig;
 pub use address::Address;
 pub use alter::{Edit, EditError, Edits, MAX_SUGGESTIONS};
 pub use consumer_groups::{Assignor, ConsumerGroups, Migration};
 pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
 pub use layers::{Altered, Layer, Layers, NO_OVERRIDES, Overrides, Source};
+pub use listeners::Listener;
 pub use live::LiveConfig;
+pub use login::LoginConfig;
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
@@ -92,6 +98,10 @@ pub struct Config {
     pub transactions_topic: InternalTopic,
     pub transaction_max_timeout: Duration,
     pub transactional_id_expiry: Duration,
+    /// For how long a quiet client saves up its quota.
+    pub quota_burst: Duration,
+    pub login: LoginConfig,
+    pub access: AccessConfig,
 
     /// The broker settings that the operator gave, in canonical form.
     given: BTreeMap<String, String>,
@@ -133,6 +143,7 @@ impl Config {
         let peer = given.parse("peer", Address::from_str)?.or(default_peer);
         let seed_place = seeds.iter().position(|seed| Some(seed) == peer.as_ref());
         let default_id = NodeId(seed_place.unwrap_or(0) as i32 + 1);
+        let login = LoginConfig::new(given, value)?;
         let config = Self {
             data_dir: given.parse_or_default("data-dir", parse_path)?,
             node_id: given.parse("node-id", parse_node_id)?.unwrap_or(default_id),
@@ -173,6 +184,10 @@ impl Config {
             transactions_topic: internal_topic("transaction.state.log"),
             transaction_max_timeout: duration("transaction.max.timeout.ms"),
             transactional_id_expiry: duration("transactional.id.expiration.ms"),
+            quota_burst: Duration::from_secs(typed(value("quota.window.size.seconds")))
+                * (typed::<u32>(value("quota.window.num")) - 1).max(1),
+            access: AccessConfig::new(&login, given, value)?,
+            login,
             given: settings.clone(),
         };
         config.check().map_err(ConfigError::Conflict)?;

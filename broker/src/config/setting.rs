@@ -44,6 +44,10 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     /// Any of these, with commas between.
     ListOf(&'static [&'static str]),
+    /// Any text, such as a path. Whatever reads it checks it at start-up.
+    Text,
+    /// A list of such, with commas between.
+    Texts,
     /// `partition:broker` pairs with commas between, or `*`.
     Replicas,
 }
@@ -105,6 +109,8 @@ impl Kind {
                 let once = items(value).filter(|item| seen.insert(*item));
                 list(once, |item| choices.contains(&item))
             }
+            Self::Text => Some(value.to_owned()),
+            Self::Texts => list(items(value), |item| !item.is_empty()),
             Self::Replicas if value == "*" => Some(value.to_owned()),
             Self::Replicas => list(items(value), |item| {
                 let is_pair = item.split_once(':').is_some_and(|(partition, broker)| {
@@ -126,24 +132,26 @@ impl Kind {
             Self::Real(min) => format!("a number from {min}"),
             Self::OneOf(choices) => format!("one of {}", choices.join(", ")),
             Self::ListOf(choices) => format!("a list of {}", choices.join(", ")),
+            Self::Text => "text".to_owned(),
+            Self::Texts => "a list, with commas between".to_owned(),
             Self::Replicas => "a list of partition:broker pairs, or *".to_owned(),
         }
     }
 
     pub fn is_list(self) -> bool {
-        matches!(self, Self::ListOf(_) | Self::Replicas)
+        matches!(self, Self::ListOf(_) | Self::Texts | Self::Replicas)
     }
 
     /// Its number in DescribeConfigs.
     pub fn code(self) -> i8 {
         match self {
             Self::Boolean => 1,
-            Self::OneOf(_) => 2,
+            Self::OneOf(_) | Self::Text => 2,
             Self::Int(..) => 3,
             Self::Short(_) => 4,
             Self::Long(_) => 5,
             Self::Ratio | Self::Real(_) => 6,
-            Self::ListOf(_) | Self::Replicas => 7,
+            Self::ListOf(_) | Self::Texts | Self::Replicas => 7,
         }
     }
 }

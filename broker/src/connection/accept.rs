@@ -9,9 +9,9 @@ use std::time::Duration;
 use millrace_proto::{Instant, ShardId};
 use millrace_shard::env::{Env, Lane, Listener};
 
-use super::task;
+use super::open;
 use crate::Broker;
-use crate::config::Descriptors;
+use crate::config::{self, Descriptors};
 
 /// Out of descriptors, accepting fails at once until one is closed.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -19,7 +19,11 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves the clients that reach this shard. It never ends.
-pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
+pub async fn serve<E: Env>(
+    broker: Rc<Broker<E>>,
+    listener: Arc<config::Listener>,
+    socket: E::Listener,
+) {
     let env = &broker.env;
     let descriptors = Descriptors::of_process(broker.mesh.count());
     let limit = || (descriptors.connections).min(broker.clients.max_connections.get());
@@ -36,10 +40,10 @@ pub async fn serve<E: Env>(broker: Rc<Broker<E>>, listener: E::Listener) {
         is_due
     };
     loop {
-        match listener.accept().await {
+        match socket.accept().await {
             Ok((stream, peer)) => match Seat::take(&open_count, limit()) {
                 Some(seat) => {
-                    let connection = task::run(broker.clone(), stream, peer);
+                    let connection = open::run(broker.clone(), listener.clone(), stream, peer);
                     env.spawn(Lane::Client, async move {
                         connection.await;
                         drop(seat);

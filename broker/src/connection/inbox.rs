@@ -48,7 +48,8 @@ struct Partial {
 }
 
 pub(super) struct Inbox {
-    max_frame_bytes: usize,
+    /// The largest frame, and the setting that says so.
+    pub frame_limit: (usize, &'static str),
     frames: VecDeque<Frame>,
     /// In `frames`, lengths included.
     whole_bytes: usize,
@@ -60,9 +61,9 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(max_frame_bytes: usize) -> Self {
+    pub fn new(frame_limit: (usize, &'static str)) -> Self {
         Self {
-            max_frame_bytes,
+            frame_limit,
             frames: VecDeque::new(),
             whole_bytes: 0,
             length: SmallVec::new(),
@@ -201,11 +202,15 @@ impl Inbox {
     }
 
     fn begin(&self, claimed: i32, memory: &Memory) -> Result<Partial, Close> {
-        let limit = self.max_frame_bytes;
+        let (limit, setting) = self.frame_limit;
         let length = usize::try_from(claimed)
             .ok()
             .filter(|length| (1..=limit).contains(length));
-        let length = length.ok_or(Close::FrameLength { claimed, limit })?;
+        let length = length.ok_or(Close::FrameLength {
+            claimed,
+            limit,
+            setting,
+        })?;
         Ok(Partial {
             length,
             buffer: BytesMut::new(),

@@ -6,6 +6,7 @@
 mod accept;
 mod inbox;
 mod memory;
+mod open;
 mod outbox;
 mod task;
 mod watchdog;
@@ -21,15 +22,17 @@ use std::sync::atomic::AtomicUsize;
 use bytes::BytesMut;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
+use millrace_proto::Instant;
 use millrace_proto::batch::Validator;
 use millrace_proto::wire::WireError;
 use millrace_shard::env::Env;
 
 use crate::Broker;
 use crate::api::produce::Refusals;
-use crate::config::Config;
+use crate::config::{Config, Listener};
 use crate::fetch::Sessions;
 use crate::latency::{Latencies, Trace};
+use crate::security::login::{Login, LoginError};
 pub use accept::serve;
 pub(crate) use inbox::Frame;
 pub(crate) use memory::Lease;
@@ -65,11 +68,14 @@ impl Clients {
 pub(crate) struct Client<E: Env> {
     pub broker: Rc<Broker<E>>,
     pub peer: SocketAddr,
+    pub listener: Arc<Listener>,
+    pub login: Login<E>,
     pub sessions: RefCell<Sessions<E>>,
     pub refusals: RefCell<Refusals>,
     /// The produce requests whose replies are in the outbox, which bounds them.
     pub traces: RefCell<Vec<Trace>>,
     has_gone: Cell<bool>,
+    muted_until: Cell<Option<Instant>>,
     held: RefCell<Option<oneshot::Receiver<Infallible>>>,
 }
 
@@ -77,6 +83,11 @@ impl<E: Env> Client<E> {
     /// Whether the client will send no more. Its request is polled again when this becomes true.
     pub fn has_gone(&self) -> bool {
         self.has_gone.get()
+    }
+
+    /// After the current response, the connection starts no further request until then.
+    pub fn mute(&self, until: Instant) {
+        self.muted_until.set(Some(until));
     }
 
     /// The connection starts no further request until this is dropped.
@@ -100,8 +111,15 @@ pub(crate) enum Close {
     Stalled,
     #[error("the client was too slow with a request or a response while others needed the memory")]
     Hoarding,
-    #[error("a frame claims {claimed} bytes, and socket.request.max.bytes is {limit}")]
-    FrameLength { claimed: i32, limit: usize },
+    #[error("a frame claims {claimed} bytes, and {setting} is {limit}")]
+    FrameLength {
+        claimed: i32,
+        limit: usize,
+        setting: &'static str,
+    },
+    /// It has been logged as a refusal.
+    #[error(transparent)]
+    Login(#[from] LoginError),
     #[error("there is no memory for a request of {0} bytes")]
     NoMemory(usize),
     #[error(transparent)]

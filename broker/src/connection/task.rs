@@ -9,11 +9,13 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
+use millrace_proto::Instant;
 use millrace_proto::wire::WireError;
-use millrace_shard::env::Env;
+use millrace_shard::env::{Env, Stream};
 
 use super::inbox::{Inbox, SMALL_BYTES};
 use super::outbox::Outbox;
@@ -21,15 +23,24 @@ use super::watchdog::{Waiting, Watchdog};
 use super::{Client, Close};
 use crate::Broker;
 use crate::api::{self, Work};
+use crate::config::Listener;
 use crate::fetch::Sessions;
+use crate::security::Principal;
+use crate::security::login::{self, Login};
 
 /// Idempotent clients keep five in flight. Others need more, to fill a journal write.
 const MAX_IN_FLIGHT: usize = 128;
 
-pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: SocketAddr) {
+pub(super) async fn run<E: Env>(
+    broker: Rc<Broker<E>>,
+    listener: Arc<Listener>,
+    stream: impl Stream,
+    (principal, peer): (Principal, SocketAddr),
+) {
+    let login = Login::new(&broker, &listener, principal);
     let mut connection = Connection {
         stream,
-        inbox: Inbox::new(broker.config.socket_request_max_bytes),
+        inbox: Inbox::new(login.frame_limit(&broker.config)),
         in_flight: VecDeque::new(),
         runs_alone: false,
         outbox: Outbox::new(&broker.clients.memory),
@@ -39,6 +50,9 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
         client: Rc::new(Client {
             broker: broker.clone(),
             peer,
+            listener,
+            login,
+            muted_until: Cell::new(None),
             sessions: RefCell::new(Sessions::new()),
             refusals: RefCell::default(),
             traces: RefCell::default(),
@@ -53,7 +67,7 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
         }
     };
     match reason {
-        Close::Ended | Close::Io(_) | Close::Idle => {
+        Close::Ended | Close::Io(_) | Close::Idle | Close::Login(_) => {
             tracing::debug!(%peer, %reason, "connection closed")
         }
         Close::Wire(WireError::Encode(_)) => {
@@ -70,9 +84,9 @@ pub(super) async fn run<E: Env>(broker: Rc<Broker<E>>, stream: E::Stream, peer: 
     }
 }
 
-struct Connection<E: Env> {
+struct Connection<E: Env, S> {
     client: Rc<Client<E>>,
-    stream: E::Stream,
+    stream: S,
     inbox: Inbox,
     in_flight: VecDeque<Work>,
     /// Whether the newest request in flight is one that no other may join.
@@ -85,10 +99,13 @@ struct Connection<E: Env> {
     takes_responses: bool,
 }
 
-impl<E: Env> Connection<E> {
+impl<E: Env, S: Stream> Connection<E, S> {
     /// Does a little, or waits until it can.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
         (self.client.held.borrow_mut()).take_if(|held| held.poll_unpin(cx).is_ready());
+        if let Poll::Ready(error) = self.client.login.poll_overdue(cx) {
+            return Poll::Ready(Err(error.into()));
+        }
         self.collect_responses(cx);
         self.record_traces();
         // Starting comes before writing, so that quick responses share a write.
@@ -119,7 +136,23 @@ impl<E: Env> Connection<E> {
                     self.refuse_the_rest(reason);
                 }
             }
+            if let Some(until) = self.client.muted_until.take() {
+                self.pause_until(until);
+            }
         }
+    }
+
+    /// A pause stands in the queue like a request that runs alone.
+    fn pause_until(&mut self, until: Instant) {
+        let client = self.client.clone();
+        let mut sleep = client.broker.env.sleep_until(until);
+        self.in_flight.push_back(Box::pin(poll_fn(move |cx| {
+            match client.has_gone() || sleep.poll_unpin(cx).is_ready() {
+                true => Poll::Ready(Ok(None)),
+                false => Poll::Pending,
+            }
+        })));
+        self.runs_alone = true;
     }
 
     fn record_traces(&self) {
@@ -148,7 +181,7 @@ impl<E: Env> Connection<E> {
             return false;
         }
         let frame = self.inbox.pop().expect("it was at the front");
-        match api::start(&self.client, frame) {
+        match login::start(&self.client, frame) {
             Ok(work) => {
                 self.in_flight.push_back(work);
                 self.runs_alone = !is_pipelined;
@@ -197,6 +230,7 @@ impl<E: Env> Connection<E> {
             return false;
         }
         let broker = &self.client.broker;
+        self.inbox.frame_limit = self.client.login.frame_limit(&broker.config);
         match (self.inbox).poll_read(cx, &self.stream, &broker.clients, || broker.env.now()) {
             Poll::Pending => return false,
             Poll::Ready(Ok(bytes)) => self.watchdog.moved(bytes),

@@ -62,6 +62,11 @@ impl Machine {
         Ok((changes, reply))
     }
 
+    /// With every record that has been proposed.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
     pub(super) fn layers(&self) -> Layers<'_> {
         self.config.layers(&self.image.altered)
     }

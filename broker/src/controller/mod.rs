@@ -28,7 +28,7 @@ pub(crate) use command::{
     Alter, Arrive, CreateTopic, CreatedTopic, Decommission, DeleteTopic, GrowTopic, Reassign,
     Rebalance, Rebuild, Refresh, Refusal, RegisterNode, Resource, TakeSnapshot, TopicLayout,
 };
-pub(crate) use machine::Command;
+pub(crate) use machine::{Command, Decision, Machine};
 pub(crate) use moves::{has_arrived, may_rebuild};
 pub(crate) use names::{check_topic_name, random_id};
 pub(crate) use nodes::MAX_NODES;

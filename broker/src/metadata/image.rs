@@ -14,7 +14,10 @@ use millrace_proto::{ClusterId, IdMap, NodeId, Offset, PartitionId, ProducerId, 
 
 use super::Partition;
 use super::records::topic_id;
-use crate::config::{Address, Altered, Config, NO_OVERRIDES, Overrides, TopicConfig};
+use crate::config::{Address, Altered, Config, Listener, NO_OVERRIDES, Overrides, TopicConfig};
+use crate::quota::Quotas;
+use crate::security::acl::Acls;
+use crate::security::login::Credentials;
 
 /// The first this many nodes of the metadata group vote, and the rest only learn.
 pub const MAX_VOTERS: usize = 5;
@@ -33,6 +36,9 @@ pub struct Image {
     /// The most members that the metadata group has reached.
     pub largest_quorum: usize,
     pub altered: Arc<Altered>,
+    pub acls: Arc<Acls>,
+    pub credentials: Arc<Credentials>,
+    pub(crate) quotas: Arc<Quotas>,
     nodes: BTreeMap<NodeId, Node>,
     /// The metadata group's placement, which has every node.
     quorum: Option<Partition>,
@@ -55,6 +61,13 @@ pub struct Node {
     /// None for a node that runs alone.
     pub peer: Option<Address>,
     pub state: NodeState,
+}
+
+impl Node {
+    /// Where a client of `listener` finds it, if it has a listener of that name.
+    pub fn address_on(&self, _: &Listener) -> Option<(StrBytes, u16)> {
+        Some((self.host.clone(), self.port))
+    }
 }
 
 /// A node's part in the topics' partitions.
@@ -110,6 +123,9 @@ impl Image {
             retired: BTreeSet::new(),
             largest_quorum: 0,
             altered: Arc::default(),
+            acls: Arc::default(),
+            credentials: Arc::default(),
+            quotas: Arc::default(),
             nodes: BTreeMap::new(),
             quorum: None,
             loads: BTreeMap::new(),
@@ -222,6 +238,22 @@ impl Image {
             }
             Change::Partitions(partitions) => Some(self.add_partitions(partitions)),
             Change::TopicRemoval(removal) => Some(self.remove_topic(topic_id(&removal.id))),
+            Change::Quota(quota) => {
+                Arc::make_mut(&mut self.quotas).replay(quota);
+                None
+            }
+            Change::Credential(credential) => {
+                Arc::make_mut(&mut self.credentials).replay(credential);
+                None
+            }
+            Change::Acl(acl) => {
+                Arc::make_mut(&mut self.acls).add(acl);
+                None
+            }
+            Change::AclRemoval(acl) => {
+                Arc::make_mut(&mut self.acls).remove(acl);
+                None
+            }
             Change::ProducerIds(block) => {
                 assert!(
                     block.end > self.next_producer_id.0,

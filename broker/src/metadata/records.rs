@@ -70,6 +70,9 @@ pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
     changes.extend(image.quorum().map(|q| placed(PartitionId::METADATA, q)));
     let altered = image.altered.iter();
     changes.extend(altered.map(|(node, values)| broker_settings(node, values.clone())));
+    changes.extend(image.acls.records());
+    changes.extend(image.credentials.records());
+    changes.extend(image.quotas.records());
     for topic in image.topics() {
         changes.push(Change::Topic(stored::Topic {
             id: id_bytes(topic.id),

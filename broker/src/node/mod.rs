@@ -176,7 +176,12 @@ pub async fn run<E: Env>(
         from_shard_0(seat.may_listen).await;
         let listener = listen(addresses.listen)?;
         ready(&broker);
-        connection::serve(broker.clone(), listener).await;
+        let named = crate::config::Listener {
+            name: "PLAINTEXT".to_owned(),
+            has_tls: false,
+            has_sasl: broker.config.login.sasl,
+        };
+        connection::serve(broker.clone(), Arc::new(named), listener).await;
         Ok(())
     };
     let accept = async {

@@ -52,6 +52,7 @@ pub struct FetchedPartition {
 #[derive(Clone, Debug, Default)]
 pub struct FetchReply {
     pub error: Option<ResponseError>,
+    pub throttle_ms: i32,
     pub session_id: i32,
     pub read_committed: bool,
     pub partitions: Vec<FetchedPartition>,
@@ -68,8 +69,7 @@ impl FetchReply {
             flexible,
         };
         let out = &mut encoder.response.own;
-        let throttle_time_ms = 0;
-        out.put_i32(throttle_time_ms);
+        out.put_i32(self.throttle_ms);
         if version >= 7 {
             out.put_i16(self.error.map_or(0, |error| error.code()));
             out.put_i32(self.session_id);

@@ -83,6 +83,8 @@ const TEXTS: Field = Field::new(Kind::Array(&Kind::Text));
 const NAMED_BLOBS: Field = array![TEXT, BLOB];
 const TOPIC_PARTITIONS: Field = array![TEXT, I32S];
 const REPLICA_STATE: Field = Field::new(Kind::Struct(&[I32, I64]));
+/// A resource's type, name and pattern type, then a principal, host, operation and permission.
+const ACL: &[Field] = &[I8, TEXT, I8, TEXT, TEXT, I8, I8];
 const CURSOR: Field = Field::new(Kind::Optional(&[TEXT, I32]));
 
 #[rustfmt::skip]
@@ -467,6 +469,56 @@ pub(super) fn of(key: i16) -> Option<&'static [Field]> {
             ], // topics
             I32, // response_partition_limit
             CURSOR, // cursor
+        ],
+        ApiKey::SaslHandshake => shape![
+            TEXT, // mechanism
+        ],
+        ApiKey::SaslAuthenticate => shape![
+            BLOB, // auth_bytes
+        ],
+        ApiKey::DescribeAcls => ACL,
+        ApiKey::CreateAcls | ApiKey::DeleteAcls => shape![
+            Field::new(Kind::Array(&Kind::Struct(ACL))), // creations, or filters
+        ],
+        ApiKey::DescribeClientQuotas => shape![
+            array![
+                TEXT, // entity_type
+                I8, // match_type
+                TEXT, // match
+            ], // components
+            I8, // strict
+        ],
+        ApiKey::AlterClientQuotas => shape![
+            array![
+                array![
+                    TEXT, // entity_type
+                    TEXT, // entity_name
+                ], // entity
+                array![
+                    TEXT, // key
+                    I64, // value
+                    I8, // remove
+                ], // ops
+            ], // entries
+            I8, // validate_only
+        ],
+        ApiKey::DescribeUserScramCredentials => shape![
+            array![
+                TEXT, // name
+            ], // users
+        ],
+        ApiKey::AlterUserScramCredentials => shape![
+            array![
+                TEXT, // name
+                I8, // mechanism
+            ], // deletions
+            array![
+                TEXT, // name
+                I8, // mechanism
+                I32, // iterations
+                BLOB, // salt
+                BLOB, // salted_password
+            ], // upsertions
         ],
         _ => return None,
     })

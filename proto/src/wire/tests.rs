@@ -164,6 +164,15 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<ConsumerGroupDescribeRequest>(),
         check_shape::<ListConfigResourcesRequest>(),
         check_shape::<DescribeTopicPartitionsRequest>(),
+        check_shape::<SaslHandshakeRequest>(),
+        check_shape::<SaslAuthenticateRequest>(),
+        check_shape::<DescribeUserScramCredentialsRequest>(),
+        check_shape::<AlterUserScramCredentialsRequest>(),
+        check_shape::<DescribeAclsRequest>(),
+        check_shape::<CreateAclsRequest>(),
+        check_shape::<DeleteAclsRequest>(),
+        check_shape::<DescribeClientQuotasRequest>(),
+        check_shape::<AlterClientQuotasRequest>(),
     ];
     let shaped = (0..i16::MAX).filter(|&key| shapes::of(key).is_some());
     assert_eq!(shaped.collect::<Vec<_>>(), checked);
@@ -293,6 +302,7 @@ fn a_fetch_reply_decodes_at_every_version_and_shares_large_batches() {
             batches: batches.to_vec(),
         };
         let reply = FetchReply {
+            throttle_ms: 0,
             error: None,
             session_id: 9,
             read_committed: version % 2 == 0,

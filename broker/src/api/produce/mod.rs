@@ -30,6 +30,7 @@ use crate::connection::{Client, Close};
 use crate::coordination::Text;
 use crate::latency::{Passage, Trace};
 use crate::metadata::Topic;
+use crate::quota::{Flow, Quota};
 use crate::transaction::{Claim, Writer};
 use append::{FIRST_ADDING_VERSION, Outcome, Parcel, deliver};
 pub(crate) use refusals::Refusals;
@@ -54,8 +55,12 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
     let (checked, wall_clock) = (env.now(), env.wall_clock());
     let results = appends.send(&client.broker, deliver);
     let reworked = rework::start(client, queue);
+    let quota = Quota::of(&client.broker, &call, Flow::Produce);
     let client = client.clone();
     Box::pin(async move {
+        if let Some(quota) = quota {
+            response.throttle_time_ms = quota.charge(&client, lease.frame_bytes()).await;
+        }
         let mut last: Option<Passage> = None;
         let mut fill = |place: Place, result: Result<Outcome, Refusal>| {
             let topic = &mut response.responses[place.topic];

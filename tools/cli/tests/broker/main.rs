@@ -19,6 +19,7 @@ mod memory;
 mod odd_requests;
 mod offsets;
 mod produce;
+mod quotas;
 mod settings;
 mod topic_command;
 mod transactions;

@@ -121,6 +121,15 @@ fn samples() -> Vec<Sample> {
         samples_of::<ConsumerGroupHeartbeatRequest>(),
         samples_of::<ConsumerGroupDescribeRequest>(),
         samples_of::<DescribeTopicPartitionsRequest>(),
+        samples_of::<SaslHandshakeRequest>(),
+        samples_of::<SaslAuthenticateRequest>(),
+        samples_of::<DescribeUserScramCredentialsRequest>(),
+        samples_of::<AlterUserScramCredentialsRequest>(),
+        samples_of::<DescribeAclsRequest>(),
+        samples_of::<CreateAclsRequest>(),
+        samples_of::<DeleteAclsRequest>(),
+        samples_of::<DescribeClientQuotasRequest>(),
+        samples_of::<AlterClientQuotasRequest>(),
     ];
     for api in APIS {
         let has_counts = |sample: &Sample| sample.key == api.key && !sample.counts.is_empty();

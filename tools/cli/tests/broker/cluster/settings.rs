@@ -7,6 +7,7 @@ use super::requests::{create, new_topic, numbered, reassign, reassignment};
 use crate::harness::eventually;
 use crate::harness::records::batch;
 use crate::harness::settings::*;
+use crate::quotas;
 
 const T: Resource = (TOPIC, "t");
 
@@ -18,6 +19,7 @@ fn changes_reach_every_node_through_the_log_or_its_snapshot_and_survive_a_restar
     cluster[1].set(T, "segment.ms", "1000");
     cluster[2].set(CLUSTER, "log.retention.ms", "2000");
     cluster[2].set((BROKER, "2"), "log.retention.ms", "3000");
+    quotas::set(&cluster[2], "user=a,client-id", quotas::PRODUCE, Some(7.0));
     let for_another = cluster[1].edit((BROKER, "2"), &[("log.retention.ms", DELETE, None)]);
     assert_eq!(for_another.unwrap_err().0, InvalidRequest);
     let mut client = cluster[1].client();
@@ -30,6 +32,8 @@ fn changes_reach_every_node_through_the_log_or_its_snapshot_and_survive_a_restar
             let retention = if id == 2 { "3000@2" } else { "2000@3" };
             assert_eq!(cluster[id].setting(T, "retention.ms"), retention);
             assert_eq!(cluster[id].setting(T, "segment.ms"), "1000@1");
+            let quotas = quotas::describe(&cluster[id], &Default::default());
+            assert_eq!(quotas.unwrap(), ["user=a,client-id p:7"]);
         }
     };
     cluster.restart(&[3]);

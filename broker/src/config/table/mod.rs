@@ -1,6 +1,11 @@
 //! The one table of options and settings. Flags, variables, the file, the admin APIs and
 //! docs/configuration.md all derive from it.
 
+mod access;
+mod listeners;
+mod login;
+mod overload;
+
 use super::setting::Kind::{self, Boolean, Int, ListOf, Long, OneOf, Ratio, Real, Replicas, Short};
 use super::setting::Setting;
 
@@ -14,8 +19,24 @@ pub struct NodeOption {
     pub text: &'static str,
 }
 
+/// The rows of several tables, as one.
+macro_rules! joined {
+    ($first:expr $(, $rest:expr)*) => {
+        &join::<_, { $first.len() $(+ $rest.len())* }>(&[$first $(, $rest)*])
+    };
+}
+
+pub const OPTIONS: &[NodeOption] = joined!(NODE_OPTIONS, listeners::OPTIONS, login::OPTIONS);
+pub const SETTINGS: &[Setting] = joined!(
+    DATA_SETTINGS,
+    overload::SETTINGS,
+    listeners::SETTINGS,
+    login::SETTINGS,
+    access::SETTINGS
+);
+
 #[rustfmt::skip]
-pub const OPTIONS: &[NodeOption] = &[
+const NODE_OPTIONS: &[NodeOption] = &[
     option("data-dir", "DIR", Some("./millrace-data"),
         "Where the node keeps its data. It is made if it is missing."),
     option("node-id", "N", None,
@@ -66,7 +87,7 @@ const NO_SHARE_GROUPS: &str = "share groups are not built";
 const NO_TIERS: &str = "tiered storage is not built";
 
 #[rustfmt::skip]
-pub const SETTINGS: &[Setting] = &[
+const DATA_SETTINGS: &[Setting] = &[
     broker("num.partitions", int(1), "1",
         "Partitions of a topic that is created without a count."),
     broker("default.replication.factor", Int(1, i16::MAX as i64), "1",
@@ -88,15 +109,6 @@ pub const SETTINGS: &[Setting] = &[
         "Create a topic when a client asks for its metadata and allows that."),
     broker("delete.topic.enable", Boolean, "true",
         "Let clients delete topics."),
-    broker("socket.request.max.bytes", int(1), "104857600",
-        "The largest request. A larger one closes its connection."),
-    broker("fetch.max.bytes", int(1024), "57671680",
-        "The most record bytes in a fetch reply, whose first batch may be larger."),
-    broker("connections.max.idle.ms", Long(-1), "600000",
-        "Close a connection that has been idle this long. -1 is never."),
-    broker("max.connections", int(0), "2147483647",
-        "The most client connections that the node holds at once. Lowering it closes none. On \
-         a running node it cannot be set below 4.").live(),
     broker("max.request.partition.size.limit", int(1), "2000",
         "The most partitions in a DescribeTopicPartitions reply."),
     broker("group.initial.rebalance.delay.ms", int(0), "3000",
@@ -289,6 +301,16 @@ const ASSIGNORS: &[&str] = &[
 const LONG_MAX: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
+
+const fn join<T: Copy, const COUNT: usize>(mut parts: &[&[T]]) -> [T; COUNT] {
+    let (mut all, mut filled) = ([parts[0][0]; COUNT], 0);
+    while let [part, rest @ ..] = parts {
+        let (_, free) = all.split_at_mut(filled);
+        free.split_at_mut(part.len()).0.copy_from_slice(part);
+        (parts, filled) = (rest, filled + part.len());
+    }
+    all
+}
 
 const fn int(min: i64) -> Kind {
     Int(min, i32::MAX as i64)

@@ -1,0 +1,17 @@
+//! PLACEHOLDER
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::Broker;
+
+pub(crate) async fn handle<E: Env>(
+    _: Rc<Broker<E>>,
+    _: Call,
+    _: CreateAclsRequest,
+) -> CreateAclsResponse {
+    CreateAclsResponse::default()
+}

@@ -1,0 +1,17 @@
+//! PLACEHOLDER
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
+use millrace_shard::env::Env;
+
+use super::Call;
+use crate::Broker;
+
+pub(crate) async fn handle<E: Env>(
+    _: Rc<Broker<E>>,
+    _: Call,
+    _: DeleteAclsRequest,
+) -> DeleteAclsResponse {
+    DeleteAclsResponse::default()
+}

@@ -1,0 +1,13 @@
+//! PLACEHOLDER
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::SaslAuthenticateRequest;
+use millrace_shard::env::Env;
+
+use super::{Incoming, Work};
+use crate::connection::{Client, Close};
+
+pub(super) fn start<E: Env>(_: &Rc<Client<E>>, _: Incoming<SaslAuthenticateRequest>) -> Work {
+    Box::pin(std::future::ready(Err(Close::Ended)))
+}

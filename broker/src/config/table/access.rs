@@ -1,0 +1,7 @@
+//! What clients may do.
+
+use super::Setting;
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Setting] = &[
+];

@@ -1,0 +1,11 @@
+//! How clients log in.
+
+use super::{NodeOption, Setting};
+
+#[rustfmt::skip]
+pub(super) const OPTIONS: &[NodeOption] = &[
+];
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Setting] = &[
+];

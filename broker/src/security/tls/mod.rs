@@ -1,0 +1,5 @@
+//! PLACEHOLDER
+
+/// One shard's TLS state.
+#[derive(Default)]
+pub struct Tls {}
