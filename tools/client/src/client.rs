@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::protocol::Request;
 
-use crate::{Connection, Error, Result, Topic};
+use crate::{Connection, Error, Result, Security, Topic, diagnose};
 
 /// The first wait between tries. It doubles up to the longest.
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -20,6 +20,7 @@ pub struct Client {
     addresses: Vec<String>,
     connections: BTreeMap<String, Connection>,
     timeout: Duration,
+    security: Security,
     pub(crate) reads_committed: bool,
     pub(crate) brokers: BTreeMap<i32, String>,
     pub(crate) topics: BTreeMap<String, Topic>,
@@ -30,11 +31,21 @@ impl Client {
     ///
     /// `timeout` bounds each wait for a broker, and the time for which an operation is retried.
     pub fn connect(seeds: &[impl AsRef<str>], timeout: Duration) -> Result<Self> {
+        Self::connect_with(seeds, timeout, &Security::default())
+    }
+
+    /// As [`Self::connect`], with TLS or a login on every connection.
+    pub fn connect_with(
+        seeds: &[impl AsRef<str>],
+        timeout: Duration,
+        security: &Security,
+    ) -> Result<Self> {
         assert!(!seeds.is_empty(), "a client needs a broker's address");
         let mut client = Self {
             addresses: seeds.iter().map(|seed| seed.as_ref().to_owned()).collect(),
             connections: BTreeMap::new(),
             timeout,
+            security: security.clone(),
             reads_committed: false,
             brokers: BTreeMap::new(),
             topics: BTreeMap::new(),
@@ -45,6 +56,10 @@ impl Client {
 
     pub fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    pub fn security(&self) -> &Security {
+        &self.security
     }
 
     pub(crate) fn timeout_ms(&self) -> i32 {
@@ -79,11 +94,16 @@ impl Client {
     ) -> Result<R::Response> {
         let connection = self.connection(address)?;
         let version = connection.versions_within::<R>(0, max_version)?.max;
-        let reply = connection.call_at(version, request);
-        if reply.is_err() {
-            self.connections.remove(address);
-        }
-        reply
+        connection.call_at(version, request).map_err(|error| {
+            match self
+                .connections
+                .remove(address)
+                .is_some_and(|lost| lost.is_new())
+            {
+                true => diagnose::first_request(error, self.timeout, &self.security),
+                false => error,
+            }
+        })
     }
 
     /// One try on whichever broker answers. Brokers pass admin requests on to their controller.
@@ -111,6 +131,13 @@ impl Client {
                     self.addresses.swap(0, place);
                     return Ok(address);
                 }
+                // A refusal says more than a broker that is down, and is not worth a retry.
+                Err(error)
+                    if !error.is_absence()
+                        && first_failure.as_ref().is_none_or(Error::is_absence) =>
+                {
+                    first_failure = Some(error)
+                }
                 Err(error) => first_failure = first_failure.or(Some(error)),
             }
         }
@@ -120,7 +147,11 @@ impl Client {
     fn connection(&mut self, address: &str) -> Result<&mut Connection> {
         Ok(match self.connections.entry(address.to_owned()) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Connection::open(address, self.timeout)?),
+            Entry::Vacant(slot) => {
+                let (timeout, security) = (self.timeout, &self.security);
+                let opened = Connection::open_with(address, timeout, security);
+                slot.insert(opened.map_err(|error| diagnose::opening(error, timeout, security))?)
+            }
         })
     }
 }

@@ -3,11 +3,11 @@
 //! Replies come in request order, so requests may be pipelined: `send` several, then `receive` each
 //! in turn. After any error the stream's position is unknown, and the connection must be dropped.
 
-use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Read, Write};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Read, Write};
 use std::marker::PhantomData;
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
@@ -15,15 +15,21 @@ use kafka_protocol::protocol::{
     Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange,
 };
 
-use crate::{Error, Result};
+use crate::{Error, Login, Progress, Result, Security, Stream};
 
 /// Above any reply to our requests, and below what the first bytes of HTTP or TLS read as.
 const MAX_REPLY_BYTES: usize = 256 << 20;
+/// How a TLS listener's answer to plain text starts.
+const TLS_ALERT: [u8; 2] = [21, 3];
 
 pub struct Connection {
     address: String,
-    stream: TcpStream,
+    stream: Stream,
     timeout: Duration,
+    security: Security,
+    renew_at: Option<Instant>,
+    /// Those that came during a login.
+    early_replies: VecDeque<Bytes>,
     versions: BTreeMap<i16, VersionRange>,
     last_correlation_id: i32,
 }
@@ -38,15 +44,18 @@ pub struct Sent<R> {
 impl Connection {
     /// Connects to `HOST:PORT` and asks for its versions. `timeout` bounds each wait, now and later.
     pub fn open(address: &str, timeout: Duration) -> Result<Self> {
-        let address = address.to_owned();
-        let stream = match connect(&address, timeout) {
-            Ok(stream) => stream,
-            Err(cause) => return Err(Error::Connect { address, cause }),
-        };
+        Self::open_with(address, timeout, &Security::default())
+    }
+
+    /// As [`Self::open`], and logs in. `send` logs in again when the session nears its end.
+    pub fn open_with(address: &str, timeout: Duration, security: &Security) -> Result<Self> {
         let mut connection = Self {
-            address,
-            stream,
+            address: address.to_owned(),
+            stream: Stream::open(address, timeout, security)?,
             timeout,
+            security: security.clone(),
+            renew_at: None,
+            early_replies: VecDeque::new(),
             versions: BTreeMap::new(),
             last_correlation_id: 0,
         };
@@ -57,6 +66,7 @@ impl Connection {
             let range = VersionRange { min, max };
             connection.versions.insert(api.api_key, range);
         }
+        connection.log_in()?;
         Ok(connection)
     }
 
@@ -89,6 +99,9 @@ impl Connection {
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<Sent<R>> {
+        if self.renew_at.is_some_and(|time| time <= Instant::now()) {
+            self.log_in()?;
+        }
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let correlation_id = self.last_correlation_id;
         let mut frame = Vec::new();
@@ -115,22 +128,66 @@ impl Connection {
 
     /// Reads one frame, less its length. A closed connection gives [`Error::Disconnected`].
     pub fn read_frame(&mut self) -> Result<Bytes> {
+        match self.early_replies.pop_front() {
+            Some(frame) => Ok(frame),
+            None => self.next_frame(),
+        }
+    }
+
+    /// The socket, beneath any TLS.
+    pub fn into_stream(self) -> TcpStream {
+        self.stream.socket
+    }
+
+    /// The stream, and when to log in again on it.
+    pub fn into_parts(self) -> (Stream, Option<Instant>) {
+        (self.stream, self.renew_at)
+    }
+
+    /// Whether no more than one request has followed ApiVersions and the login.
+    pub(crate) fn is_new(&self) -> bool {
+        self.last_correlation_id <= 2
+    }
+
+    fn log_in(&mut self) -> Result<()> {
+        let mut request = Vec::new();
+        let Some(mut login) = Login::begin(&self.address, &self.security, &mut request)? else {
+            return Ok(());
+        };
+        loop {
+            self.write_bytes(&std::mem::take(&mut request))?;
+            let mut frame = self.next_frame()?;
+            while !Login::owns(&frame) {
+                if self.early_replies.len() >= self.last_correlation_id.unsigned_abs() as usize {
+                    return Err(self.strange("it answers what was not asked".to_owned()));
+                }
+                self.early_replies.push_back(frame);
+                frame = self.next_frame()?;
+            }
+            match login.advance(frame, &mut request)? {
+                Progress::Pending(next) => login = next,
+                Progress::Done { renew_at } => {
+                    self.renew_at = renew_at;
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn next_frame(&mut self) -> Result<Bytes> {
         let mut length = [0; 4];
         self.read_exact(&mut length)?;
+        if length.starts_with(&TLS_ALERT) {
+            let address = self.address.clone();
+            return Err(Error::NeedsTls { address });
+        }
         let length = u32::from_be_bytes(length) as usize;
         if length > MAX_REPLY_BYTES {
-            return Err(Error::Protocol {
-                address: self.address.clone(),
-                detail: format!("its reply claims {length} bytes"),
-            });
+            return Err(self.strange(format!("its reply claims {length} bytes")));
         }
         let mut frame = vec![0; length];
         self.read_exact(&mut frame)?;
         Ok(frame.into())
-    }
-
-    pub fn into_stream(self) -> TcpStream {
-        self.stream
     }
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<()> {
@@ -139,31 +196,13 @@ impl Connection {
     }
 
     fn failed(&self, cause: io::Error) -> Error {
-        let (address, timeout) = (self.address.clone(), self.timeout);
-        match cause.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent { address, timeout },
-            ErrorKind::UnexpectedEof => Error::Disconnected {
-                address,
-                cause: io::Error::new(ErrorKind::UnexpectedEof, "the broker closed it"),
-            },
-            _ => Error::Disconnected { address, cause },
-        }
+        Error::of_wait(&self.address, self.timeout, cause)
     }
-}
 
-fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the host has no address"));
-    for candidate in address.to_socket_addrs()? {
-        outcome = TcpStream::connect_timeout(&candidate, timeout);
-        if outcome.is_ok() {
-            break;
-        }
+    fn strange(&self, detail: String) -> Error {
+        let address = self.address.clone();
+        Error::Protocol { address, detail }
     }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
 }
 
 /// Appends a whole frame to `out`: length, header and body.

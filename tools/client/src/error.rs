@@ -1,11 +1,22 @@
 //! What can go wrong, in words for the person who runs a tool.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// One of the PEM texts that TLS is set up from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Pem {
+    #[error("the authorities to trust")]
+    Authorities,
+    #[error("the client's certificate")]
+    Certificate,
+    #[error("the client's key")]
+    Key,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -15,8 +26,32 @@ pub enum Error {
     Disconnected { address: String, cause: io::Error },
     #[error("{address} gave no answer within {timeout:?}")]
     Silent { address: String, timeout: Duration },
-    #[error("{address} does not answer as a plain-text Kafka listener does: {detail}")]
+    #[error("{address} does not answer as a Kafka listener does: {detail}")]
     Protocol { address: String, detail: String },
+    #[error("cannot use {part}: {problem}")]
+    Pem { part: Pem, problem: &'static str },
+    #[error("{address} takes only TLS")]
+    NeedsTls { address: String },
+    #[error("{address} does not speak TLS")]
+    NoTls { address: String },
+    #[error("the certificate of {address} is not signed by a trusted authority")]
+    Untrusted { address: String },
+    #[error("the certificate of {address} is not for that host, but for [{}]", .names.join(", "))]
+    WrongHost { address: String, names: Vec<String> },
+    #[error("{address} refuses the client's certificate: {reason}")]
+    CertificateRefused {
+        address: String,
+        reason: &'static str,
+    },
+    #[error("TLS with {address} failed: {detail}")]
+    Tls { address: String, detail: String },
+    #[error("{address} wants a login, by one of {mechanisms}")]
+    NeedsLogin { address: String, mechanisms: String },
+    #[error("{address} cannot be trusted with a login: {detail}")]
+    Unproven {
+        address: String,
+        detail: &'static str,
+    },
     #[error("{address} has no version of {api} that this client speaks")]
     Unsupported { address: String, api: String },
     #[error("the reply leaves out {0}")]
@@ -45,6 +80,41 @@ impl Error {
             code,
             message: message.map(|text| text.replace(char::is_control, " ")),
         })
+    }
+
+    /// What a failed read or write on a connection means.
+    pub fn of_stream(address: &str, cause: io::Error) -> Self {
+        if let Some(cause) = cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            return crate::tls::failure(address, cause);
+        }
+        let cause = match cause.kind() {
+            kind @ ErrorKind::UnexpectedEof => io::Error::new(kind, "the broker closed it"),
+            _ => cause,
+        };
+        let address = address.to_owned();
+        Self::Disconnected { address, cause }
+    }
+
+    /// As [`Self::of_stream`], on a socket that blocks for up to `timeout`.
+    pub(crate) fn of_wait(address: &str, timeout: Duration, cause: io::Error) -> Self {
+        match cause.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent {
+                address: address.to_owned(),
+                timeout,
+            },
+            _ => Self::of_stream(address, cause),
+        }
+    }
+
+    /// Whether the address gave no sign of what it makes of our TLS and our login.
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(
+            self,
+            Self::Connect { .. }
+                | Self::Disconnected { .. }
+                | Self::Silent { .. }
+                | Self::Protocol { .. }
+        )
     }
 
     /// The Kafka error code, if a broker answered with one.
@@ -80,6 +150,11 @@ fn meaning(code: ResponseError) -> &'static str {
         ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {
             "the batch is larger than the topic allows"
         }
+        ResponseError::TopicAuthorizationFailed
+        | ResponseError::GroupAuthorizationFailed
+        | ResponseError::ClusterAuthorizationFailed
+        | ResponseError::TransactionalIdAuthorizationFailed => "no ACL allows this",
+        ResponseError::IllegalSaslState => "it expects no login",
         _ => "the broker refused",
     }
 }

@@ -2,29 +2,42 @@
 //!
 //! A [`Connection`] sends typed requests to one broker and judges nothing in the replies. A
 //! [`Client`] stands on it: it finds leaders, turns error codes into errors, and retries what Kafka
-//! calls retriable until a deadline. There is no TLS, SASL or group membership.
+//! calls retriable until a deadline. Both take a [`Security`], for TLS and SASL. There is no group
+//! membership.
 
 mod aborted;
 mod admin;
 mod client;
 mod connection;
+mod diagnose;
 mod error;
 mod fetch;
+mod login;
 mod metadata;
 mod produce;
+mod scram;
+mod security;
+mod stream;
+mod tls;
 mod transactions;
+mod users;
 
 pub use aborted::Aborted;
 pub use admin::{NewTopic, Setting};
 pub use client::Client;
 pub use connection::{Connection, Sent, decode_response, encode_request};
-pub use error::{Error, Result};
+pub use error::{Error, Pem, Result};
 pub use fetch::{Edge, Fetched};
+pub use login::{Login, Progress};
 pub use metadata::{Partition, Topic, broker_address};
 pub use produce::Producer;
+pub use scram::Scram;
+pub use security::{Sasl, Security};
+pub use stream::Stream;
 pub use transactions::{
     Coordinator, Listed, Open, Transaction, transaction_subject, transactional_id,
 };
+pub use users::User;
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;

@@ -22,7 +22,7 @@ pub fn name(topic: &str) -> TopicName {
 impl Broker {
     /// For raw requests: `call_at(version, &request)`, pipelining and plain bytes.
     pub fn connect(&self) -> Connection {
-        Connection::open(&self.address, PATIENCE).unwrap()
+        self.connect_with(self.security()).unwrap()
     }
 
     /// One request at one version, on a connection of its own, and so on any shard.
@@ -37,7 +37,7 @@ impl Broker {
     }
 
     pub fn client(&self) -> Client {
-        Client::connect(&[&self.address], PATIENCE).unwrap()
+        self.client_with(self.security())
     }
 
     /// A librdkafka producer, consumer or admin client with these settings.

@@ -4,6 +4,7 @@ mod clients;
 mod manual;
 mod process;
 pub mod records;
+pub mod secured;
 pub mod settings;
 mod tool;
 

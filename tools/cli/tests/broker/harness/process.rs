@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use millrace_client::Security;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -19,6 +20,8 @@ pub struct Launch {
     home: TempDir,
     /// A later one replaces an earlier one.
     args: Vec<String>,
+    /// How the harness's own clients connect.
+    pub(super) security: Security,
 }
 
 impl Launch {
@@ -26,6 +29,7 @@ impl Launch {
         let launch = Self {
             home: TempDir::new_in(SCRATCH).unwrap(),
             args: Vec::new(),
+            security: Security::default(),
         };
         launch
             .flag("listen", "127.0.0.1:0")
@@ -38,6 +42,19 @@ impl Launch {
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.args.extend([format!("--{name}"), value.to_owned()]);
         self
+    }
+
+    /// Adds `--name`.
+    pub fn switch(mut self, name: &str) -> Self {
+        self.args.push(format!("--{name}"));
+        self
+    }
+
+    /// Writes a file beside the data directory, and returns its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.home.path().join(name);
+        fs::write(&path, content).unwrap();
+        path.to_str().unwrap().to_owned()
     }
 
     pub fn set(self, key: &str, value: &str) -> Self {
@@ -97,7 +114,7 @@ impl Launch {
 /// A broker that has been started. It keeps its Kafka port and its data over restarts.
 pub struct Broker {
     pub process: Process,
-    launch: Launch,
+    pub(super) launch: Launch,
     /// `HOST:PORT` for Kafka clients.
     pub address: String,
     pub http: String,
