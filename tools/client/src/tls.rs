@@ -17,6 +17,7 @@ use crate::{Error, Result};
 
 /// With no `ca_pem`, it trusts the operating system's authorities.
 pub fn config(ca_pem: Option<&str>, identity: Option<(&str, &str)>) -> Result<Arc<ClientConfig>> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let trusted = match ca_pem {
         Some(pem) => certificates(pem, Pem::Authorities)?,

@@ -9,7 +9,7 @@ use millrace_proto::TopicId;
 use rdkafka::ClientConfig;
 use rdkafka::config::FromClientConfig;
 
-use super::{Broker, PATIENCE};
+use super::Broker;
 
 pub fn text(text: &str) -> StrBytes {
     text.to_owned().into()
