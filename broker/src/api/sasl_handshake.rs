@@ -1,13 +1,31 @@
-//! PLACEHOLDER
+//! SaslHandshake, v0-1: names the mechanism of a login. After v0 its messages are bare frames.
 
 use std::rc::Rc;
 
-use kafka_protocol::messages::SaslHandshakeRequest;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
+use millrace_proto::wire::Response;
 use millrace_shard::env::Env;
 
 use super::{Incoming, Work};
-use crate::connection::{Client, Close};
+use crate::connection::Client;
+use crate::security::login;
 
-pub(super) fn start<E: Env>(_: &Rc<Client<E>>, _: Incoming<SaslHandshakeRequest>) -> Work {
-    Box::pin(std::future::ready(Err(Close::Ended)))
+pub(super) fn start<E: Env>(
+    client: &Rc<Client<E>>,
+    incoming: Incoming<SaslHandshakeRequest>,
+) -> Work {
+    let client = client.clone();
+    Box::pin(async move {
+        let (id, version) = (incoming.correlation_id, incoming.call.version);
+        let outcome = login::handshake(&client, &incoming.request.mechanism, version == 0).await;
+        drop(incoming);
+        let mut body = SaslHandshakeResponse::default()
+            .with_error_code(outcome.err().map_or(0, |error| error.code()));
+        if outcome != Err(ResponseError::IllegalSaslState) {
+            let enabled = client.broker.config.login.mechanisms.iter();
+            body.mechanisms = enabled.map(|mechanism| mechanism.name().into()).collect();
+        }
+        Ok(Some(Response::encode(id, version, &body)?))
+    })
 }

@@ -39,7 +39,7 @@ pub use given::{ConfigError, Given, Origin, variable_name};
 pub use layers::{Altered, Layer, Layers, NO_OVERRIDES, Overrides, Source};
 pub use listeners::Listener;
 pub use live::LiveConfig;
-pub use login::LoginConfig;
+pub use login::{JwksConfig, LoginConfig};
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};

@@ -59,6 +59,7 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         "classic",
         "range",
         "upgrade",
+        "PLAIN",
     ];
     for setting in SETTINGS {
         let Some(name) = setting.broker_name else {

@@ -103,7 +103,7 @@ impl<E: Env, S: Stream> Connection<E, S> {
     /// Does a little, or waits until it can.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
         (self.client.held.borrow_mut()).take_if(|held| held.poll_unpin(cx).is_ready());
-        if let Poll::Ready(error) = self.client.login.poll_overdue(cx) {
+        if let Poll::Ready(error) = login::poll_overdue(&self.client, cx) {
             return Poll::Ready(Err(error.into()));
         }
         self.collect_responses(cx);
@@ -135,6 +135,9 @@ impl<E: Env, S: Stream> Connection<E, S> {
                     self.takes_responses = false;
                     self.refuse_the_rest(reason);
                 }
+            }
+            if let Some(reason) = self.client.login.failure() {
+                self.refuse_the_rest(reason);
             }
             if let Some(until) = self.client.muted_until.take() {
                 self.pause_until(until);

@@ -7,6 +7,8 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod data_dir;
+mod jwks;
+mod login;
 mod machine;
 mod ports;
 
@@ -60,6 +62,8 @@ pub enum StartError {
         "the limit of {limit} open files is too low; raise it to {needed} or more with `ulimit -n`, or give fewer --shards"
     )]
     OpenFiles { limit: usize, needed: usize },
+    #[error("{0}")]
+    Login(String),
     #[error(transparent)]
     Launch(#[from] LaunchError),
 }
@@ -92,6 +96,7 @@ impl Node {
     pub fn start(mut config: Config) -> Result<(Self, Stopper), StartError> {
         let started = Instant::now();
         real::abort_on_panic();
+        login::prepare(&mut config).map_err(StartError::Login)?;
         machine::raise_open_file_limit();
         fit_open_files(&mut config)?;
         let kafka = ports::reserve("listen", &config.listen)?;

@@ -1,5 +1,6 @@
 //! Kafka's requests and responses as bytes. A frame is a four-byte length and that many bytes.
 
+mod bare;
 mod fetch;
 mod guard;
 mod request;

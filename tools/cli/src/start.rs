@@ -46,9 +46,14 @@ impl clap::Args for Options {
                 option.text.trim_end_matches('.'),
                 variable_name(option.name),
             );
-            Arg::new(option.name)
-                .long(option.name)
-                .value_name(option.value_name)
+            let flag = match option.value_name {
+                "[BOOL]" => Arg::new(option.name)
+                    .num_args(0..=1)
+                    .default_missing_value("true"),
+                _ => Arg::new(option.name),
+            };
+            flag.long(option.name)
+                .value_name(option.value_name.trim_matches(['[', ']']))
                 .overrides_with(option.name)
                 .allow_negative_numbers(true)
                 .help(format!(

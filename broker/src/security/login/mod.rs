@@ -1,69 +1,156 @@
-//! PLACEHOLDER
+//! Logging in by SASL. docs/authentication.md describes it.
+//!
+//! The public modules read what strangers send, with no I/O, clock or chance. `exchange` runs them
+//! against the node's users and keys, and `session` decides what a connection may send meanwhile.
 
-use std::rc::Rc;
-use std::task::{Context, Poll};
+mod credentials;
+mod directory;
+mod exchange;
+pub mod jwks;
+pub mod jwt;
+pub mod keys;
+pub mod oauth;
+mod passwords;
+pub mod plain;
+pub mod scram;
+mod session;
+mod tokens;
 
-use millrace_proto::stored::metadata::{self as stored, record::Change};
-use millrace_shard::env::Env;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+use millrace_shard::budget::Budget;
+use millrace_shard::env::{Env, Lane, Owned};
 
 use super::Principal;
-use crate::Broker;
-use crate::api::{self, Work};
-use crate::config::{Config, Listener};
-use crate::connection::{Client, Close, Frame};
+pub use credentials::Credentials;
+pub(crate) use credentials::{AlterCredential, MAX_USERS};
+use keys::Hash;
+use passwords::Passwords;
+pub(crate) use passwords::check_password;
+pub(crate) use session::{Login, LoginError, authenticate, handshake, poll_overdue, start};
+pub(crate) use tokens::{KeyRing, check_token};
 
-/// Every user's salted password. It is part of the image.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Credentials {}
+pub const MAX_NAME_BYTES: usize = 255;
+pub const MAX_PASSWORD_BYTES: usize = 1024;
 
-impl Credentials {
-    pub(crate) fn replay(&mut self, _: &stored::Credential) {}
+/// Whether a user may be called this.
+pub fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control)
+}
 
-    /// The records that state them all.
-    pub(crate) fn records(&self) -> impl Iterator<Item = Change> {
-        std::iter::empty()
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Scram(Hash),
+    OAuthBearer,
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = [Self::Plain, Self::OAuthBearer]
+            .into_iter()
+            .chain(Hash::ALL.map(Self::Scram));
+        all.find(|mechanism| mechanism.name() == name)
+    }
+}
+
+/// What is wrong with a client's message. It quotes none of it, so it may be logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Fault(pub &'static str);
+
+/// Why a client is not let in, for the log.
+pub(crate) struct Denial {
+    /// Who it says it is, if it has said.
+    pub claimed: Option<Principal>,
+    pub reason: String,
+}
+
+impl Denial {
+    fn of(user: &str, reason: impl Display) -> Self {
+        Self {
+            claimed: Some(Principal::user(user)),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub fn unnamed(reason: impl Display) -> Self {
+        Self {
+            claimed: None,
+            reason: reason.to_string(),
+        }
+    }
+}
+
+/// What the process has read for its shards.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets {
+    pub superuser_password: Option<String>,
+    pub key_ring: Option<Arc<KeyRing>>,
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+/// They follow from the settings, which are what is compared.
+impl PartialEq for Secrets {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
 /// What the logins of one shard share.
-#[derive(Default)]
-pub struct Logins {}
-
-/// Why a login ends its connection.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LoginError {}
-
-/// How far one connection has got.
-pub(crate) struct Login<E: Env> {
-    principal: Principal,
-    _env: E,
+pub struct Logins {
+    directory: directory::Cache,
+    passwords: Passwords,
+    /// Tokens have their own queue, so that a flood of passwords does not hold them up.
+    token_turn: Budget,
 }
 
-impl<E: Env> Login<E> {
-    /// `principal` is the certificate's, or anonymous.
-    pub fn new(broker: &Broker<E>, _: &Listener, principal: Principal) -> Self {
+impl Default for Logins {
+    fn default() -> Self {
         Self {
-            principal,
-            _env: broker.env.clone(),
+            directory: directory::Cache::default(),
+            passwords: Passwords::default(),
+            token_turn: Budget::new(1),
         }
     }
+}
 
-    pub fn principal(&self) -> Principal {
-        self.principal.clone()
-    }
-
-    /// The largest frame that it may send now, and the setting that says so.
-    pub fn frame_limit(&self, config: &Config) -> (usize, &'static str) {
-        (config.socket_request_max_bytes, "socket.request.max.bytes")
-    }
-
-    /// Ready once the client has taken too long to log in.
-    pub fn poll_overdue(&self, _: &mut Context<'_>) -> Poll<LoginError> {
-        Poll::Pending
+/// Does a stranger's costly work in its turn, out of the way of clients. Dropping it stops that.
+async fn in_background<T: 'static>(
+    env: &impl Env,
+    turn: &Budget,
+    work: impl Future<Output = T> + 'static,
+) -> T {
+    let _turn = turn.acquire(1).await;
+    let (sender, outcome) = oneshot::channel();
+    let task = async move { _ = sender.send(work.await) };
+    let _task = Owned::spawn(env, Lane::Background, task);
+    match outcome.await {
+        Ok(outcome) => outcome,
+        // The shard is stopping.
+        Err(oneshot::Canceled) => std::future::pending().await,
     }
 }
 
-/// Every frame passes here on its way to the API table.
-pub(crate) fn start<E: Env>(client: &Rc<Client<E>>, frame: Frame) -> Result<Work, Close> {
-    api::start(client, frame)
+fn secret_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
+        .expect("the kernel gives random bytes");
+    bytes
 }
