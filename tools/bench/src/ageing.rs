@@ -106,7 +106,7 @@ impl OldData {
     pub fn write(endpoint: &Endpoint, workload: &Workload) -> Result<Self> {
         let duration = workload.duration()?;
         let mut old = Self {
-            client: Client::connect(&endpoint.brokers, endpoint.timeout)?,
+            client: endpoint.connect()?,
             piles: Vec::new(),
             duration,
         };
@@ -270,7 +270,7 @@ struct Extent {
 fn connect_to_leader(client: &mut Client, topic: &str) -> Result<Connection> {
     let leader = client.leaders(topic)?.into_keys().next();
     let leader = leader.ok_or(Error::Malformed("a topic has no partition"))?;
-    Ok(Connection::open(&leader, client.timeout())?)
+    Ok(client.open(&leader)?)
 }
 
 fn stored_bytes(leader: &mut Connection, topic: &str) -> Result<u64> {

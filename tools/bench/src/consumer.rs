@@ -3,11 +3,10 @@
 //! A request lists only the partitions that moved, so idle ones cost nothing. If the broker grants
 //! no session or forgets it, the next request lists them all.
 
-use std::time::Duration;
-
 use bytes::{Buf, BufMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+use millrace_client::Client;
 use millrace_proto::{Offset, ProducerId};
 
 use crate::clock::now_ns;
@@ -42,11 +41,11 @@ struct FetchSession {
 impl Consumer {
     pub fn open(
         address: &str,
-        timeout: Duration,
+        client: &Client,
         group: usize,
         partitions: Vec<u32>,
     ) -> Result<Self> {
-        let link = Link::open::<FetchRequest>(address, FETCH_VERSION, timeout)?;
+        let link = Link::open::<FetchRequest>(address, FETCH_VERSION, client)?;
         Ok(Self::new(link, group, partitions))
     }
 

@@ -70,7 +70,10 @@ impl Session {
             producer.release();
             self.stirred.push(number);
             if !producer.link.is_up() {
-                let outcome = producer.link.reopen(self.poll.registry(), Token(number));
+                let outcome =
+                    producer
+                        .link
+                        .reopen(&self.security, self.poll.registry(), Token(number));
                 self.survive(number, outcome)?;
             }
         }
@@ -87,7 +90,10 @@ impl Session {
             }
             *consumer = Consumer::new(Link::down(&self.leaders[leader]), group, share);
             if !consumer.partitions().is_empty() {
-                let mut outcome = consumer.link.reopen(self.poll.registry(), Token(token));
+                let mut outcome =
+                    consumer
+                        .link
+                        .reopen(&self.security, self.poll.registry(), Token(token));
                 if self.consuming {
                     outcome = outcome.and_then(|()| consumer.fetch(&self.shared));
                 }

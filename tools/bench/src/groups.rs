@@ -37,6 +37,7 @@ impl Groups {
                 id: GroupId(format!("{}-{place}", shared.topic).into()),
                 topic: shared.topic.clone(),
                 brokers: brokers.to_vec(),
+                security: endpoint.security.clone(),
                 timeout: endpoint.timeout,
                 member_count: workload.consumers,
                 positions: ledger.publish(),

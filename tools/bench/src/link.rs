@@ -1,19 +1,19 @@
 //! One non-blocking connection: a request on its way out, and replies on their way in.
 //!
-//! The socket is edge-triggered. A short read shows that it is drained, which saves the call that
-//! would only say so. The outbox holds one request at most, partly as references into the pool.
+//! The outbox holds one request at most, partly as references into the pool.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::ToSocketAddrs;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::Instant;
 
 use bytes::{Buf, BufMut};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
-use millrace_client::Connection;
+use millrace_client::{Client, Security, Stream};
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
+use crate::logins::Logins;
+use crate::socket::Socket;
 use crate::{Error, Result};
 
 /// Twice what a fetch asks for plus the largest batch.
@@ -26,7 +26,8 @@ const LEAST_SHARED_BYTES: usize = 4 << 10;
 pub struct Link {
     address: String,
     /// `None` while the link is down.
-    stream: Option<TcpStream>,
+    stream: Option<Socket>,
+    logins: Option<Box<Logins>>,
     pub outbox: Outbox,
     inbox: Vec<u8>,
     unread: Range<usize>,
@@ -38,13 +39,14 @@ pub struct Link {
 
 impl Link {
     /// Connects, and makes sure that the broker speaks `R` at `version`.
-    pub fn open<R: Request>(address: &str, version: i16, timeout: Duration) -> Result<Self> {
-        let connection = Connection::open(address, timeout)?;
+    pub fn open<R: Request>(address: &str, version: i16, client: &Client) -> Result<Self> {
+        let connection = client.open(address)?;
         connection.versions_within::<R>(version, version)?;
-        let stream = connection.into_stream();
-        stream.set_nonblocking(true)?;
+        let (Stream { socket, tls }, renew_at) = connection.into_parts();
+        socket.set_nonblocking(true)?;
         Ok(Self {
-            stream: Some(TcpStream::from_std(stream)),
+            stream: Some(Socket::new(TcpStream::from_std(socket), tls)),
+            logins: Logins::new(client.security(), renew_at),
             established: true,
             ..Self::down(address)
         })
@@ -54,6 +56,7 @@ impl Link {
         Self {
             address: address.to_owned(),
             stream: None,
+            logins: None,
             outbox: Outbox::default(),
             inbox: vec![0; FIRST_INBOX_BYTES],
             unread: 0..0,
@@ -72,15 +75,17 @@ impl Link {
     }
 
     /// Starts to connect, and does not wait. A request may be sent at once.
-    pub fn reopen(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        self.stream = Some(dial(&self.address).map_err(|cause| self.lost(cause))?);
+    pub fn reopen(&mut self, security: &Security, registry: &Registry, token: Token) -> Result<()> {
+        let socket = Socket::dial(&self.address, security.begin_tls(&self.address)?);
+        self.stream = Some(socket.map_err(|cause| self.lost(cause))?);
+        self.logins = Logins::new(security, Some(Instant::now()));
         Ok(self.register(registry, token)?)
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         let interest = Interest::READABLE | Interest::WRITABLE;
         match &mut self.stream {
-            Some(stream) => registry.register(stream, token, interest),
+            Some(stream) => registry.register(&mut stream.tcp, token, interest),
             None => Ok(()),
         }
     }
@@ -115,22 +120,35 @@ impl Link {
 
     /// Writes as much of the outbox as the socket takes.
     pub fn flush(&mut self, pool: &[u8]) -> Result<()> {
-        while let Some(stream) = &mut self.stream
+        if let Some(logins) = &mut self.logins
             && !self.outbox.is_empty()
+            && self.outbox.written_bytes == 0
         {
-            match self.outbox.write_to(stream, pool) {
-                Ok(()) => {}
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
-                Err(cause) => return Err(self.lost(cause)),
-            }
+            logins.begin_if_due(&self.address)?;
         }
-        Ok(())
+        match self.write(pool) {
+            Err(cause) if cause.kind() != ErrorKind::WouldBlock => Err(self.lost(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&mut self, pool: &[u8]) -> io::Result<()> {
+        let Some(stream) = &mut self.stream else {
+            return Ok(());
+        };
+        let is_clear = match &mut self.logins {
+            Some(logins) => logins.write_to(stream)?,
+            None => true,
+        };
+        while is_clear && !self.outbox.is_empty() {
+            self.outbox.write_to(stream, pool)?;
+        }
+        stream.flush()
     }
 
     /// Reads what has arrived, and gives each whole reply's body to `handle`.
     pub fn receive(&mut self, mut handle: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         while let Some(stream) = &mut self.stream {
-            let room = self.inbox.len() - self.unread.end;
             let count = match stream.read(&mut self.inbox[self.unread.end..]) {
                 Ok(0) => return Err(self.closed()),
                 Ok(count) => count,
@@ -140,6 +158,11 @@ impl Link {
             self.unread.end += count;
             while let Some(frame) = self.next_frame()? {
                 let mut body = &self.inbox[frame];
+                if let Some(logins) = &mut self.logins
+                    && logins.take(body)?
+                {
+                    continue;
+                }
                 let unasked = self.answered_count == self.sent_count;
                 self.answered_count = self.answered_count.wrapping_add(1);
                 if unasked || body.try_get_i32()? != self.answered_count {
@@ -147,9 +170,6 @@ impl Link {
                 }
                 self.established = true;
                 handle(body)?;
-            }
-            if count < room {
-                break;
             }
         }
         Ok(())
@@ -182,24 +202,8 @@ impl Link {
     }
 
     fn lost(&self, cause: io::Error) -> Error {
-        let address = self.address.clone();
-        millrace_client::Error::Disconnected { address, cause }.into()
+        millrace_client::Error::of_stream(&self.address, cause).into()
     }
-}
-
-/// Takes the first of the host's addresses that has not failed at once.
-fn dial(address: &str) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the host has no address"));
-    for candidate in address.to_socket_addrs()? {
-        outcome = TcpStream::connect(candidate).and_then(|stream| {
-            stream.set_nodelay(true)?;
-            stream.take_error()?.map_or(Ok(stream), Err)
-        });
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
 }
 
 /// A request's bytes: `own`, with parts of the pool set in between.
@@ -265,7 +269,7 @@ impl Outbox {
         visit(&self.own[own_at..]);
     }
 
-    fn write_to(&mut self, stream: &mut TcpStream, pool: &[u8]) -> io::Result<()> {
+    fn write_to(&mut self, stream: &mut Socket, pool: &[u8]) -> io::Result<()> {
         self.written_bytes += if self.shared.is_empty() {
             stream.write(&self.own[self.written_bytes..])?
         } else {

@@ -26,7 +26,7 @@ use kafka_protocol::messages::{
     HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, Request, StrBytes};
-use millrace_client::{Connection, Error, Result, topic_name};
+use millrace_client::{Connection, Error, Result, Security, topic_name};
 
 /// A fifth of the Java client's, so that a turn of a few seconds has several.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,6 +42,7 @@ pub struct Group {
     pub id: GroupId,
     pub topic: String,
     pub brokers: Vec<String>,
+    pub security: Security,
     pub timeout: Duration,
     pub member_count: usize,
     /// By partition: the offset that the group is to fetch next.
@@ -57,7 +58,7 @@ impl Group {
         let mut tries = self
             .brokers
             .iter()
-            .map(|each| Connection::open(each, self.timeout));
+            .map(|each| Connection::open_with(each, self.timeout, &self.security));
         let first = tries.next().expect("there is a broker");
         let mut any = first.or_else(|error| tries.find_map(Result::ok).ok_or(error))?;
         let found = call(
@@ -70,7 +71,7 @@ impl Group {
             true => format!("[{}]:{}", found.host, found.port),
             false => format!("{}:{}", found.host, found.port),
         };
-        Connection::open(&address, self.timeout + REBALANCE_TIMEOUT)
+        Connection::open_with(&address, self.timeout + REBALANCE_TIMEOUT, &self.security)
     }
 
     fn share(&self, number: usize) -> impl Iterator<Item = usize> {

@@ -95,7 +95,7 @@ impl TypedValueParser for SourceParser {
                 "{name} starts and stops the brokers itself: run `cargo xtask compare {name}` in Millrace's repository"
             ),
             "tls" => {
-                "the tls workload is not available: `millrace bench` has no TLS or SASL".to_owned()
+                "tls compares two brokers that it starts itself: run `cargo xtask compare tls` in Millrace's repository, or steady with --tls".to_owned()
             }
             path if path.contains(['.', '/']) => return Ok(Source::File(Path::new(value).into())),
             _ => {

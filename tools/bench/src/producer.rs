@@ -10,11 +10,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use kafka_protocol::messages::ProduceRequest;
-use millrace_client::Producer as Identity;
+use millrace_client::{Client, Producer as Identity};
 
 use crate::clock::now_ns;
 use crate::encode::Draft;
@@ -95,12 +94,12 @@ impl Producer {
     /// `partitions` are those that `address` may lead. Their places in it are their queues' numbers.
     pub fn open(
         address: &str,
-        timeout: Duration,
+        client: &Client,
         number: u16,
         identity: Identity,
         partitions: &[u32],
     ) -> Result<Self> {
-        let link = Link::open::<ProduceRequest>(address, PRODUCE_VERSION, timeout)?;
+        let link = Link::open::<ProduceRequest>(address, PRODUCE_VERSION, client)?;
         Ok(Self::new(link, number, identity, partitions))
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use millrace_client::{Connection, broker_address, topic_name};
+use millrace_client::{Connection, Security, broker_address, topic_name};
 use mio::{Registry, Token, Waker};
 
 /// The least time between two questions, and so between two tries of a batch.
@@ -31,6 +31,7 @@ impl Scout {
     /// Each answer wakes the poll with `token`.
     pub fn start(
         mut brokers: Vec<String>,
+        security: Security,
         topic: &str,
         registry: &Registry,
         token: Token,
@@ -45,7 +46,7 @@ impl Scout {
         std::thread::Builder::new().spawn(move || {
             let mut connection = None;
             for () in asked {
-                let leaders = ask(&mut connection, &brokers[0], &request);
+                let leaders = ask(&mut connection, &brokers[0], &security, &request);
                 if leaders.is_err() {
                     connection = None;
                     brokers.rotate_left(1);
@@ -82,11 +83,12 @@ impl Scout {
 fn ask(
     connection: &mut Option<Connection>,
     address: &str,
+    security: &Security,
     request: &MetadataRequest,
 ) -> millrace_client::Result<Leaders> {
     let connection = match connection {
         Some(open) => open,
-        None => connection.insert(Connection::open(address, PATIENCE)?),
+        None => connection.insert(Connection::open_with(address, PATIENCE, security)?),
     };
     let reply = connection.call(request)?;
     let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);

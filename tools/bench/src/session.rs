@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::TopicAlreadyExists;
-use millrace_client::{Client, NewTopic, Producer as Identity};
+use millrace_client::{Client, NewTopic, Producer as Identity, Security};
 use millrace_proto::ProducerId;
 use mio::event::Event;
 use mio::{Events, Poll, Token};
@@ -44,6 +44,7 @@ const EVENTS_AT_ONCE: usize = 1_024;
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub brokers: Vec<String>,
+    pub security: Security,
     /// How long the broker may leave us without progress.
     pub timeout: Duration,
     /// Set it, from a signal for example, to end the turn with [`Error::Interrupted`].
@@ -51,6 +52,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn connect(&self) -> Result<Client> {
+        Ok(Client::connect_with(
+            &self.brokers,
+            self.timeout,
+            &self.security,
+        )?)
+    }
+
     pub(crate) fn check_interrupt(&self) -> Result<()> {
         match self.interrupt.load(Ordering::Relaxed) {
             true => Err(Error::Interrupted),
@@ -92,6 +101,7 @@ impl Shared {
 pub struct Session {
     pub(crate) shared: Shared,
     pub(crate) timeout: Duration,
+    pub(crate) security: Security,
     pub(crate) alarm: Alarm,
     /// The addresses of the brokers that have led, by their numbers.
     pub(crate) leaders: Vec<String>,
@@ -126,7 +136,7 @@ impl Session {
         workload.validate()?;
         let poll = Poll::new()?;
         let alarm = Alarm::new(poll.registry(), WAKE)?;
-        let mut client = Client::connect(&endpoint.brokers, endpoint.timeout)?;
+        let mut client = endpoint.connect()?;
         let name = workload
             .name
             .replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
@@ -140,6 +150,7 @@ impl Session {
         let mut session = Self {
             shared: Shared::new(workload, topic.name),
             timeout: endpoint.timeout,
+            security: endpoint.security.clone(),
             alarm,
             leaders: Vec::new(),
             identities: Vec::new(),
@@ -192,7 +203,7 @@ impl Session {
         for (leader, (address, led)) in leaders.into_iter().enumerate() {
             let queued = if workload.follow { &all } else { &led };
             for (number, &identity) in (0..).zip(&self.identities) {
-                let producer = Producer::open(&address, self.timeout, number, identity, queued)?;
+                let producer = Producer::open(&address, client, number, identity, queued)?;
                 self.producers.push(producer);
             }
             for (place, &partition) in led.iter().enumerate() {
@@ -201,7 +212,7 @@ impl Session {
             }
             for (group, share) in shares(workload, &led) {
                 self.consumers.push(match share.is_empty() {
-                    false => Consumer::open(&address, self.timeout, group, share)?,
+                    false => Consumer::open(&address, client, group, share)?,
                     true => Consumer::new(Link::down(&address), group, share),
                 });
             }
@@ -215,7 +226,8 @@ impl Session {
         }
         if workload.follow {
             let brokers = [&self.leaders[..], seeds].concat();
-            self.scout = Some(Scout::start(brokers, &self.shared.topic, registry, WAKE)?);
+            let (security, topic) = (self.security.clone(), &self.shared.topic);
+            self.scout = Some(Scout::start(brokers, security, topic, registry, WAKE)?);
         }
         Ok(())
     }

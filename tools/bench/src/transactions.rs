@@ -25,7 +25,7 @@ impl Session {
             let id = format!("{}-{number}", self.shared.topic);
             let identity = client.transactional_producer(&id, TRANSACTION_TIMEOUT)?;
             let coordinator = client.coordinator(&id)?.address;
-            let mut links = protocol.connect(&coordinator, &self.leaders, self.timeout)?;
+            let mut links = protocol.connect(&coordinator, &self.leaders, client)?;
             for (place, link) in links.iter_mut().enumerate() {
                 link.register(self.poll.registry(), token(number, place, count))?;
             }
@@ -118,8 +118,7 @@ impl Session {
         let token = token(number, COORDINATOR, self.transactors.len());
         let transactor = &mut self.transactors[number];
         let address = client.coordinator(&transactor.id)?.address;
-        let mut link =
-            Link::open::<EndTxnRequest>(&address, transactor.protocol.end, self.timeout)?;
+        let mut link = Link::open::<EndTxnRequest>(&address, transactor.protocol.end, client)?;
         link.register(self.poll.registry(), token)?;
         transactor.links[COORDINATOR] = link;
         Ok(())

@@ -5,7 +5,6 @@
 //! step waits for all their replies. What is refused retriably is sent again after a backoff.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
 use kafka_protocol::ResponseError::{
     ConcurrentTransactions, CoordinatorNotAvailable, NotCoordinator, OperationNotAttempted,
@@ -15,7 +14,9 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, EndTxnRequest, ProduceRequest, TransactionalId,
 };
-use millrace_client::{Producer as Identity, topic_name, transaction_subject, transactional_id};
+use millrace_client::{
+    Client, Producer as Identity, topic_name, transaction_subject, transactional_id,
+};
 use millrace_proto::ProducerId;
 use millrace_proto::batch::Batch;
 use mio::event::Event;
@@ -59,10 +60,10 @@ impl Protocol {
         self,
         coordinator: &str,
         leaders: &[String],
-        timeout: Duration,
+        client: &Client,
     ) -> Result<Vec<Link>> {
-        let first = Link::open::<EndTxnRequest>(coordinator, self.end, timeout);
-        let open = |leader: &String| Link::open::<ProduceRequest>(leader, self.produce, timeout);
+        let first = Link::open::<EndTxnRequest>(coordinator, self.end, client);
+        let open = |leader: &String| Link::open::<ProduceRequest>(leader, self.produce, client);
         [first]
             .into_iter()
             .chain(leaders.iter().map(open))

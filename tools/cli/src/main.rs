@@ -1,12 +1,16 @@
 //! The `millrace` command. A failure is one line on standard error, and exit status 1.
 
+mod acl;
 mod allocator;
 mod bench;
 mod cluster;
+mod credentials;
+mod quota;
 mod remote;
 mod start;
 mod topic;
 mod txn;
+mod user;
 
 use std::process::ExitCode;
 
@@ -29,6 +33,12 @@ enum Command {
     Txn(txn::Args),
     /// Show a cluster's nodes, and decommission one
     Cluster(cluster::Args),
+    /// Manage users and their passwords
+    User(user::Args),
+    /// Manage who may do what
+    Acl(acl::Args),
+    /// Manage limits on the bytes a second of users and client ids
+    Quota(quota::Args),
     /// Measure any Kafka broker under load
     Bench(bench::Args),
 }
@@ -40,6 +50,9 @@ fn main() -> ExitCode {
         Command::Topic(args) => topic::run(&args),
         Command::Txn(args) => txn::run(&args),
         Command::Cluster(args) => cluster::run(&args),
+        Command::User(args) => user::run(&args),
+        Command::Acl(args) => acl::run(&args),
+        Command::Quota(args) => quota::run(&args),
         Command::Bench(args) => bench::run(&args),
     };
     match outcome {

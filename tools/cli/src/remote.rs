@@ -9,6 +9,14 @@ use kafka_protocol::ResponseError;
 use millrace_client::{Client, Error};
 use serde::Serialize;
 
+use crate::credentials::Credentials;
+
+pub const LOG_IN: &str = "give --sasl-user and --sasl-password-file, or --sasl-token-file";
+pub const CHECK_LOGIN: &str = "check the user and its password, or that the token is current; the broker's log has the reason";
+pub const GRANT: &str = "a superuser can allow it with `millrace acl create`";
+/// A name must fit a string of the protocol, even with `User:` before it.
+const MAX_TEXT_BYTES: usize = 32_000;
+
 /// Shorter, and a long poll has no time to wait. Longer does not fit the protocol's milliseconds.
 const TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 3_600);
@@ -38,11 +46,18 @@ pub struct Remote {
     #[arg(long, global = true, value_name = "TIME", default_value = "30s")]
     #[arg(value_parser = parse_timeout)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub credentials: Box<Credentials>,
 }
 
 impl Remote {
     pub fn connect(&self) -> Result<Client> {
-        Ok(Client::connect(&self.brokers, self.timeout)?)
+        let security = self.credentials.load()?;
+        Ok(Client::connect_with(
+            &self.brokers,
+            self.timeout,
+            &security,
+        )?)
     }
 
     /// Prints a result in the chosen format.
@@ -64,6 +79,13 @@ pub fn parse_address(text: &str) -> Result<String, &'static str> {
     }
 }
 
+pub fn parse_text(text: &str) -> Result<String, &'static str> {
+    match text.len() {
+        1..=MAX_TEXT_BYTES => Ok(text.to_owned()),
+        _ => Err("give 1 to 32000 bytes"),
+    }
+}
+
 fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     let timeout = humantime::parse_duration(text).ok();
     timeout
@@ -82,6 +104,16 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
         .column_iter_mut()
         .for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+/// Someone else's text for a table: in quotes, unless it is one plain word.
+pub fn cell(text: &str) -> String {
+    let quoted = format!("{text:?}");
+    let is_plain = quoted.len() == text.len() + 2 && !text.contains(' ');
+    match is_plain && !matches!(text, "" | "-") {
+        true => text.to_owned(),
+        false => quoted,
+    }
 }
 
 /// Writes a line to standard error, which may be closed.
@@ -109,16 +141,38 @@ pub fn conclude(outcome: Result<()>) -> Result<()> {
 }
 
 fn advice(error: &Error) -> Option<&'static str> {
-    match error {
-        Error::Connect { .. } => Some("run `millrace start`, or name a broker with --brokers"),
-        Error::Protocol { .. } => Some("give the broker's Kafka port with --brokers"),
-        Error::Silent { .. } => Some("check that it is a Kafka port, or raise --timeout"),
-        _ if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {
-            Some("see `millrace topic list`, or make it with `millrace topic create`")
+    Some(match error {
+        Error::Connect { .. } => "run `millrace start`, or name a broker with --brokers",
+        Error::Protocol { .. } => "give the broker's Kafka port with --brokers",
+        Error::Silent { .. } => "check that it is a Kafka port, or raise --timeout",
+        Error::NeedsTls { .. } => "add --tls, or --tls-ca with its authority's certificate",
+        Error::NoTls { .. } => "add --no-tls, or give a port that has TLS",
+        Error::Untrusted { .. } => "give its authority's certificate with --tls-ca",
+        Error::WrongHost { .. } => "connect by one of those names",
+        Error::CertificateRefused { .. } => {
+            "give a current one from an authority that it trusts, with --tls-cert and --tls-key"
         }
-        _ if error.code() == Some(ResponseError::TransactionalIdNotFound) => {
-            Some("see `millrace txn list`")
+        Error::NeedsLogin { .. } => LOG_IN,
+        Error::Refused { code, .. } => return advice_on_refusal(*code),
+        _ => return None,
+    })
+}
+
+fn advice_on_refusal(code: ResponseError) -> Option<&'static str> {
+    use ResponseError::*;
+    Some(match code {
+        UnknownTopicOrPartition => {
+            "see `millrace topic list`, or make it with `millrace topic create`"
         }
-        _ => None,
-    }
+        TransactionalIdNotFound => "see `millrace txn list`",
+        SaslAuthenticationFailed => CHECK_LOGIN,
+        UnsupportedSaslMechanism => "choose one with --sasl-mechanism",
+        IllegalSaslState => "leave out the --sasl flags, or give a port that has SASL",
+        TopicAuthorizationFailed
+        | GroupAuthorizationFailed
+        | ClusterAuthorizationFailed
+        | TransactionalIdAuthorizationFailed => GRANT,
+        SecurityDisabled => "start the broker with --sasl, which turns ACLs on",
+        _ => return None,
+    })
 }

@@ -123,7 +123,9 @@ fn gather(args: &Args) -> Result<(Given, Vec<ConfigError>)> {
             let value = value
                 .to_str()
                 .with_context(|| format!("the variable {name:?} is not UTF-8"))?;
-            strays.extend(given.set_variable(&name, value).err());
+            let stray = given.set_variable(&name, value).err();
+            // Those are for the other commands.
+            strays.extend(stray.filter(|_| !name.starts_with("MILLRACE_CLIENT_")));
         }
     }
     let settings = args.set.iter().map(|(key, value)| (key.as_str(), value));

@@ -62,6 +62,11 @@ impl Client {
         &self.security
     }
 
+    /// A connection for the caller to keep, made as the client makes its own.
+    pub fn open(&self, address: &str) -> Result<Connection> {
+        Connection::open_with(address, self.timeout, &self.security)
+    }
+
     pub(crate) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX)
     }

@@ -20,7 +20,7 @@ use crate::{Error, Login, Progress, Result, Security, Stream};
 /// Above any reply to our requests, and below what the first bytes of HTTP or TLS read as.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 /// How a TLS listener's answer to plain text starts.
-const TLS_ALERT: [u8; 2] = [21, 3];
+pub const TLS_ALERT: [u8; 2] = [21, 3];
 
 pub struct Connection {
     address: String,

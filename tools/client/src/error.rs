@@ -96,7 +96,7 @@ impl Error {
     }
 
     /// As [`Self::of_stream`], on a socket that blocks for up to `timeout`.
-    pub(crate) fn of_wait(address: &str, timeout: Duration, cause: io::Error) -> Self {
+    pub fn of_wait(address: &str, timeout: Duration, cause: io::Error) -> Self {
         match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent {
                 address: address.to_owned(),

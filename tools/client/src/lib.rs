@@ -6,6 +6,7 @@
 //! membership.
 
 mod aborted;
+mod acls;
 mod admin;
 mod client;
 mod connection;
@@ -15,6 +16,7 @@ mod fetch;
 mod login;
 mod metadata;
 mod produce;
+mod quotas;
 mod scram;
 mod security;
 mod stream;
@@ -23,14 +25,16 @@ mod transactions;
 mod users;
 
 pub use aborted::Aborted;
+pub use acls::Acl;
 pub use admin::{NewTopic, Setting};
 pub use client::Client;
-pub use connection::{Connection, Sent, decode_response, encode_request};
+pub use connection::{Connection, Sent, TLS_ALERT, decode_response, encode_request};
 pub use error::{Error, Pem, Result};
 pub use fetch::{Edge, Fetched};
 pub use login::{Login, Progress};
 pub use metadata::{Partition, Topic, broker_address};
 pub use produce::Producer;
+pub use quotas::{Entity, Quota, Rate, Who};
 pub use scram::Scram;
 pub use security::{Sasl, Security};
 pub use stream::Stream;

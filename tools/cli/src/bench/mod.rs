@@ -53,6 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
     let workload = args.overrides.apply(workload)?;
     let endpoint = Endpoint {
         brokers: args.remote.brokers.clone(),
+        security: args.remote.credentials.load()?,
         timeout: args.remote.timeout,
         interrupt: interrupt_on_signal()?,
     };

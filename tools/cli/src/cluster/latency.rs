@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Args, Call, ask};
-use crate::remote::table;
+use super::http::{Admin, Call};
+use crate::remote::{Remote, table};
 
 /// The last millisecond that RFC 3339 can name.
 const LATEST_MS: i64 = 253_402_300_799_999;
@@ -49,13 +49,13 @@ struct Slow {
     total_us: u64,
 }
 
-pub(super) fn show(args: &Args, since_start: bool) -> Result<()> {
-    let report: Report = ask(args, Call::Get("/v1/latency"))?;
+pub(super) fn show(remote: &Remote, admin: &Admin, since_start: bool) -> Result<()> {
+    let report: Report = admin.ask(Call::Get("/v1/latency"))?;
     let (figures, period) = match since_start {
         true => (&report.since_start, "since it started"),
         false => (&report.recent, "in the last one to two minutes"),
     };
-    args.remote.print(&report, || {
+    remote.print(&report, || {
         let (node, requests) = (report.answered_by, figures.requests);
         let title = format!("Node {node}: {requests} produce requests {period}");
         if requests == 0 {

@@ -1,15 +1,16 @@
 //! `millrace cluster`, which works through a node's HTTP port.
 
+mod http;
 mod latency;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde::de::DeserializeOwned;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use self::http::{Admin, Call};
 use crate::remote::{Remote, conclude, note, parse_address, table};
 
 const STATUS: Call<'_> = Call::Get("/v1/cluster");
@@ -75,21 +76,22 @@ struct Node {
     leaders: usize,
 }
 
-#[derive(Deserialize)]
-struct Failure {
-    error: String,
-}
-
 pub fn run(args: &Args) -> Result<()> {
+    let remote = &args.remote;
+    let admin = &Admin {
+        address: args.admin.clone(),
+        timeout: remote.timeout,
+        security: remote.credentials.load()?,
+    };
     conclude(match args.command {
-        Command::Status => status(args),
-        Command::Latency { since_start } => latency::show(args, since_start),
-        Command::Decommission { node, no_wait } => decommission(args, node, no_wait),
+        Command::Status => status(remote, admin),
+        Command::Latency { since_start } => latency::show(remote, admin, since_start),
+        Command::Decommission { node, no_wait } => decommission(remote, admin, node, no_wait),
     })
 }
 
-fn status(args: &Args) -> Result<()> {
-    let cluster: Cluster = ask(args, STATUS)?;
+fn status(remote: &Remote, admin: &Admin) -> Result<()> {
+    let cluster: Cluster = admin.ask(STATUS)?;
     let row = |node: &Node| {
         vec![
             node.id.to_string(),
@@ -104,7 +106,7 @@ fn status(args: &Args) -> Result<()> {
     let header = [
         "NODE", "ADDRESS", "RACK", "STATUS", "STATE", "REPLICAS", "LEADERS",
     ];
-    args.remote.print(&cluster, || {
+    remote.print(&cluster, || {
         format!(
             "Cluster {} (metadata leader: {})\nPartitions: {} (leaderless: {}, under-replicated: {}, moving: {})\n\n{}",
             cluster.cluster_id,
@@ -118,17 +120,17 @@ fn status(args: &Args) -> Result<()> {
     })
 }
 
-fn decommission(args: &Args, node: i32, no_wait: bool) -> Result<()> {
-    let cluster = ask(args, Call::Post(&format!("/v1/nodes/{node}/decommission")))?;
+fn decommission(remote: &Remote, admin: &Admin, node: i32, no_wait: bool) -> Result<()> {
+    let cluster = admin.ask(Call::Post(&format!("/v1/nodes/{node}/decommission")))?;
     let mut text = format!("Node {node} is being emptied; see `millrace cluster status`");
     if !no_wait {
-        follow(args, node, cluster)?;
+        follow(admin, node, cluster)?;
         text = format!("Decommissioned node {node}");
     }
-    (args.remote).print(&json!({ "node": node, "removed": !no_wait }), || text)
+    remote.print(&json!({ "node": node, "removed": !no_wait }), || text)
 }
 
-fn follow(args: &Args, node: i32, mut cluster: Cluster) -> Result<()> {
+fn follow(admin: &Admin, node: i32, mut cluster: Cluster) -> Result<()> {
     let replicas = |cluster: &Cluster| Some(cluster.nodes.iter().find(|n| n.id == node)?.replicas);
     let total = replicas(&cluster).unwrap_or(0);
     let (mut shown, mut shown_at, mut heard_at) = (None, Instant::now(), Instant::now());
@@ -148,43 +150,15 @@ fn follow(args: &Args, node: i32, mut cluster: Cluster) -> Result<()> {
             shown_at = Instant::now();
         }
         thread::sleep(POLL);
-        match ask(args, STATUS) {
+        match admin.ask(STATUS) {
             Ok(newer) => (cluster, heard_at) = (newer, Instant::now()),
             // An empty node exits when it has been removed.
             Err(_) if cluster.answered_by == node && left == 0 => break,
-            Err(_) if heard_at.elapsed() < args.remote.timeout => {}
+            Err(_) if heard_at.elapsed() < admin.timeout => {}
             Err(error) => {
                 return Err(error.context("the decommission goes on, but cannot be followed"));
             }
         }
     }
     Ok(())
-}
-
-enum Call<'a> {
-    Get(&'a str),
-    Post(&'a str),
-}
-
-fn ask<T: DeserializeOwned>(args: &Args, call: Call<'_>) -> Result<T> {
-    let config = ureq::Agent::config_builder()
-        .timeout_global(Some(args.remote.timeout))
-        .http_status_as_error(false)
-        .max_redirects(0)
-        .proxy(None);
-    let (agent, admin) = (config.build().new_agent(), &args.admin);
-    let response = match call {
-        Call::Get(path) => agent.get(format!("http://{admin}{path}")).call(),
-        Call::Post(path) => (agent.post(format!("http://{admin}{path}")))
-            .content_type("application/json")
-            .send_empty(),
-    };
-    let advice = "give a node's HTTP port with --admin";
-    let body = response.and_then(|mut response| response.body_mut().read_to_vec());
-    let body = body.map_err(|error| anyhow!("cannot ask {admin}: {error}; {advice}"))?;
-    if let Ok(Failure { error }) = serde_json::from_slice(&body) {
-        bail!("{}", error.replace(char::is_control, " "));
-    }
-    let answer = serde_json::from_slice(&body).ok();
-    answer.with_context(|| format!("{admin} does not answer as Millrace does; {advice}"))
 }

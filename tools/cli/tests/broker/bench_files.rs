@@ -166,7 +166,7 @@ fn a_bad_file_or_name_is_refused_with_the_reason() {
     assert!(broker.client().topics().unwrap().is_empty());
     for (name, words) in [
         ("failover", "cargo xtask compare failover"),
-        ("tls", "no TLS"),
+        ("tls", "steady with --tls"),
         ("stedy", "steady"),
     ] {
         let stderr = Outcome::run(millrace(&format!("bench {name}")), b"").stderr;

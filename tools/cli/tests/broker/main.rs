@@ -20,6 +20,7 @@ mod odd_requests;
 mod offsets;
 mod produce;
 mod quotas;
+mod secured_commands;
 mod settings;
 mod topic_command;
 mod transactions;

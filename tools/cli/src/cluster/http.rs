@@ -1,0 +1,194 @@
+//! Calls to a node's HTTP port. They run on the Kafka client's stream, and so trust what it trusts.
+
+use std::io::{Read, Write};
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use millrace_client::{Error, Sasl, Security, Stream, TLS_ALERT};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use ureq::http::{Request, StatusCode};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
+};
+
+use crate::remote::{CHECK_LOGIN, GRANT, LOG_IN};
+
+const ADVICE: &str = "give a node's HTTP port with --admin";
+
+#[derive(Clone, Copy)]
+pub enum Call<'a> {
+    Get(&'a str),
+    Post(&'a str),
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    error: String,
+}
+
+pub struct Admin {
+    pub address: String,
+    pub timeout: Duration,
+    pub security: Security,
+}
+
+impl Admin {
+    pub fn ask<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T> {
+        let (status, body) = self.exchange(call)?;
+        let address = &self.address;
+        if let Ok(Failure { error }) = serde_json::from_slice(&body) {
+            let advice = match (status, self.security.sasl()) {
+                (StatusCode::UNAUTHORIZED, None) => LOG_IN,
+                (StatusCode::UNAUTHORIZED, Some(_)) => CHECK_LOGIN,
+                (StatusCode::FORBIDDEN, _) => GRANT,
+                _ => bail!("{}", error.replace(char::is_control, " ")),
+            };
+            bail!("{}; {advice}", error.replace(char::is_control, " "));
+        }
+        let answer = serde_json::from_slice(&body).ok();
+        answer.with_context(|| format!("{address} does not answer as Millrace does; {ADVICE}"))
+    }
+
+    fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, Vec<u8>)> {
+        let address = &self.address;
+        let stream = Stream::open(address, self.timeout, &self.security);
+        let stream = stream.map_err(|error| self.explain(error))?;
+        let mut request = match call {
+            Call::Get(path) => Request::get(format!("http://{address}{path}")),
+            Call::Post(path) => Request::post(format!("http://{address}{path}"))
+                .header(CONTENT_TYPE, "application/json"),
+        };
+        if let Some(sasl) = self.security.sasl() {
+            let clear_to = stream.socket.peer_addr()?.ip();
+            let clear_to = stream.tls.is_none().then_some(clear_to);
+            request = request.header(AUTHORIZATION, authorization(sasl, clear_to)?);
+        }
+        let config = ureq::Agent::config_builder()
+            .timeout_global(Some(self.timeout))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None);
+        let connector = Opened(Mutex::new(Some(stream)));
+        let agent = ureq::Agent::with_parts(config.build(), connector, DefaultResolver::default());
+        let response = match call {
+            Call::Get(_) => agent.run(request.body(())?),
+            Call::Post(_) => agent.run(request.body("")?),
+        };
+        let outcome =
+            response.and_then(|mut got| Ok((got.status(), got.body_mut().read_to_vec()?)));
+        outcome.map_err(|error| match error {
+            ureq::Error::Io(cause) => self.explain(Error::of_wait(address, self.timeout, cause)),
+            ureq::Error::TlsRequired => self.explain(Error::NeedsTls {
+                address: address.clone(),
+            }),
+            error => anyhow!("cannot ask {address}: {error}; {ADVICE}"),
+        })
+    }
+
+    /// An error of TLS gets the same advice as on a Kafka port.
+    fn explain(&self, error: Error) -> anyhow::Error {
+        let cause = match error {
+            Error::Connect { cause, .. } | Error::Disconnected { cause, .. } => cause.to_string(),
+            Error::Silent { timeout, .. } => format!("no answer within {timeout:?}"),
+            error => return error.into(),
+        };
+        anyhow!("cannot ask {}: {cause}; {ADVICE}", self.address)
+    }
+}
+
+/// `clear_to` is the node's address, if there is no TLS. HTTP has no SCRAM, and someone who chose
+/// that does not expect the password to cross a network.
+fn authorization(sasl: &Sasl, clear_to: Option<IpAddr>) -> Result<String> {
+    let is_scram = matches!(sasl, Sasl::Scram256 { .. } | Sasl::Scram512 { .. });
+    ensure!(
+        !is_scram || clear_to.is_none_or(|ip| ip.to_canonical().is_loopback()),
+        "HTTP would send the password unencrypted; add --tls, or allow it with --sasl-mechanism PLAIN"
+    );
+    Ok(match sasl.credentials() {
+        (Some(user), password) => {
+            ensure!(
+                !user.contains(':'),
+                "HTTP cannot carry a user's name that has a colon"
+            );
+            let pair = BASE64_STANDARD.encode(format!("{user}:{password}"));
+            format!("Basic {pair}")
+        }
+        (None, token) => format!("Bearer {token}"),
+    })
+}
+
+/// Gives ureq the one stream that it is to use.
+#[derive(Debug)]
+struct Opened(Mutex<Option<Stream>>);
+
+impl Connector for Opened {
+    type Out = Carrier;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        _: Option<()>,
+    ) -> Result<Option<Carrier>, ureq::Error> {
+        let (config, stream) = (details.config, self.0.lock().expect("none panics").take());
+        Ok(stream.map(|stream| Carrier {
+            stream,
+            buffers: LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size()),
+        }))
+    }
+}
+
+/// The stream has a timeout of its own.
+#[derive(Debug)]
+struct Carrier {
+    stream: Stream,
+    buffers: LazyBuffers,
+}
+
+impl Transport for Carrier {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), ureq::Error> {
+        Ok(self.stream.write_all(&self.buffers.output()[..amount])?)
+    }
+
+    fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
+        let count = self.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(count);
+        match self.buffers.input().starts_with(&TLS_ALERT) {
+            true => Err(ureq::Error::TlsRequired),
+            false => Ok(count > 0),
+        }
+    }
+
+    fn is_open(&mut self) -> bool {
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_for_scram_leaves_the_machine_only_under_tls() {
+        let (user, password) = ("a".to_owned(), "b".to_owned());
+        let scram = Sasl::Scram256 {
+            user: user.clone(),
+            password: password.clone(),
+        };
+        let (here, there) = ("127.0.0.1".parse().ok(), "192.0.2.1".parse().ok());
+        assert_eq!(authorization(&scram, None).unwrap(), "Basic YTpi");
+        assert_eq!(authorization(&scram, here).unwrap(), "Basic YTpi");
+        assert!(authorization(&scram, there).is_err());
+        assert!(authorization(&Sasl::Plain { user, password }, there).is_ok());
+    }
+}
