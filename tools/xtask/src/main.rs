@@ -9,6 +9,7 @@ mod kafka;
 mod lint;
 mod millrace;
 mod process;
+mod secured;
 mod server;
 mod sim;
 mod workspace;

@@ -15,6 +15,7 @@ pub enum Choice {
     Load(Preset),
     Growth,
     Shards,
+    Tls,
     Failover,
     Footprint,
     Whole(Suite),
@@ -28,6 +29,8 @@ pub enum Suite {
     Background,
     /// Growth and shards
     Scale,
+    /// Tls
+    Security,
     /// Replicated, failover and footprint
     Cluster,
 }
@@ -54,6 +57,7 @@ impl Choice {
             Self::Load(Preset::Flood | Preset::Backlog) => 140,
             Self::Load(Preset::Trickle) => 200,
             Self::Load(_) => 110,
+            Self::Tls => 180,
             Self::Growth | Self::Shards | Self::Failover | Self::Footprint => 130,
             Self::Whole(_) => unreachable!("a suite is replaced by its workloads"),
         })
@@ -75,6 +79,7 @@ impl ValueEnum for Choice {
             Self::Whole(suite) => return suite.to_possible_value(),
             Self::Growth => ("growth", "Ten times the data, partitions and connections"),
             Self::Shards => ("shards", "Scatter and flood, on one shard and on two"),
+            Self::Tls => ("tls", "Steady over TLS with SCRAM, and in plain text"),
             Self::Failover => (
                 "failover",
                 "Replicated, through a kill and a rolling restart",
@@ -104,7 +109,7 @@ pub fn by_suite(given: &[Choice]) -> Vec<(Suite, Vec<Choice>)> {
 
 impl Suite {
     fn workloads(self) -> &'static [Choice] {
-        use Choice::{Failover, Footprint, Growth, Load, Shards};
+        use Choice::{Failover, Footprint, Growth, Load, Shards, Tls};
         use Preset::*;
         match self {
             Self::Single => &[
@@ -118,6 +123,7 @@ impl Suite {
             ],
             Self::Background => &[Load(Ageing), Load(Trickle), Load(Backlog)],
             Self::Scale => &[Growth, Shards],
+            Self::Security => &[Tls],
             // Failover follows, as a JVM that restarts is cold again.
             Self::Cluster => &[Load(Replicated), Failover, Footprint],
         }
@@ -127,7 +133,7 @@ impl Suite {
     pub fn brokers(self) -> &'static [Kind] {
         match self {
             Self::Single | Self::Cluster => Kind::value_variants(),
-            Self::Background | Self::Scale => &[Kind::Millrace],
+            Self::Background | Self::Scale | Self::Security => &[Kind::Millrace],
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use millrace_bench::Endpoint;
-use millrace_client::Client;
+use millrace_client::{Client, Security};
 use serde::Serialize;
 
 use super::{Args, host};
@@ -79,6 +79,8 @@ pub struct Broker {
     pub placements: Vec<Placement>,
     /// One node, or a cluster's.
     pub servers: Vec<Server>,
+    /// How the load connects.
+    pub security: Security,
 }
 
 impl Broker {
@@ -100,7 +102,7 @@ impl Broker {
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.endpoint().brokers, BROKER_TIMEOUT)?)
+        Ok(self.endpoint().connect()?)
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -110,6 +112,7 @@ impl Broker {
                 .iter()
                 .map(|each| each.address().to_string())
                 .collect(),
+            security: self.security.clone(),
             timeout: BROKER_TIMEOUT,
             interrupt: Arc::default(),
         }
@@ -221,7 +224,13 @@ impl Starter {
             kind,
             placements: vec![placement],
             servers,
+            security: Security::default(),
         })
+    }
+
+    /// The CPU that a broker in this placement is held to.
+    pub fn cpu(&self, placement: Placement) -> Option<usize> {
+        (placement == Placement::Pinned).then_some(self.cpus.broker)
     }
 
     /// From the name of its jar.
@@ -265,8 +274,7 @@ impl<'a> Field<'a> {
         for &kind in kinds {
             if kind == Kind::Millrace {
                 for &placement in placements {
-                    let cpu = (placement == Placement::Pinned).then_some(starter.cpus.broker);
-                    brokers.push(starter.start(kind, spec, cpu)?);
+                    brokers.push(starter.start(kind, spec, starter.cpu(placement))?);
                 }
                 continue;
             }

@@ -22,6 +22,7 @@ mod shards;
 mod sheet;
 mod suites;
 mod targets;
+mod tls;
 mod turn;
 mod warm_up;
 

@@ -1,13 +1,14 @@
 //! `cargo xtask compat`: real Kafka clients against a real broker process.
 //!
 //! Each suite gets a new, empty broker or three, which must outlive the suite and then stop cleanly. The
-//! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exception is
-//! `cluster`, which starts Millrace nodes of its own.
+//! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exceptions are
+//! `cluster` and `security`, which start Millrace nodes of their own.
 
 mod cluster;
 mod kgo;
 mod log_file;
 mod runner;
+mod security;
 mod stored;
 mod streams;
 pub mod suites;
@@ -15,7 +16,7 @@ pub mod suites;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 
 use crate::kafka::{Kafka, LIGHT_JVM};
@@ -111,7 +112,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut suites = args.suites.clone();
     if suites.is_empty() {
         let applies =
-            |suite: &&_| **suite != Suite::Cluster || matches!(broker, Broker::Millrace(_));
+            |suite: &&Suite| !suite.needs_millrace() || matches!(broker, Broker::Millrace(_));
         suites.extend(Suite::value_variants().iter().filter(applies));
     }
 
@@ -137,15 +138,19 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> Result<()> {
-    let runner = match (suite, suite.prepare(args)?) {
-        (Suite::Cluster, Some(runner)) => {
-            let Broker::Millrace(millrace) = broker else {
-                bail!("it runs only against Millrace");
-            };
+    ensure!(
+        !suite.needs_millrace() || matches!(broker, Broker::Millrace(_)),
+        "it runs only against Millrace"
+    );
+    let runner = match (suite, suite.prepare(args)?, broker) {
+        (Suite::Cluster, Some(runner), Broker::Millrace(millrace)) => {
             *tally = cluster::run(runner, millrace)?;
             return Ok(());
         }
-        (_, runner) => runner,
+        (Suite::Security, _, Broker::Millrace(millrace)) => {
+            return broker.stop(security::run(millrace, tally)?);
+        }
+        (_, runner, _) => runner,
     };
     let mut servers = broker.start(suite)?;
     match runner {

@@ -39,6 +39,8 @@ pub enum Suite {
     Cluster,
     /// An exactly-once Kafka Streams application on three nodes, across kill -9
     Streams,
+    /// Java, confluent-kafka, franz-go and Kafka's tools, with TLS, SASL, ACLs and quotas
+    Security,
 }
 
 impl fmt::Display for Suite {
@@ -49,11 +51,11 @@ impl fmt::Display for Suite {
 }
 
 impl Suite {
-    /// Installs and compiles it. `None` is a suite that xtask runs itself, as it kills brokers.
+    /// Installs and compiles it. `None` is a suite that xtask runs itself.
     pub(super) fn prepare(self, args: &Args) -> Result<Option<Runner>> {
         let runner = match self {
-            Self::LogFile | Self::Streams => return Ok(None),
-            Self::Java => junit(),
+            Self::LogFile | Self::Streams | Self::Security => return Ok(None),
+            Self::Java => junit("--exclude-tag=security"),
             Self::ConsoleTools => kafka_tools(&["test_console_tools.py"]),
             Self::Kcat => pytest(&["test_kcat.py"]),
             Self::ConfluentKafka => pytest(&[
@@ -72,6 +74,10 @@ impl Suite {
             Self::Cluster => kafka_tools(&["test_cluster.py"]),
         };
         runner.map(Some)
+    }
+
+    pub(super) fn needs_millrace(self) -> bool {
+        matches!(self, Self::Cluster | Self::Security)
     }
 
     pub(super) fn node_count(self) -> usize {
@@ -110,7 +116,8 @@ impl Suite {
             | Self::Kgo
             | Self::KgoCluster
             | Self::Cluster
-            | Self::Streams => None,
+            | Self::Streams
+            | Self::Security => None,
             // It has no idempotent producer.
             Self::KafkaGo => Some(stored::check_codecs(broker)),
             _ => Some(stored::check_codecs(broker).and_then(|()| stored::check_idempotent(broker))),
@@ -153,14 +160,14 @@ pub fn compile_java() -> Result<(PathBuf, String)> {
     Ok((compiled, libraries))
 }
 
-fn junit() -> Result<Runner> {
+pub(super) fn junit(selection: &str) -> Result<Runner> {
     let (compiled, libraries) = compile_java()?;
     let mut java = Command::new("java");
     java.args(LIGHT_JVM)
         .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
         .args(["-cp", &format!("{}:{libraries}", compiled.display())])
         .args(["org.junit.platform.console.ConsoleLauncher", "execute"])
-        .args(["--disable-ansi-colors", "--details=testfeed"])
+        .args(["--disable-ansi-colors", "--details=testfeed", selection])
         .arg("--scan-class-path")
         .arg(compiled);
     runner(java, ":: SUCCESSFUL", &[":: FAILED"])
@@ -187,7 +194,7 @@ fn pytest(files: &[&str]) -> Result<Runner> {
     runner(pytest, "PASSED", &["FAILED"])
 }
 
-fn kafka_tools(files: &[&str]) -> Result<Runner> {
+pub(super) fn kafka_tools(files: &[&str]) -> Result<Runner> {
     let mut runner = pytest(files)?;
     let command = &mut runner.command;
     command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
