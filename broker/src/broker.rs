@@ -1,5 +1,6 @@
 //! One shard's part of the node. Every request handler and background task starts from it.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_proto::{NodeId, ShardId};
@@ -31,7 +32,7 @@ pub struct Broker<E: Env> {
     pub watches: Watches<E>,
     pub tls: Tls,
     pub logins: Logins,
-    pub(crate) refusal_log: RefusalLog,
+    pub(crate) refusal_log: Rc<RefusalLog>,
     pub(crate) meters: Meters,
     pub(crate) cluster: Cluster,
     pub(crate) groups: Groups,
@@ -58,7 +59,7 @@ impl<E: Env> Broker<E> {
             watches: Watches::default(),
             tls: Tls::default(),
             logins: Logins::default(),
-            refusal_log: RefusalLog::default(),
+            refusal_log: Rc::default(),
             meters: Meters::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),

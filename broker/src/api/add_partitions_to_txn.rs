@@ -3,6 +3,7 @@
 //! Clients use v0-3. Versions 4 and 5 are what Kafka's brokers send each other: they hold many
 //! transactions, and may only ask whether partitions have been added.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
@@ -22,6 +23,8 @@ use crate::Broker;
 use crate::coordination::Text;
 use crate::group::convert::{error_code, text};
 use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::security::acl::Operation::{ClusterAction, Write};
+use crate::security::acl::ResourceType;
 use crate::transaction::{self, Request, Writer};
 
 pub(crate) async fn handle<E: Env>(
@@ -36,12 +39,15 @@ pub(crate) async fn handle<E: Env>(
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        let result = answer(&broker, call.version, only).await;
+        let result = answer(&broker, &call, only).await;
         return response.with_results_by_topic_v3_and_below(result.topic_results);
+    }
+    if let Err(denied) = call.access.check_cluster(ClusterAction) {
+        return response.with_error_code(denied.code());
     }
     let mut results = Vec::new();
     for asked in request.transactions {
-        results.push(answer(&broker, call.version, asked).await);
+        results.push(answer(&broker, &call, asked).await);
         broker.env.yield_if_needed().await;
     }
     response.with_results_by_transaction(results)
@@ -49,7 +55,7 @@ pub(crate) async fn handle<E: Env>(
 
 async fn answer<E: Env>(
     broker: &Broker<E>,
-    version: i16,
+    call: &Call,
     mut asked: AddPartitionsToTxnTransaction,
 ) -> AddPartitionsToTxnResult {
     merge_topics(&mut asked.topics, |t| (&t.name, &mut t.partitions));
@@ -59,13 +65,11 @@ async fn answer<E: Env>(
         let name = text(&topic.name);
         partitions.extend(topic.partitions.iter().map(|&index| (name.clone(), index)));
     }
-    let mut results = results(broker, version, &asked, partitions)
-        .await
-        .into_iter();
+    let mut results = results(broker, call, &asked, partitions).await.into_iter();
     let topic = |topic: AddPartitionsToTxnTopic| {
         let partitions = topic.partitions.into_iter().zip(&mut results);
         let partitions = partitions.map(|(index, result)| {
-            let result = result.map_err(|error| fenced_for(error, version >= 2));
+            let result = result.map_err(|error| fenced_for(error, call.version >= 2));
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(error_code(result))
@@ -81,13 +85,25 @@ async fn answer<E: Env>(
 
 async fn results<E: Env>(
     broker: &Broker<E>,
-    version: i16,
+    call: &Call,
     asked: &AddPartitionsToTxnTransaction,
     partitions: Vec<(Text, i32)>,
 ) -> Vec<Result<(), ResponseError>> {
-    let image = broker.image();
+    let (image, version) = (broker.image(), call.version);
+    // The later versions have had their check, on the cluster.
+    let check = |kind: ResourceType, name: &str| match version {
+        ..=3 => call.access.check(Write, kind, name),
+        _ => Ok(()),
+    };
+    if let Err(denied) = check(ResourceType::TransactionalId, &asked.transactional_id) {
+        return vec![Err(denied.error()); partitions.len()];
+    }
+    let names = asked.topics.iter().map(|topic| topic.name.as_str());
+    let refused =
+        BTreeSet::from_iter(names.filter(|name| check(ResourceType::Topic, name).is_err()));
     let fault = |(topic, index): &(Text, i32)| {
         match image.topic(topic).and_then(|t| t.partition_id(*index)) {
+            _ if refused.contains(&**topic) => Some(ResponseError::TopicAuthorizationFailed),
             None => Some(ResponseError::UnknownTopicOrPartition),
             // Only its coordinator may write there, so it can take no marker.
             Some(_) if **topic == *TRANSACTIONS_TOPIC => {

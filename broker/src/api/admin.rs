@@ -1,4 +1,4 @@
-//! What the admin APIs share: deadlines, a request's size, duplicate entries and authorized operations.
+//! What the admin APIs share: deadlines, a request's size, and duplicate entries.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,12 +16,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Kafka's limit. The controller decides a request without a pause, so this bounds how long.
 pub(super) const MAX_PARTITIONS_PER_REQUEST: i64 = 10_000;
 
-// There are no ACLs, so every client may do all that applies. A bit is an ACL operation's number.
-/// Read, write, create, delete, alter, describe, describe configs and alter configs.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-
 pub(super) fn deadline<E: Env>(broker: &Broker<E>, timeout_ms: i32) -> Instant {
     let given = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0);
     broker.env.now() + given.map_or(DEFAULT_TIMEOUT, Duration::from_millis)
@@ -36,6 +30,28 @@ pub(super) fn check_new_partitions(counts: impl Iterator<Item = i64>) -> Result<
                 "Excessively large number of partitions per request: the limit is {MAX_PARTITIONS_PER_REQUEST}."
             ),
         ));
+    }
+    Ok(())
+}
+
+pub(super) fn check_acls_are_on<E: Env>(broker: &Broker<E>) -> Result<(), Refusal> {
+    let message = "This node enforces no ACLs: start it with --sasl, or set authorizer.class.name.";
+    match broker.config.access.is_enforced {
+        true => Ok(()),
+        false => Err(Refusal::new(ResponseError::SecurityDisabled, message)),
+    }
+}
+
+/// For a request with `count` entries that change ACLs.
+pub(super) fn check_acl_request<E: Env>(
+    broker: &Broker<E>,
+    count: usize,
+    limit: usize,
+) -> Result<(), Refusal> {
+    check_acls_are_on(broker)?;
+    if count > limit {
+        let message = format!("A request may have at most {limit} entries.");
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
     Ok(())
 }

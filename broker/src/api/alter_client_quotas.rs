@@ -26,10 +26,10 @@ pub(crate) async fn handle<E: Env>(
 ) -> AlterClientQuotasResponse {
     if request.entries.len() > MAX_ENTRIES {
         let message = format!("A request may have at most {MAX_ENTRIES} entries.");
-        let refusal = Refusal::new(ResponseError::PolicyViolation, message);
-        let entries = request.entries.into_iter();
-        let entries = entries.map(|entry| answer(entry, Err(refusal.clone())));
-        return AlterClientQuotasResponse::default().with_entries(entries.collect());
+        return refuse_all(
+            request,
+            &Refusal::new(ResponseError::PolicyViolation, message),
+        );
     }
     let key = |entry: &EntryData| {
         let parts = entry.entity.iter();
@@ -57,6 +57,15 @@ pub(crate) async fn handle<E: Env>(
     let outcomes = submitted.into_iter().zip(outcomes);
     answers.extend(outcomes.map(|(entry, outcome)| answer(entry, outcome)));
     AlterClientQuotasResponse::default().with_entries(answers)
+}
+
+pub(super) fn refuse_all(
+    request: AlterClientQuotasRequest,
+    refusal: &Refusal,
+) -> AlterClientQuotasResponse {
+    let entries = request.entries.into_iter();
+    let entries = entries.map(|entry| answer(entry, Err(refusal.clone())));
+    AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
 fn command(entry: &EntryData, validate_only: bool) -> Result<AlterQuota, Refusal> {

@@ -12,7 +12,7 @@ use crate::Broker;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let resources = Vec::from_iter(request.resources.into_iter().map(|resource| {
@@ -27,7 +27,7 @@ pub(crate) async fn handle<E: Env>(
         replaces_all: true,
         validate_only: request.validate_only,
     };
-    let outcomes = config_resources::alter(&broker, &resources, manner).await;
+    let outcomes = config_resources::alter(&broker, &call.access, &resources, manner).await;
     let responses = resources.into_iter().zip(outcomes).map(|(asked, outcome)| {
         let refusal = outcome.err();
         AlterConfigsResourceResponse::default()

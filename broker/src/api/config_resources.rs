@@ -11,6 +11,7 @@ use super::admin;
 use crate::Broker;
 use crate::config::{Edit, Edits, MAX_SUGGESTIONS};
 use crate::controller::{Alter, Refusal, Resource, check_topic_name};
+use crate::security::acl::{Access, Denied, Operation, ResourceType};
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
@@ -49,6 +50,7 @@ pub(super) struct Manner {
 /// Each resource's outcome, in order. One's failure leaves the others to take effect.
 pub(super) async fn alter<E: Env>(
     broker: &Broker<E>,
+    access: &Access,
     resources: &[Asked],
     manner: Manner,
 ) -> Vec<Result<(), Refusal>> {
@@ -63,7 +65,10 @@ pub(super) async fn alter<E: Env>(
     let (mut outcomes, mut places, mut commands) = (Vec::new(), Vec::new(), Vec::new());
     for (place, asked) in resources.iter().enumerate() {
         let command = match counts[&(asked.kind, &asked.name)] {
-            1 => asked.command(broker.config.node_id, manner, place < MAX_SUGGESTIONS),
+            1 => match check(access, Operation::AlterConfigs, asked.kind, &asked.name) {
+                Ok(()) => asked.command(broker.config.node_id, manner, place < MAX_SUGGESTIONS),
+                Err(denied) => Err(denied.into()),
+            },
             _ => Err(invalid("Each resource must appear at most once.")),
         };
         outcomes.push(command.map(|command| {
@@ -163,6 +168,20 @@ impl Asked {
             Ok((name.clone(), edit))
         };
         self.operations.iter().map(edit).collect()
+    }
+}
+
+/// The settings of all but topics and groups are the cluster's.
+pub(super) fn check(
+    access: &Access,
+    operation: Operation,
+    kind: i8,
+    name: &str,
+) -> Result<(), Denied> {
+    match kind {
+        TOPIC => access.check(operation, ResourceType::Topic, name),
+        GROUP => access.check(operation, ResourceType::Group, name),
+        _ => access.check_cluster(operation),
     }
 }
 

@@ -17,11 +17,13 @@ use kafka_protocol::messages::{
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::describe_groups::AUTHORIZED_OPERATIONS;
+use super::guard::sift;
 use crate::group::consumer::messages::{Description, MemberView};
 use crate::group::consumer::record::{Partitions, by_topic};
 use crate::group::convert::{DISABLED, string, text};
 use crate::metadata::Image;
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::{Access, ResourceType};
 use crate::{Broker, group};
 
 const CLASSIC_MEMBER: i8 = 0;
@@ -29,14 +31,19 @@ const CONSUMER_MEMBER: i8 = 1;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let mut ids = request.group_ids;
     let mut seen = BTreeSet::new();
     ids.retain(|id| seen.insert(id.clone()));
+    let denied = sift(&mut ids, |id| {
+        call.access.check(Describe, ResourceType::Group, id)
+    });
     let answers = group::describe_consumers(&broker, ids.iter().map(|id| text(id)).collect());
-    let mut groups = Vec::with_capacity(ids.len());
+    let mut groups = Vec::from_iter(denied.into_iter().map(|(id, denied)| {
+        (DescribedGroup::default().with_group_id(id)).with_error_code(denied.code())
+    }));
     for (id, answer) in ids.iter().zip(answers.await) {
         let refused = |error: ResponseError, message: Option<String>| {
             DescribedGroup::default()
@@ -48,17 +55,37 @@ pub(crate) async fn handle<E: Env>(
                 refused(ResponseError::UnsupportedVersion, Some(DISABLED.to_owned()))
             }
             _ if id.is_empty() => refused(ResponseError::InvalidGroupId, None),
-            Ok(Ok(description)) => described(&broker.image(), description),
+            Ok(Ok(description)) => {
+                unless_hidden(&call.access, described(&broker.image(), description))
+            }
             Ok(Err(absent)) => refused(ResponseError::GroupIdNotFound, Some(absent.message(id))),
             Err(error) => refused(error, None),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = AUTHORIZED_OPERATIONS;
+            group.authorized_operations = call.access.operations(ResourceType::Group, id);
         }
         groups.push(group.with_group_id(id.clone()));
         broker.env.yield_if_needed().await;
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
+}
+
+/// The caller must be allowed to describe every topic that the answer would name.
+fn unless_hidden(access: &Access, group: DescribedGroup) -> DescribedGroup {
+    let verdict = group.members.iter().try_for_each(|member| {
+        let assignments = [&member.assignment, &member.target_assignment].into_iter();
+        let assigned = assignments.flat_map(|one| &one.topic_partitions);
+        let mut names = assigned
+            .map(|t| &t.topic_name)
+            .chain(&member.subscribed_topic_names);
+        names.try_for_each(|name| access.check(Describe, ResourceType::Topic, name))
+    });
+    match verdict {
+        Ok(()) => group,
+        Err(denied) => DescribedGroup::default()
+            .with_error_code(denied.code())
+            .with_error_message(denied.message()),
+    }
 }
 
 fn described(image: &Image, description: Description) -> DescribedGroup {

@@ -17,6 +17,8 @@ use crate::group::consumer::messages::{Beat, Heard, JOINING};
 use crate::group::consumer::record::{Partitions, by_topic};
 use crate::group::convert::{DISABLED, client_host, identity, millis, nonce, string, text};
 use crate::group::messages::{Answer, Command};
+use crate::security::acl::Operation::{Describe, Read};
+use crate::security::acl::{Access, Denied, ResourceType};
 use crate::{Broker, group};
 
 pub(crate) async fn handle<E: Env>(
@@ -33,6 +35,9 @@ pub(crate) async fn handle<E: Env>(
     if !settings.is_enabled {
         return refused(ResponseError::UnsupportedVersion, Some(DISABLED.to_owned()));
     }
+    if let Err(denied) = check(&call.access, &request) {
+        return refused(denied.error(), None).with_error_message(denied.message());
+    }
     let command = Command::Beat(command(&broker.env, &call, &request));
     match group::submit(&broker, text(&request.group_id), command).await {
         Ok(Answer::Heard(heard)) => response(heard, settings.heartbeat_interval.as_millis() as i32),
@@ -40,6 +45,13 @@ pub(crate) async fn handle<E: Env>(
         Ok(other) => unreachable!("a heartbeat was answered with {other:?}"),
         Err(error) => refused(error, None),
     }
+}
+
+/// An expression is not refused. It matches only what its member may describe.
+fn check(access: &Access, request: &ConsumerGroupHeartbeatRequest) -> Result<(), Denied> {
+    access.check(Read, ResourceType::Group, &request.group_id)?;
+    let mut topics = request.subscribed_topic_names.iter().flatten();
+    topics.try_for_each(|name| access.check(Describe, ResourceType::Topic, name))
 }
 
 fn command(env: &impl Env, call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Beat {
@@ -69,6 +81,7 @@ fn command(env: &impl Env, call: &Call, request: &ConsumerGroupHeartbeatRequest)
         pattern: request.subscribed_topic_regex.as_ref().map(text),
         assignor: request.server_assignor.as_ref().map(text),
         owned,
+        viewer: call.access.viewer(),
         nonce: (call.version == 0 && request.member_id.is_empty()).then(|| nonce(env)),
     }
 }

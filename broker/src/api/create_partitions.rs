@@ -9,17 +9,24 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse, TopicName};
 use millrace_shard::env::Env;
 
+use super::guard::sift;
 use super::{Call, admin};
 use crate::Broker;
 use crate::controller::{GrowTopic, Refusal};
 use crate::metadata::Image;
+use crate::security::acl::Operation::Alter;
+use crate::security::acl::ResourceType;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let (topics, repeated) = admin::split_duplicates(request.topics, |topic| topic.name.clone());
+    let (mut topics, repeated) =
+        admin::split_duplicates(request.topics, |topic| topic.name.clone());
+    let refused = sift(&mut topics, |t| {
+        call.access.check(Alter, ResourceType::Topic, &t.name)
+    });
     let commands = topics.iter().map(|topic| GrowTopic {
         name: topic.name.0.clone(),
         partitions: topic.count,
@@ -52,7 +59,11 @@ pub(crate) async fn handle<E: Env>(
         .into_iter()
         .zip(outcomes)
         .map(|(topic, outcome)| result(topic.name, outcome.err()));
-    CreatePartitionsResponse::default().with_results(duplicates.chain(others).collect())
+    let refused = refused
+        .into_iter()
+        .map(|(topic, denied)| result(topic.name, Some(denied.into())));
+    let results = duplicates.chain(refused).chain(others);
+    CreatePartitionsResponse::default().with_results(results.collect())
 }
 
 /// The controller may know a topic that this image lacks, so all its partitions count as new.

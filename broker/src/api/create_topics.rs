@@ -1,11 +1,12 @@
 //! CreateTopics, v2-7. Each topic succeeds or fails alone, and the reply waits until it serves.
 //!
 //! A count of -1 means the broker's default. From v5 the reply has the real counts and every
-//! setting in force, and from v7 the topic's id.
+//! setting in force, and from v7 the topic's id. Counts and settings are only for a caller that may
+//! describe the topic's settings.
 
 use std::rc::Rc;
 
-use kafka_protocol::ResponseError::InvalidRequest;
+use kafka_protocol::ResponseError::{InvalidRequest, TopicAuthorizationFailed};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
@@ -13,19 +14,34 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 use millrace_shard::env::Env;
 
+use super::guard::sift;
 use super::{Call, admin};
 use crate::Broker;
 use crate::config::{Config, Layers, MAX_SUGGESTIONS, SETTINGS};
 use crate::controller::{CreateTopic, CreatedTopic, Refusal, TopicLayout};
+use crate::security::acl::Operation::{Create, DescribeConfigs};
+use crate::security::acl::ResourceType;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
-    let (topics, repeated) = admin::split_duplicates(request.topics, |topic| topic.name.clone());
+    let (mut topics, repeated) =
+        admin::split_duplicates(request.topics, |topic| topic.name.clone());
     let duplicate = |name| refused(name, Refusal::new(InvalidRequest, "Duplicate topic name."));
     let mut results: Vec<_> = repeated.into_iter().map(duplicate).collect();
+    let access = &call.access;
+    if !access.allows_cluster(Create) {
+        let denied = sift(&mut topics, |t| {
+            access.check(Create, ResourceType::Topic, &t.name)
+        });
+        results.extend(
+            denied
+                .into_iter()
+                .map(|(t, denied)| refused(t.name, denied.into())),
+        );
+    }
 
     let size = check_size(&broker.config, &topics);
     let (mut names, mut commands) = (Vec::new(), Vec::new());
@@ -51,6 +67,9 @@ pub(crate) async fn handle<E: Env>(
     let image = broker.image();
     for (name, outcome) in names.into_iter().zip(outcomes) {
         results.push(match outcome {
+            Ok(topic) if !access.allows(DescribeConfigs, ResourceType::Topic, &name) => {
+                bare(name, &topic).with_topic_config_error_code(TopicAuthorizationFailed.code())
+            }
             Ok(topic) => created(broker.config.layers(&image.altered), name, &topic),
             Err(refusal) => refused(name, refusal),
         });
@@ -110,13 +129,17 @@ fn created(layers: Layers, name: TopicName, topic: &CreatedTopic) -> CreatableTo
             .with_config_source(source as i8);
         Some(entry)
     });
+    bare(name, topic)
+        .with_num_partitions(topic.partitions)
+        .with_replication_factor(topic.replication_factor)
+        .with_configs(Some(configs.collect()))
+}
+
+fn bare(name: TopicName, topic: &CreatedTopic) -> CreatableTopicResult {
     CreatableTopicResult::default()
         .with_name(name)
         .with_topic_id(topic.id.map(|id| id.0).unwrap_or_default())
         .with_error_message(None)
-        .with_num_partitions(topic.partitions)
-        .with_replication_factor(topic.replication_factor)
-        .with_configs(Some(configs.collect()))
 }
 
 fn refused(name: TopicName, refusal: Refusal) -> CreatableTopicResult {

@@ -10,8 +10,11 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::guard::sift;
 use crate::group::convert::{error_code, text};
 use crate::group::messages::Command;
+use crate::security::acl::Operation::Delete;
+use crate::security::acl::ResourceType;
 use crate::{Broker, group};
 
 /// Enough to share the journal's writes, and too few to crowd out other groups' commits.
@@ -19,12 +22,15 @@ const GROUPS_AT_ONCE: usize = 128;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
     let mut ids = request.groups_names;
     let mut seen = BTreeSet::new();
     ids.retain(|id| seen.insert(id.clone()));
+    let denied = sift(&mut ids, |id| {
+        call.access.check(Delete, ResourceType::Group, id)
+    });
     let mut results = Vec::with_capacity(ids.len());
     for ids in ids.chunks(GROUPS_AT_ONCE) {
         let deletions = ids
@@ -36,5 +42,8 @@ pub(crate) async fn handle<E: Env>(
         }
         broker.env.yield_if_needed().await;
     }
+    results.extend(denied.into_iter().map(|(id, denied)| {
+        (DeletableGroupResult::default().with_group_id(id)).with_error_code(denied.code())
+    }));
     DeleteGroupsResponse::default().with_results(results)
 }

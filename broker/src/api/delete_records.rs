@@ -15,17 +15,18 @@ use millrace_proto::{Offset, PartitionId};
 use millrace_shard::env::{Env, timeout};
 
 use super::partition::{
-    Place, Scatter, error_code, find_partition, find_topic, keep_last_mentions, merge_topics,
+    Place, Scatter, error_code, find_allowed, find_partition, keep_last_mentions, merge_topics,
 };
 use super::{Call, admin};
 use crate::Broker;
 use crate::metadata::Topic;
+use crate::security::acl::Operation::Delete;
 
 const HIGH_WATERMARK: i64 = -1;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     mut request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
@@ -34,7 +35,8 @@ pub(crate) async fn handle<E: Env>(
     let mut topics = Vec::new();
     for mut asked in request.topics {
         keep_last_mentions(&mut asked.partitions, |p| p.partition_index);
-        let topic = find_topic(&image, &TopicKey::Name(asked.name.0.clone()));
+        let key = TopicKey::Name(asked.name.0.clone());
+        let topic = find_allowed(&image, &key, &call.access, Delete);
         let mut partitions = Vec::new();
         for partition in asked.partitions {
             let place = Place {

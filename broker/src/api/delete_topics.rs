@@ -5,7 +5,9 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use kafka_protocol::ResponseError::{InvalidRequest, TopicDeletionDisabled};
+use kafka_protocol::ResponseError::{
+    InvalidRequest, TopicDeletionDisabled, UnknownTopicId, UnknownTopicOrPartition,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
@@ -17,6 +19,8 @@ use super::{Call, admin};
 use crate::Broker;
 use crate::controller::{DeleteTopic, Refusal};
 use crate::metadata::Image;
+use crate::security::acl::Operation::{Delete, Describe};
+use crate::security::acl::{Access, ResourceType};
 
 /// The first version whose clients know TOPIC_DELETION_DISABLED.
 const KNOWS_DISABLED: i16 = 3;
@@ -45,7 +49,7 @@ pub(crate) async fn handle<E: Env>(
             )),
         }
     }
-    let commands = without_duplicates(&broker.image(), wanted, &mut results);
+    let commands = sort_out(&broker.image(), &call.access, wanted, &mut results);
 
     let deadline = admin::deadline(&broker, request.timeout_ms);
     let outcomes = admin::submit(&broker, commands.clone(), deadline).await;
@@ -86,9 +90,34 @@ fn command(topic: &DeleteTopicState) -> Result<DeleteTopic, &'static str> {
     }
 }
 
-/// A topic that is given twice, in either form, is refused once and not deleted.
-fn without_duplicates(
+/// The reply, if the caller may not do it. That shows a topic only to one who may describe it.
+fn forbid(image: &Image, access: &Access, command: &DeleteTopic) -> Option<DeletableTopicResult> {
+    let kind = ResourceType::Topic;
+    let refusal = match command {
+        DeleteTopic::Named(name) => match access.check(Describe, kind, name) {
+            Err(denied) => denied.into(),
+            Ok(()) => match access.check(Delete, kind, name).err()? {
+                denied if image.topic(name).is_some() => denied.into(),
+                _ => Refusal::new(UnknownTopicOrPartition, "There is no such topic."),
+            },
+        },
+        DeleteTopic::WithId(id) => match image.topic_by_id(*id) {
+            // The controller may know it, but with no name there is nothing to check.
+            None => Refusal::new(UnknownTopicId, "There is no topic with this id."),
+            Some(topic) => {
+                let denied = access.check(Delete, kind, &topic.name).err()?;
+                let name = Some(topic.name.clone()).filter(|n| access.allows(Describe, kind, n));
+                return Some(result(name, id.0, Some(denied.into())));
+            }
+        },
+    };
+    Some(refused(command.clone(), refusal))
+}
+
+/// The commands that may run. A topic that is given twice, in either form, is refused once.
+fn sort_out(
     image: &Image,
+    access: &Access,
     wanted: Vec<DeleteTopic>,
     results: &mut Vec<DeletableTopicResult>,
 ) -> Vec<DeleteTopic> {
@@ -100,6 +129,13 @@ fn without_duplicates(
         };
         refused(command, Refusal::new(InvalidRequest, message))
     }));
+    if !access.allows_cluster(Delete) {
+        commands.retain(|command| {
+            forbid(image, access, command)
+                .map(|r| results.push(r))
+                .is_none()
+        });
+    }
     let resolve = |command: &DeleteTopic| match command {
         DeleteTopic::Named(name) => image.topic(name),
         DeleteTopic::WithId(id) => image.topic_by_id(*id),

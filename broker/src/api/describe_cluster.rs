@@ -10,8 +10,8 @@ use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeCluster
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::admin::CLUSTER_OPERATIONS;
 use crate::Broker;
+use crate::security::acl::{CLUSTER_NAME, ResourceType};
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -50,7 +50,8 @@ pub(crate) async fn handle<E: Env>(
         .with_controller_id(BrokerId(broker.config.node_id.0))
         .with_brokers(nodes.collect());
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations =
+            call.access.operations(ResourceType::Cluster, CLUSTER_NAME);
     }
     response
 }

@@ -16,22 +16,34 @@ use kafka_protocol::protocol::StrBytes;
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::config_resources::{BROKER, KINDS, LOGGER, ROOT_LOGGER, TOPIC, invalid, this_node};
+use super::config_resources::{
+    BROKER, KINDS, LOGGER, ROOT_LOGGER, TOPIC, check, invalid, this_node,
+};
+use super::guard::sift;
 use crate::Broker;
 use crate::config::{
     Address, Config, Kind, Layer, NO_OVERRIDES, Overrides, SETTINGS, Setting, Source,
 };
 use crate::controller::{Refusal, check_topic_name};
 use crate::metadata::Image;
+use crate::security::acl::Operation::DescribeConfigs;
 
 /// How often a request may ask again for a resource that it has named. It bounds the reply.
 const MAX_REPEATS: usize = 100;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
-    request: DescribeConfigsRequest,
+    call: Call,
+    mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
+    let refused = sift(&mut request.resources, |one| {
+        check(
+            &call.access,
+            DescribeConfigs,
+            one.resource_type,
+            &one.resource_name,
+        )
+    });
     let describer = Describer {
         config: &broker.config,
         image: &broker.image(),
@@ -62,6 +74,13 @@ pub(crate) async fn handle<E: Env>(
         });
         broker.env.yield_if_needed().await;
     }
+    results.extend(refused.into_iter().map(|(resource, denied)| {
+        DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(denied.code())
+            .with_error_message(denied.message())
+    }));
     DescribeConfigsResponse::default().with_results(results)
 }
 

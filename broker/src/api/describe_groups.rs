@@ -12,13 +12,12 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::guard::sift;
 use crate::group::convert::{string, text};
 use crate::group::messages::Description;
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::ResourceType;
 use crate::{Broker, group};
-
-/// With no access control, all that apply to a group: read, delete, describe, describe configs
-/// and alter configs.
-pub(super) const AUTHORIZED_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
@@ -28,6 +27,9 @@ pub(crate) async fn handle<E: Env>(
     let mut ids = request.groups;
     let mut seen = BTreeSet::new();
     ids.retain(|id| seen.insert(id.clone()));
+    let denied = sift(&mut ids, |id| {
+        call.access.check(Describe, ResourceType::Group, id)
+    });
     let answers = group::describe(&broker, ids.iter().map(|id| text(id)).collect()).await;
     let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
@@ -40,11 +42,14 @@ pub(crate) async fn handle<E: Env>(
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = AUTHORIZED_OPERATIONS;
+            group.authorized_operations = call.access.operations(ResourceType::Group, &id);
         }
         group.with_group_id(id)
     });
-    DescribeGroupsResponse::default().with_groups(groups.collect())
+    let denied = denied.into_iter().map(|(id, denied)| {
+        (DescribedGroup::default().with_group_id(id)).with_error_code(denied.code())
+    });
+    DescribeGroupsResponse::default().with_groups(denied.chain(groups).collect())
 }
 
 fn described(description: Description) -> DescribedGroup {

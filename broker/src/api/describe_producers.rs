@@ -18,6 +18,8 @@ use super::partition::{Place, error_code};
 use crate::Broker;
 use crate::controller::check_topic_name;
 use crate::metadata::{Image, Topic};
+use crate::security::acl::Operation::Read;
+use crate::security::acl::{Access, ResourceType};
 
 /// Partitions are described until the reply has this many producers, which take about 4 MB.
 const MAX_PRODUCERS: usize = 100_000;
@@ -27,14 +29,14 @@ type Fault = (ResponseError, Option<StrBytes>);
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let image = broker.image();
     let mut shares = vec![Vec::new(); broker.mesh.count()];
     let mut topics = Vec::new();
     for asked in request.topics {
-        let topic = find(&image, &asked.name);
+        let topic = find(&image, &call.access, &asked.name);
         let mut partitions = Vec::new();
         for index in asked.partition_indexes {
             let place = Place {
@@ -68,8 +70,10 @@ pub(crate) async fn handle<E: Env>(
     DescribeProducersResponse::default().with_topics(topics)
 }
 
-fn find<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Fault> {
+fn find<'a>(image: &'a Image, access: &Access, name: &str) -> Result<&'a Topic, Fault> {
     check_topic_name(name).map_err(|refusal| (refusal.error, Some(refusal.message.into())))?;
+    let verdict = access.check(Read, ResourceType::Topic, name);
+    verdict.map_err(|denied| (denied.error(), denied.message()))?;
     let unknown = ResponseError::UnknownTopicOrPartition;
     (image.topic(name)).ok_or((unknown, Some(UNKNOWN_TOPIC.into())))
 }

@@ -18,14 +18,17 @@ use millrace_proto::PartitionId;
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::admin::{TOPIC_OPERATIONS, broker_ids};
+use super::admin::broker_ids;
+use super::guard::sift;
 use crate::Broker;
 use crate::controller::check_topic_name;
 use crate::metadata::{Image, Partition};
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::{Access, ResourceType};
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let asked = request.topics.iter().map(|topic| &topic.name);
@@ -41,25 +44,32 @@ pub(crate) async fn handle<E: Env>(
     let room = (request.response_partition_limit.max(1) as usize)
         .min(broker.config.max_described_partitions);
     let image = broker.image();
-    match named.is_empty() {
-        true => {
-            page(
-                &broker,
-                &image,
-                image.topics().map(|t| &t.name),
-                start,
-                room,
-            )
-            .await
-        }
-        false => page(&broker, &image, named.into_iter(), start, room).await,
+    let access = &call.access;
+    if named.is_empty() {
+        let names = image.topics().map(|topic| &topic.name);
+        let names = names.filter(|name| access.allows(Describe, ResourceType::Topic, name));
+        return page(&broker, &image, access, names, start, room).await;
     }
+    let mut names = Vec::from_iter(named.into_iter().filter(|name| *name >= start.0));
+    let mut refused = sift(&mut names, |name| {
+        access.check(Describe, ResourceType::Topic, name)
+    });
+    let mut response = page(&broker, &image, access, names.into_iter(), start, room).await;
+    if let Some(next) = &response.next_cursor {
+        refused.retain(|(name, _)| **name < next.topic_name);
+    }
+    let refused = refused
+        .into_iter()
+        .map(|(name, denied)| failed(name, denied.error()));
+    response.topics.extend(refused);
+    response
 }
 
 /// `names` are in order.
 async fn page<E: Env>(
     broker: &Broker<E>,
     image: &Image,
+    access: &Access,
     names: impl Iterator<Item = &TopicName>,
     (start_name, start_index): (&TopicName, usize),
     mut room: usize,
@@ -74,13 +84,14 @@ async fn page<E: Env>(
         if room == 0 {
             return response.with_next_cursor(cursor(0));
         }
+        let operations = access.operations(ResourceType::Topic, name);
         let Some(topic) = image.topic(name) else {
             let invalid = check_topic_name(name).err().map(|refusal| refusal.error);
             let missing = failed(
                 name,
                 invalid.unwrap_or(ResponseError::UnknownTopicOrPartition),
             );
-            (response.topics).push(missing.with_topic_authorized_operations(TOPIC_OPERATIONS));
+            (response.topics).push(missing.with_topic_authorized_operations(operations));
             continue;
         };
         let first = if name == start_name { start_index } else { 0 };
@@ -92,7 +103,7 @@ async fn page<E: Env>(
             .with_name(Some(name.clone()))
             .with_topic_id(topic.id.0)
             .with_is_internal(topic.internal)
-            .with_topic_authorized_operations(TOPIC_OPERATIONS);
+            .with_topic_authorized_operations(operations);
         response.topics.push(described.with_partitions(partitions));
         if let Some((next, _)) = rest.next() {
             return response.with_next_cursor(cursor(next.index));

@@ -13,10 +13,11 @@ use millrace_proto::wire::{FetchReply, FetchedPartition, TopicKey};
 use millrace_shard::env::{Env, timeout};
 
 use super::partition::is_read_committed;
-use super::{Incoming, Work};
+use super::{Api, Incoming, Work};
 use crate::connection::Client;
 use crate::fetch::{Nearby, Session, Wait, gather};
 use crate::quota::{Flow, Quota};
+use crate::security::acl::Access;
 
 /// A client may ask to wait for weeks, and would hold its connection that long after it had gone.
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -39,10 +40,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
             return Box::pin(async move { Ok(Some(reply.encode(correlation_id, call.version)?)) });
         }
     };
-    let session = client
-        .sessions
-        .borrow_mut()
-        .open(broker, &request, call.version);
+    let session = client.sessions.borrow_mut().open(broker, &request, &call);
     let has_room = session.as_ref().is_ok_and(|session| session.has_room());
     let max_wait =
         Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)).min(if has_room {
@@ -59,15 +57,22 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
     let nearby = Nearby::new(broker, &request.rack_id);
     let quota = Quota::of(broker, &call, Flow::Fetch);
     let is_incremental = request.session_epoch > 0;
-    let (client, version) = (client.clone(), call.version);
+    let (client, version, api) = (client.clone(), call.version, call.api);
     Box::pin(async move {
         let reply = match session {
             Ok(mut session) => {
                 session.nearby = nearby;
                 let reply = match quota {
-                    None => fetch(&client, session, wait).await,
+                    None => fetch(&client, api, session, wait).await,
                     Some(quota) => {
-                        Box::pin(metered(&client, quota, (session, is_incremental), wait)).await
+                        Box::pin(metered(
+                            &client,
+                            api,
+                            quota,
+                            (session, is_incremental),
+                            wait,
+                        ))
+                        .await
                     }
                 };
                 FetchReply {
@@ -84,6 +89,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
 /// A client that is over its quota already gets no records, so a new connection gains it nothing.
 async fn metered<E: Env>(
     client: &Client<E>,
+    api: &'static Api,
     quota: Quota,
     (mut session, is_incremental): (Session<E>, bool),
     wait: Wait,
@@ -106,7 +112,7 @@ async fn metered<E: Env>(
         };
     }
     let max_bytes = wait.max_bytes.min(quota.burst_bytes(&client.broker));
-    let mut reply = fetch(client, session, Wait { max_bytes, ..wait }).await;
+    let mut reply = fetch(client, api, session, Wait { max_bytes, ..wait }).await;
     let batches = reply
         .partitions
         .iter()
@@ -118,10 +124,22 @@ async fn metered<E: Env>(
     reply
 }
 
-async fn fetch<E: Env>(client: &Client<E>, mut session: Session<E>, wait: Wait) -> FetchReply {
+async fn fetch<E: Env>(
+    client: &Client<E>,
+    api: &'static Api,
+    mut session: Session<E>,
+    wait: Wait,
+) -> FetchReply {
     let memory = &client.broker.clients.memory;
     let max_bytes = memory.allow_reply(wait.max_bytes).max_bytes;
-    let news = gather(client, &mut session, Wait { max_bytes, ..wait }).await;
+    let mut news = gather(client, &mut session, Wait { max_bytes, ..wait }).await;
+    // An ACL may have gone during the wait.
+    let broker = &client.broker;
+    if broker.config.access.is_enforced && !session.has_seen(&broker.image()) {
+        let who = (&client.login.principal(), client.peer);
+        let access = Access::new(broker, who, api, broker.env.now());
+        session.revoke(&broker.image(), &access, &mut news);
+    }
     let had_batches = news.iter().any(|news| !news.batches.is_empty());
     // Memory may have run short during the wait.
     let partitions = session.answer(news, memory.allow_reply(wait.max_bytes));

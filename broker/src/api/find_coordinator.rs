@@ -8,11 +8,14 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::protocol::StrBytes;
 use millrace_proto::NodeId;
 use millrace_shard::env::Env;
 
 use super::Call;
 use crate::group::{self, convert::text};
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::ResourceType;
 use crate::{Broker, transaction};
 
 const GROUP: i8 = 0;
@@ -27,19 +30,12 @@ pub(crate) async fn handle<E: Env>(
         ..4 => vec![request.key],
         _ => request.coordinator_keys,
     };
-    let names = keys.iter().map(text).collect();
-    let answer_all = |nodes: Vec<_>| {
-        nodes
-            .into_iter()
-            .map(|n| answer(&broker, &call, n))
-            .collect()
-    };
     let mut found = match request.key_type {
-        GROUP => answer_all(group::locate(&broker, names).await),
-        TRANSACTION => answer_all(transaction::locate(&broker, names).await),
+        GROUP => locate(&broker, &call, ResourceType::Group, &keys).await,
+        TRANSACTION => locate(&broker, &call, ResourceType::TransactionalId, &keys).await,
         _ => {
             let message = "Millrace has coordinators for consumer groups and transactions only.";
-            vec![refusal(ResponseError::InvalidRequest, message); keys.len()]
+            vec![refusal(ResponseError::InvalidRequest, Some(message.into())); keys.len()]
         }
     };
     if call.version >= 4 {
@@ -55,6 +51,32 @@ pub(crate) async fn handle<E: Env>(
         .with_port(only.port)
 }
 
+/// Keys that are all refused create no topic.
+async fn locate<E: Env>(
+    broker: &Broker<E>,
+    call: &Call,
+    kind: ResourceType,
+    keys: &[StrBytes],
+) -> Vec<Coordinator> {
+    let verdicts = Vec::from_iter(
+        keys.iter()
+            .map(|key| call.access.check(Describe, kind, key)),
+    );
+    let allowed = keys.iter().zip(&verdicts).filter(|(_, v)| v.is_ok());
+    let names = Vec::from_iter(allowed.map(|(key, _)| text(key)));
+    let nodes = match kind {
+        _ if names.is_empty() => Vec::new(),
+        ResourceType::Group => group::locate(broker, names).await,
+        _ => transaction::locate(broker, names).await,
+    };
+    let mut nodes = nodes.into_iter();
+    let found = verdicts.into_iter().map(|verdict| match verdict {
+        Ok(()) => answer(broker, call, nodes.next().flatten()),
+        Err(denied) => refusal(denied.error(), denied.message()),
+    });
+    found.collect()
+}
+
 fn answer<E: Env>(broker: &Broker<E>, call: &Call, node: Option<NodeId>) -> Coordinator {
     let image = broker.image();
     match node.and_then(|node| Some((node, image.node(node)?.address_on(&call.listener)?))) {
@@ -65,15 +87,15 @@ fn answer<E: Env>(broker: &Broker<E>, call: &Call, node: Option<NodeId>) -> Coor
             .with_port(port.into()),
         _ => refusal(
             ResponseError::CoordinatorNotAvailable,
-            "The coordinator's partition is not available; see the broker's log.",
+            Some("The coordinator's partition is not available; see the broker's log.".into()),
         ),
     }
 }
 
-fn refusal(error: ResponseError, message: &'static str) -> Coordinator {
+fn refusal(error: ResponseError, message: Option<StrBytes>) -> Coordinator {
     Coordinator::default()
         .with_error_code(error.code())
-        .with_error_message(Some(message.into()))
+        .with_error_message(message)
         .with_node_id(BrokerId(-1))
         .with_port(-1)
 }

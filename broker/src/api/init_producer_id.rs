@@ -13,6 +13,8 @@ use millrace_shard::env::Env;
 use super::Call;
 use super::transactional::fenced_for;
 use crate::group::convert::{millis, text};
+use crate::security::acl::Operation::{IdempotentWrite, Write};
+use crate::security::acl::{Access, Denied, ResourceType};
 use crate::transaction::{self, Request, Writer};
 use crate::{Broker, controller};
 
@@ -21,6 +23,9 @@ pub(crate) async fn handle<E: Env>(
     call: Call,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
+    if let Err(denied) = check(&call.access, &request) {
+        return refuse(denied.error());
+    }
     if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
         return refuse(ResponseError::InvalidRequest);
     }
@@ -43,6 +48,14 @@ pub(crate) async fn handle<E: Env>(
             // Clients ask again after this one.
             Err(_) => refuse(ResponseError::CoordinatorLoadInProgress),
         },
+    }
+}
+
+fn check(access: &Access, request: &InitProducerIdRequest) -> Result<(), Denied> {
+    match &request.transactional_id {
+        Some(id) => access.check(Write, ResourceType::TransactionalId, id),
+        None if access.allows_some(Write, ResourceType::Topic) => Ok(()),
+        None => access.check_cluster(IdempotentWrite),
     }
 }
 

@@ -13,17 +13,22 @@ use millrace_shard::env::Env;
 
 use super::Call;
 use crate::group::convert::string;
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::ResourceType;
 use crate::{Broker, group};
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
     let mut groups = match group::list(&broker).await {
         Ok(groups) => groups,
         Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
     };
+    if !call.access.allows_cluster(Describe) {
+        groups.retain(|group| call.access.allows(Describe, ResourceType::Group, &group.id));
+    }
     // Each type and state is judged once, as both the list and the filters may be long.
     let mut verdicts = BTreeMap::new();
     let judge = |(kind, state): &(&str, &str)| {

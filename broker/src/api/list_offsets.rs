@@ -18,10 +18,11 @@ use millrace_shard::replicas::{Found, PartitionError};
 
 use super::Call;
 use super::partition::{
-    Place, Scatter, claimed_epoch, error_code, find_partition, find_topic, is_read_committed,
+    Place, Scatter, claimed_epoch, error_code, find_allowed, find_partition, is_read_committed,
     keep_last_mentions, merge_topics,
 };
 use crate::Broker;
+use crate::security::acl::Operation::Describe;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -57,7 +58,8 @@ pub(crate) async fn handle<E: Env>(
     let mut topics = Vec::new();
     for mut asked in request.topics {
         let repeated = keep_last_mentions(&mut asked.partitions, |p| p.partition_index);
-        let topic = find_topic(&image, &TopicKey::Name(asked.name.0.clone()));
+        let key = TopicKey::Name(asked.name.0.clone());
+        let topic = find_allowed(&image, &key, &call.access, Describe);
         let mut partitions = Vec::new();
         for partition in &asked.partitions {
             let index = partition.partition_index;
@@ -65,7 +67,10 @@ pub(crate) async fn handle<E: Env>(
                 topic: topics.len(),
                 partition: partitions.len(),
             };
-            let lookup = match read_committed {
+            let refusal = topic
+                .err()
+                .filter(|e| *e == ResponseError::TopicAuthorizationFailed);
+            let lookup = match refusal.map_or(read_committed, Err) {
                 Err(error) => Err(error),
                 Ok(_) if repeated.contains(&index) => Err(ResponseError::InvalidRequest),
                 Ok(_) => Target::parse(partition.timestamp, call.version)

@@ -16,6 +16,8 @@ use regex::{Regex, RegexBuilder};
 use super::Call;
 use crate::Broker;
 use crate::group::convert::string;
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::ResourceType;
 use crate::transaction::{self, Filter, Phase};
 
 /// Kafka knows these, but no id stays in one.
@@ -25,7 +27,7 @@ const MAX_COMPILED_BYTES: usize = 256 << 10;
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let response = ListTransactionsResponse::default();
@@ -60,7 +62,14 @@ pub(crate) async fn handle<E: Env>(
             .with_producer_id(producer.0.into())
             .with_transaction_state(phase.name().into())
     };
-    match transaction::list(&broker, filter).await {
+    let mut listed = transaction::list(&broker, filter).await;
+    if let Ok(listed) = &mut listed {
+        listed.retain(|(id, ..)| {
+            call.access
+                .allows(Describe, ResourceType::TransactionalId, id)
+        });
+    }
+    match listed {
         Ok(listed) => response
             .with_unknown_state_filters(states.into_iter().collect())
             .with_transaction_states(listed.into_iter().map(state).collect()),

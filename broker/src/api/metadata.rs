@@ -13,14 +13,19 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use millrace_proto::wire::TopicKey;
 use millrace_proto::{PartitionId, TopicId};
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::admin::{self, CLUSTER_OPERATIONS, MAX_PARTITIONS_PER_REQUEST, TOPIC_OPERATIONS};
+use super::admin::{self, MAX_PARTITIONS_PER_REQUEST};
+use super::guard::sift;
+use super::partition::find_allowed;
 use crate::Broker;
 use crate::controller::{self, check_topic_name};
 use crate::metadata::{Image, Partition, Topic};
+use crate::security::acl::Operation::{Create, Describe};
+use crate::security::acl::{Access, CLUSTER_NAME, ResourceType};
 
 /// The client's other topics wait for the reply too.
 const CREATION_PATIENCE_MS: i32 = 5000;
@@ -33,24 +38,32 @@ pub(crate) async fn handle<E: Env>(
     let wanted = request
         .topics
         .filter(|topics| call.version > 0 || !topics.is_empty());
+    let access = &call.access;
     let mut topics = match wanted {
-        None => all(&broker).await,
+        None => all(&broker, access).await,
         Some(wanted) if !wanted.iter().any(is_by_id) => {
-            by_name(&broker, wanted, request.allow_auto_topic_creation).await
+            by_name(&broker, access, wanted, request.allow_auto_topic_creation).await
         }
         Some(wanted) if call.version >= 12 && wanted.iter().any(has_id) => {
-            by_id(&broker, &wanted).await
+            by_id(&broker, access, &wanted).await
         }
         Some(wanted) => return refusal(wanted),
     };
     if request.include_topic_authorized_operations {
-        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        let refused = ResponseError::TopicAuthorizationFailed.code();
+        for topic in topics
+            .iter_mut()
+            .filter(|topic| topic.error_code != refused)
+        {
+            if let Some(name) = &topic.name {
+                topic.topic_authorized_operations = access.operations(ResourceType::Topic, name);
+            }
         }
     }
     let mut response = cluster(&broker, &call, &broker.image()).with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations =
+            access.operations(ResourceType::Cluster, CLUSTER_NAME);
     }
     response
 }
@@ -91,10 +104,12 @@ fn cluster<E: Env>(broker: &Broker<E>, call: &Call, image: &Image) -> MetadataRe
         .with_controller_id(BrokerId(broker.config.node_id.0))
 }
 
-async fn all<E: Env>(broker: &Broker<E>) -> Vec<MetadataResponseTopic> {
+async fn all<E: Env>(broker: &Broker<E>, access: &Access) -> Vec<MetadataResponseTopic> {
     let mut topics = Vec::new();
     for topic in broker.image().topics() {
-        topics.push(describe(broker, topic).await);
+        if access.allows(Describe, ResourceType::Topic, &topic.name) {
+            topics.push(describe(broker, topic).await);
+        }
     }
     topics
 }
@@ -102,6 +117,7 @@ async fn all<E: Env>(broker: &Broker<E>) -> Vec<MetadataResponseTopic> {
 /// As in Kafka, a request that has any id is answered for its ids alone.
 async fn by_id<E: Env>(
     broker: &Broker<E>,
+    access: &Access,
     wanted: &[MetadataRequestTopic],
 ) -> Vec<MetadataResponseTopic> {
     let image = broker.image();
@@ -112,31 +128,44 @@ async fn by_id<E: Env>(
         .collect();
     let mut topics = Vec::new();
     for id in ids {
-        topics.push(match image.topic_by_id(TopicId(id)) {
-            Some(topic) => describe(broker, topic).await,
-            None => MetadataResponseTopic::default()
-                .with_error_code(ResponseError::UnknownTopicId.code())
-                .with_name(None)
-                .with_topic_id(id),
-        });
+        topics.push(
+            match find_allowed(&image, &TopicKey::Id(TopicId(id)), access, Describe) {
+                Ok(topic) => describe(broker, topic).await,
+                Err(error) => MetadataResponseTopic::default()
+                    .with_error_code(error.code())
+                    .with_name(None)
+                    .with_topic_id(id),
+            },
+        );
     }
     topics
 }
 
 async fn by_name<E: Env>(
     broker: &Broker<E>,
+    access: &Access,
     wanted: Vec<MetadataRequestTopic>,
     may_create: bool,
 ) -> Vec<MetadataResponseTopic> {
     let mut seen = BTreeSet::new();
-    let names: Vec<_> = wanted
+    let mut names: Vec<_> = wanted
         .into_iter()
         .filter_map(|topic| topic.name)
         .filter(|name| seen.insert(name.clone()))
         .collect();
+    let mut denied = sift(&mut names, |name| {
+        access.check(Describe, ResourceType::Topic, name)
+    });
     let mut refused = BTreeMap::new();
     if may_create && broker.config.auto_create_topics {
-        refused = create_missing(broker, &names).await;
+        let image = broker.image();
+        if !access.allows_cluster(Create) {
+            denied.extend(sift(&mut names, |name| match image.topic(name) {
+                Some(_) => Ok(()),
+                None => access.check(Create, ResourceType::Topic, name),
+            }));
+        }
+        refused = create_missing(broker, &image, &names).await;
     }
     let image = broker.image();
     let mut topics = Vec::new();
@@ -153,15 +182,20 @@ async fn by_name<E: Env>(
             }
         });
     }
+    topics.extend(
+        denied
+            .into_iter()
+            .map(|(name, denied)| missing(name, denied.error())),
+    );
     topics
 }
 
 /// Returns the topics that could not be made, with the reason.
 async fn create_missing<E: Env>(
     broker: &Broker<E>,
+    image: &Image,
     names: &[TopicName],
 ) -> BTreeMap<TopicName, ResponseError> {
-    let image = broker.image();
     let is_missing =
         |name: &&TopicName| image.topic(name).is_none() && check_topic_name(name).is_ok();
     // The rest are answered as unknown, so the client asks for them again.

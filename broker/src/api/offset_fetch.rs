@@ -21,6 +21,8 @@ use millrace_shard::env::Env;
 use super::Call;
 use crate::group::convert::{error_code, string, text};
 use crate::group::messages::{Position, Query, Read, Text, Wanted};
+use crate::security::acl::Operation::Describe;
+use crate::security::acl::{Access, ResourceType};
 use crate::{Broker, group};
 
 pub(crate) async fn handle<E: Env>(
@@ -29,7 +31,13 @@ pub(crate) async fn handle<E: Env>(
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     if call.version >= 8 {
-        return many_groups(&broker, request.groups, request.require_stable).await;
+        return many_groups(
+            &broker,
+            &call.access,
+            request.groups,
+            request.require_stable,
+        )
+        .await;
     }
     let topics = request.topics.as_deref();
     let wanted = topics.map(|t| distinct(t.iter().map(|t| (&t.name, &t.partition_indexes))));
@@ -39,9 +47,14 @@ pub(crate) async fn handle<E: Env>(
     };
     let question = (text(&request.group_id), query);
     let response = OffsetFetchResponse::default();
-    match group::fetch(&broker, vec![question], request.require_stable)
-        .await
-        .remove(0)
+    match fetch(
+        &broker,
+        &call.access,
+        vec![question],
+        request.require_stable,
+    )
+    .await
+    .remove(0)
     {
         Ok(fetched) => response.with_topics(old_topics(fetched)),
         Err(error) if call.version >= 2 => response.with_error_code(error.code()),
@@ -60,6 +73,7 @@ pub(crate) async fn handle<E: Env>(
 
 async fn many_groups<E: Env>(
     broker: &Broker<E>,
+    access: &Access,
     mut groups: Vec<OffsetFetchRequestGroup>,
     require_stable: bool,
 ) -> OffsetFetchResponse {
@@ -73,7 +87,7 @@ async fn many_groups<E: Env>(
         let member = is_member.then_some((member_id, group.member_epoch));
         (text(&group.group_id), Query { wanted, member })
     });
-    let answers = group::fetch(broker, questions.collect(), require_stable).await;
+    let answers = fetch(broker, access, questions.collect(), require_stable).await;
     let groups = groups.into_iter().zip(answers).map(|(group, answer)| {
         let response = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
         match answer {
@@ -82,6 +96,44 @@ async fn many_groups<E: Env>(
         }
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+/// Asks the coordinators about the groups that the caller may describe.
+async fn fetch<E: Env>(
+    broker: &Broker<E>,
+    access: &Access,
+    questions: Vec<(Text, Query)>,
+    require_stable: bool,
+) -> Vec<Result<Read, ResponseError>> {
+    let (mut verdicts, mut allowed) = (Vec::new(), Vec::new());
+    for (group, query) in questions {
+        let verdict = access.check(Describe, ResourceType::Group, &group);
+        verdicts.push(verdict.map(|()| query.wanted.is_some()));
+        allowed.extend(verdict.is_ok().then_some((group, query)));
+    }
+    let mut answers = group::fetch(broker, allowed, require_stable)
+        .await
+        .into_iter();
+    let answers = verdicts.into_iter().map(|verdict| {
+        let names_topics = verdict?;
+        let fetched = answers.next().expect("a question has an answer")?;
+        Ok(censor(access, fetched, names_topics))
+    });
+    answers.collect()
+}
+
+/// A topic that the caller may not describe is refused if the request names it, or else left out.
+fn censor(access: &Access, mut fetched: Read, names_topics: bool) -> Read {
+    fetched.retain_mut(|(topic, partitions)| {
+        if !names_topics {
+            return access.allows(Describe, ResourceType::Topic, topic);
+        }
+        if let Err(denied) = access.check(Describe, ResourceType::Topic, topic) {
+            (partitions.iter_mut()).for_each(|(_, position)| *position = Err(denied.error()));
+        }
+        true
+    });
+    fetched
 }
 
 fn distinct<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -> Wanted {

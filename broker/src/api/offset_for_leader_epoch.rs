@@ -14,19 +14,27 @@ use millrace_proto::wire::TopicKey;
 use millrace_shard::env::Env;
 
 use super::Call;
-use super::partition::{Place, Scatter, claimed_epoch, error_code, find_partition, find_topic};
+use super::partition::{
+    Place, Scatter, claimed_epoch, error_code, find_allowed, find_partition, find_topic,
+};
 use crate::Broker;
+use crate::security::acl::Operation::{ClusterAction, Describe};
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _call: Call,
+    call: Call,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let image = broker.image();
     let mut lookups = Scatter::new(&broker);
     let mut topics = Vec::new();
+    let sees_all = call.access.allows_cluster(ClusterAction);
     for asked in request.topics {
-        let topic = find_topic(&image, &TopicKey::Name(asked.topic.0.clone()));
+        let key = TopicKey::Name(asked.topic.0.clone());
+        let topic = match sees_all {
+            true => find_topic(&image, &key),
+            false => find_allowed(&image, &key, &call.access, Describe),
+        };
         let mut partitions = Vec::new();
         for asked in asked.partitions {
             let place = Place {

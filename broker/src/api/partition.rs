@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::Broker;
 use crate::metadata::{Image, Topic};
+use crate::security::acl::{Access, Operation, ResourceType};
 
 pub(crate) fn find_topic<'a>(image: &'a Image, key: &TopicKey) -> Result<&'a Topic, ResponseError> {
     match key {
@@ -21,6 +22,23 @@ pub(crate) fn find_topic<'a>(image: &'a Image, key: &TopicKey) -> Result<&'a Top
             .ok_or(ResponseError::UnknownTopicOrPartition),
         TopicKey::Id(id) => image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
     }
+}
+
+/// A name is refused whether or not a topic has it, so a refusal does not show which exist.
+#[inline]
+pub(crate) fn find_allowed<'a>(
+    image: &'a Image,
+    key: &TopicKey,
+    access: &Access,
+    operation: Operation,
+) -> Result<&'a Topic, ResponseError> {
+    let found = find_topic(image, key);
+    let name = match key {
+        TopicKey::Name(name) => name,
+        TopicKey::Id(_) => &found?.name.0,
+    };
+    access.check(operation, ResourceType::Topic, name)?;
+    found
 }
 
 pub(crate) fn find_partition(

@@ -4,10 +4,12 @@
 //! the group's partition to the transaction by itself.
 
 use std::future::ready;
+use std::iter::repeat;
 use std::rc::Rc;
 
 use futures::FutureExt;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
@@ -16,10 +18,13 @@ use millrace_proto::{LeaderEpoch, Offset, PartitionId};
 use millrace_shard::env::Env;
 
 use super::Call;
+use super::guard::sift;
 use super::partition::{self, merge_topics};
 use super::transactional::abortable_for;
 use crate::group::convert::{each, error_code, identity, text};
 use crate::group::messages::{Command, Commit, Outcome, PartitionOffset, Position, Text};
+use crate::security::acl::Operation::{Read, Write};
+use crate::security::acl::ResourceType;
 use crate::transaction::{self, Claim, Denial, Writer};
 use crate::{Broker, group};
 
@@ -29,6 +34,23 @@ pub(crate) async fn handle<E: Env>(
     mut request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
     merge_topics(&mut request.topics, |t| (&t.name, &mut t.partitions));
+    let access = &call.access;
+    let verdict = (access.check(
+        Write,
+        ResourceType::TransactionalId,
+        &request.transactional_id,
+    ))
+    .and_then(|()| access.check(Read, ResourceType::Group, &request.group_id));
+    let refused = sift(&mut request.topics, |topic| {
+        verdict.and_then(|()| access.check(Read, ResourceType::Topic, &topic.name))
+    });
+    let is_all_refused = verdict.is_err() || (request.topics.is_empty() && !refused.is_empty());
+    let refused = refused
+        .into_iter()
+        .map(|(topic, denied)| answer(topic, repeat(Err(denied.error()))));
+    if is_all_refused {
+        return TxnOffsetCommitResponse::default().with_topics(refused.collect());
+    }
     let claim = Claim {
         id: text(&request.transactional_id),
         writer: Writer::new(request.producer_id.0, request.producer_epoch),
@@ -47,18 +69,25 @@ pub(crate) async fn handle<E: Env>(
     let mut results = each(outcome)
         .unwrap_or_else(|error| vec![Err(error); count])
         .into_iter();
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut results);
-        let partitions = partitions.map(|(partition, result)| {
-            TxnOffsetCommitResponsePartition::default()
-                .with_partition_index(partition.partition_index)
-                .with_error_code(error_code(result))
-        });
-        TxnOffsetCommitResponseTopic::default()
-            .with_partitions(partitions.collect())
-            .with_name(topic.name)
+    let topics = request.topics.into_iter();
+    let topics = topics.map(|topic| answer(topic, &mut results));
+    TxnOffsetCommitResponse::default().with_topics(refused.chain(topics).collect())
+}
+
+/// Takes a result for each partition.
+fn answer(
+    topic: TxnOffsetCommitRequestTopic,
+    results: impl Iterator<Item = Result<(), ResponseError>>,
+) -> TxnOffsetCommitResponseTopic {
+    let partitions = topic.partitions.iter().zip(results);
+    let partitions = partitions.map(|(partition, result)| {
+        TxnOffsetCommitResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_error_code(error_code(result))
     });
-    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    TxnOffsetCommitResponseTopic::default()
+        .with_partitions(partitions.collect())
+        .with_name(topic.name)
 }
 
 /// Runs on the shard of the group's coordinator.

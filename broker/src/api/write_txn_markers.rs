@@ -20,16 +20,24 @@ use super::partition::{
     Place, Scatter, error_code, find_partition, find_topic, keep_last_mentions, merge_topics,
 };
 use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::security::acl::Operation::{Alter, ClusterAction};
 use crate::{Broker, transaction};
 
 pub(crate) async fn handle<E: Env>(
     broker: Rc<Broker<E>>,
-    _: Call,
+    call: Call,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
+    let verdict = match call.access.allows_cluster(ClusterAction) {
+        true => Ok(()),
+        false => call
+            .access
+            .check_cluster(Alter)
+            .map_err(ResponseError::from),
+    };
     let mut results = Vec::new();
     for asked in request.markers {
-        results.push(write_all(&broker, asked).await);
+        results.push(write_all(&broker, verdict, asked).await);
         broker.env.yield_if_needed().await;
     }
     WriteTxnMarkersResponse::default().with_markers(results)
@@ -37,6 +45,7 @@ pub(crate) async fn handle<E: Env>(
 
 async fn write_all<E: Env>(
     broker: &Broker<E>,
+    verdict: Result<(), ResponseError>,
     mut asked: WritableTxnMarker,
 ) -> WritableTxnMarkerResult {
     let marker = Marker {
@@ -50,7 +59,8 @@ async fn write_all<E: Env>(
     let (image, mut writes, mut topics) = (broker.image(), Scatter::new(broker), Vec::new());
     for mut topic in asked.topics {
         keep_last_mentions(&mut topic.partition_indexes, |&index| index);
-        let found = find_topic(&image, &TopicKey::Name(topic.name.0.clone()));
+        let key = TopicKey::Name(topic.name.0.clone());
+        let found = verdict.and_then(|()| find_topic(&image, &key));
         let mut partitions = Vec::new();
         for index in topic.partition_indexes {
             let place = Place {

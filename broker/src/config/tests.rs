@@ -50,6 +50,8 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
     let values = [
         "7",
         "1048577",
+        "User:alice",
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "true",
         "false",
         "0.25",

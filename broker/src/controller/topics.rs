@@ -175,9 +175,12 @@ impl Machine {
                 TopicAlreadyExists,
                 format!("Topic '{name}' already exists."),
             )),
-            Some(other) => Err(Refusal::new(
+            // The caller may have no right to the other's name.
+            Some(_) => Err(Refusal::new(
                 InvalidTopicException,
-                format!("Topic '{name}' collides with existing topic: {other}"),
+                format!(
+                    "Topic '{name}' collides with existing topic: '.' and '_' count as the same."
+                ),
             )),
         }
     }

@@ -24,6 +24,8 @@ use super::{Cursor, Nearby, News, WatchId};
 use crate::Broker;
 use crate::api::partition::{claimed_epoch, find_partition, find_topic, is_read_committed};
 use crate::metadata::Image;
+use crate::security::acl::Operation::Read;
+use crate::security::acl::{Access, ResourceType};
 
 /// What a partition takes here and in its watch, apart from its topic's name.
 const ENTRY_BYTES: usize = 400;
@@ -38,7 +40,7 @@ pub(crate) struct Session<E: Env> {
     read_committed: bool,
     entries: Slab<Entry>,
     slots: BTreeMap<TopicKey, BTreeMap<i32, usize>>,
-    /// The slots of the partitions that do not exist.
+    /// The slots of the partitions that do not exist, or that the client may not read.
     unknown: BTreeMap<usize, ResponseError>,
     /// During a full fetch, every slot in the request's order. Otherwise empty.
     listed: Vec<usize>,
@@ -94,13 +96,13 @@ impl<E: Env> Session<E> {
     }
 
     /// Applies a full fetch, after which the session has just the partitions that it lists.
-    pub(super) fn replace(&mut self, image: &Arc<Image>, request: &FetchRequest) {
-        self.follow(image);
+    pub(super) fn replace(&mut self, image: &Arc<Image>, access: &Access, request: &FetchRequest) {
+        self.follow(image, access);
         self.isolate(request);
         for topic in &request.topics {
             let key = self.key(&topic.topic, topic.topic_id);
             for partition in &topic.partitions {
-                let slot = self.find_or_add(image, &key, partition.partition);
+                let slot = self.find_or_add(image, access, &key, partition.partition);
                 let mut rank = None;
                 if !std::mem::replace(&mut self.entries[slot].is_listed, true) {
                     rank = Some(self.listed.len() as u64);
@@ -121,13 +123,13 @@ impl<E: Env> Session<E> {
     }
 
     /// Applies an incremental fetch.
-    pub(super) fn amend(&mut self, image: &Arc<Image>, request: &FetchRequest) {
-        self.follow(image);
+    pub(super) fn amend(&mut self, image: &Arc<Image>, access: &Access, request: &FetchRequest) {
+        self.follow(image, access);
         self.isolate(request);
         for topic in &request.topics {
             let key = self.key(&topic.topic, topic.topic_id);
             for partition in &topic.partitions {
-                let slot = self.find_or_add(image, &key, partition.partition);
+                let slot = self.find_or_add(image, access, &key, partition.partition);
                 self.aim(slot, partition, None);
             }
         }
@@ -140,6 +142,20 @@ impl<E: Env> Session<E> {
             }
         }
         self.close_unused_watches();
+    }
+
+    pub fn has_seen(&self, image: &Arc<Image>) -> bool {
+        self.image.as_ptr() == Arc::as_ptr(image)
+    }
+
+    /// Refuses what a newer image no longer lets the client read, with the news of it.
+    pub fn revoke(&mut self, image: &Image, access: &Access, news: &mut Vec<News>) {
+        let slots = self.entries.iter().map(|(slot, _)| slot);
+        for slot in Vec::from_iter(slots.filter(|&slot| !self.may_read(image, access, slot))) {
+            (self.unknown).insert(slot, ResponseError::TopicAuthorizationFailed);
+            self.set_id(slot, None);
+        }
+        news.retain(|news| !self.unknown.contains_key(&news.slot));
     }
 
     /// The partitions of the response, within `limit`. The client is taken to have been told.
@@ -236,7 +252,13 @@ impl<E: Env> Session<E> {
         self.slots.get(topic)?.get(&index).copied()
     }
 
-    fn find_or_add(&mut self, image: &Image, topic: &TopicKey, index: i32) -> usize {
+    fn find_or_add(
+        &mut self,
+        image: &Image,
+        access: &Access,
+        topic: &TopicKey,
+        index: i32,
+    ) -> usize {
         if let Some(slot) = self.find(topic, index) {
             return slot;
         }
@@ -271,7 +293,7 @@ impl<E: Env> Session<E> {
         });
         let grown_bytes = (self.entries.capacity() - capacity) * ENTRY_BYTES;
         self.charge.resize(self.charge.bytes() + grown_bytes);
-        self.look_up(image, slot);
+        self.look_up(image, access, slot);
         slot
     }
 
@@ -334,9 +356,10 @@ impl<E: Env> Session<E> {
         }
     }
 
-    /// Topics may have come, gone, or come again under the same name.
-    fn follow(&mut self, image: &Arc<Image>) {
-        if self.image.as_ptr() != Arc::as_ptr(image) {
+    /// Topics may have come, gone, or come again under the same name, and ACLs may have changed.
+    /// So while the image stays, a partition costs no check.
+    fn follow(&mut self, image: &Arc<Image>, access: &Access) {
+        if !self.has_seen(image) {
             self.image = Arc::downgrade(image);
             for slot in self
                 .entries
@@ -344,14 +367,31 @@ impl<E: Env> Session<E> {
                 .map(|(slot, _)| slot)
                 .collect::<Vec<_>>()
             {
-                self.look_up(image, slot);
+                self.look_up(image, access, slot);
             }
         }
     }
 
-    fn look_up(&mut self, image: &Image, slot: usize) {
+    fn may_read(&self, image: &Image, access: &Access, slot: usize) -> bool {
         let entry = &self.entries[slot];
-        let found = find_partition(find_topic(image, &entry.topic), entry.index);
+        let name = match &entry.topic {
+            TopicKey::Name(name) => Some(name),
+            TopicKey::Id(id) => image.topic_by_id(*id).map(|topic| &topic.name.0),
+        };
+        let Some(name) = name.filter(|name| !access.allows(Read, ResourceType::Topic, name)) else {
+            return true;
+        };
+        // The log gets a line for the topic, and not for each of its partitions.
+        let is_first = self.slots[&entry.topic].values().next() == Some(&slot);
+        is_first && access.check(Read, ResourceType::Topic, name).is_ok()
+    }
+
+    fn look_up(&mut self, image: &Image, access: &Access, slot: usize) {
+        let entry = &self.entries[slot];
+        let found = match self.may_read(image, access, slot) {
+            true => find_partition(find_topic(image, &entry.topic), entry.index),
+            false => Err(ResponseError::TopicAuthorizationFailed),
+        };
         match found {
             Ok(_) => self.unknown.remove(&slot),
             Err(error) => self.unknown.insert(slot, error),

@@ -9,6 +9,8 @@ use millrace_shard::env::Env;
 
 use super::Session;
 use crate::Broker;
+use crate::api::Call;
+use crate::security::acl::Access;
 
 /// Clients use one. Beyond this, the least recently used is forgotten.
 const MAX_SESSIONS: usize = 4;
@@ -31,11 +33,11 @@ impl<E: Env> Sessions<E> {
         &mut self,
         broker: &Broker<E>,
         request: &FetchRequest,
-        version: i16,
+        call: &Call,
     ) -> Result<Session<E>, ResponseError> {
-        let by_id = version >= FIRST_TOPIC_ID_VERSION;
+        let by_id = call.version >= FIRST_TOPIC_ID_VERSION;
         if !matches!(request.session_epoch, OPENING_EPOCH | SESSIONLESS_EPOCH) {
-            return self.resume(broker, request, by_id);
+            return self.resume(broker, request, &call.access, by_id);
         }
         let closed = self
             .take(request.session_id)
@@ -47,7 +49,7 @@ impl<E: Env> Sessions<E> {
             _ => NO_SESSION,
         };
         session.next_epoch = FIRST_EPOCH;
-        session.replace(&broker.image(), request);
+        session.replace(&broker.image(), &call.access, request);
         Ok(session)
     }
 
@@ -55,6 +57,7 @@ impl<E: Env> Sessions<E> {
         &mut self,
         broker: &Broker<E>,
         request: &FetchRequest,
+        access: &Access,
         by_id: bool,
     ) -> Result<Session<E>, ResponseError> {
         let position = self
@@ -69,7 +72,7 @@ impl<E: Env> Sessions<E> {
         }
         let mut session = self.0.remove(position);
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(FIRST_EPOCH);
-        session.amend(&broker.image(), request);
+        session.amend(&broker.image(), access, request);
         if !session.has_room() {
             return Err(ResponseError::FetchSessionIdNotFound);
         }

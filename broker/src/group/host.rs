@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::Marker;
@@ -15,7 +16,7 @@ use millrace_shard::replicas::PartitionError;
 
 use super::coordinator::Coordinator;
 use super::limits::Settings;
-use super::messages::{Command, Now, Outcome, Summary, Text, Ticket, Topics};
+use super::messages::{Command, Now, Outcome, Summary, Text, Ticket, Topics, Viewer};
 use crate::Broker;
 use crate::config::Config;
 use crate::coordination::{self, Appends, Event, Hosted, LoadError, Tenures};
@@ -49,6 +50,10 @@ impl Topics for Image {
         let names = self.topics().map(|topic| topic.name.as_str());
         Box::new(names.skip_while(move |name| *name < first))
     }
+
+    fn is_seen_by(&self, viewer: &Viewer, name: &str) -> bool {
+        viewer.sees_topic(&self.acls, name)
+    }
 }
 
 /// Call it as soon as the shard has the `new` image.
@@ -61,7 +66,8 @@ pub(crate) fn image_changed<E: Env>(broker: &Rc<Broker<E>>, old: &Image, new: &I
         }
     }
     let has_deleted = old.topics().any(|t| new.topic_by_id(t.id).is_none());
-    if has_deleted || old.partition_count() != new.partition_count() {
+    let has_new_acls = !Arc::ptr_eq(&old.acls, &new.acls);
+    if has_deleted || has_new_acls || old.partition_count() != new.partition_count() {
         for host in broker.groups.hosts().into_iter().flatten() {
             host.update(broker, |coordinator, now| {
                 coordinator.handle_changed_topics();

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::consumer::messages::{Beat, Heard, Refusal};
 use super::limits::MAX_SHORT_NAME_BYTES;
 pub use crate::coordination::{Now, Text};
+pub(crate) use crate::security::acl::Viewer;
 
 /// The topics that exist.
 pub trait Topics {
@@ -24,6 +25,9 @@ pub trait Topics {
 
     /// In order, from `first` on.
     fn names_from<'a>(&'a self, first: &'a str) -> Box<dyn Iterator<Item = &'a str> + 'a>;
+
+    /// Whether ACLs let it describe the topic.
+    fn is_seen_by(&self, viewer: &Viewer, name: &str) -> bool;
 }
 
 /// Names a command until it is answered, which happens exactly once.

@@ -17,20 +17,22 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-use millrace_proto::batch::{Batch, BatchError, Rules, Validator};
+use millrace_proto::batch::{self, Batch, BatchError, Rules, Validator};
 use millrace_proto::wire::{Response, TopicKey};
 use millrace_proto::{PartitionId, Timestamp, TopicId};
 use millrace_shard::env::Env;
 use millrace_shard::replicas::{Append, Terms};
 
-use super::partition::{Place, Scatter, find_partition, find_topic};
-use super::{Incoming, Work};
+use super::partition::{Place, Scatter, find_allowed, find_partition};
+use super::{Call, Incoming, Work};
 use crate::config::{TimestampType, TopicConfig};
 use crate::connection::{Client, Close};
 use crate::coordination::Text;
 use crate::latency::{Passage, Trace};
 use crate::metadata::Topic;
 use crate::quota::{Flow, Quota};
+use crate::security::acl::Operation::Write;
+use crate::security::acl::{Access, ResourceType};
 use crate::transaction::{Claim, Writer};
 use append::{FIRST_ADDING_VERSION, Outcome, Parcel, deliver};
 pub(crate) use refusals::Refusals;
@@ -50,7 +52,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
         lease,
     } = incoming;
     let (version, acks) = (call.version, request.acks);
-    let (mut response, appends, queue) = sort_out(client, request, version, lease.frame_bytes());
+    let (mut response, appends, queue) = sort_out(client, request, &call, lease.frame_bytes());
     let (arrived, env) = (call.arrived, &client.broker.env);
     let (checked, wall_clock) = (env.now(), env.wall_clock());
     let results = appends.send(&client.broker, deliver);
@@ -105,10 +107,11 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
 fn sort_out<E: Env>(
     client: &Client<E>,
     request: ProduceRequest,
-    version: i16,
+    call: &Call,
     frame_bytes: usize,
 ) -> (ProduceResponse, Scatter<Parcel>, Vec<Queued>) {
-    let broker = &client.broker;
+    let (broker, version, access) = (&client.broker, call.version, &call.access);
+    let verdict = check_transaction(&request, access);
     let image = broker.image();
     let mut refusals = client.refusals.borrow_mut();
     let mut checker = Checker {
@@ -126,7 +129,7 @@ fn sort_out<E: Env>(
             ..FIRST_TOPIC_ID_VERSION => TopicKey::Name(data.name.0.clone()),
             _ => TopicKey::Id(TopicId(data.topic_id)),
         };
-        let topic = find_topic(&image, &key);
+        let topic = verdict.and_then(|()| find_allowed(&image, &key, access, Write));
         let mut partitions = Vec::with_capacity(data.partition_data.len());
         for data in data.partition_data {
             let place = Place {
@@ -177,6 +180,21 @@ fn sort_out<E: Env>(
         appends,
         queue,
     )
+}
+
+/// As in Kafka, a refused transactional id fails the whole request, if any batch goes by it.
+fn check_transaction(request: &ProduceRequest, access: &Access) -> Result<(), ResponseError> {
+    let kind = ResourceType::TransactionalId;
+    let id = request.transactional_id.as_ref();
+    let Some(id) = id.filter(|id| !access.allows(Write, kind, id)) else {
+        return Ok(());
+    };
+    let partitions = request.topic_data.iter().flat_map(|t| &t.partition_data);
+    let mut batches = partitions.flat_map(|p| batch::split(p.records.clone().unwrap_or_default()));
+    if batches.any(|batch| batch.is_ok_and(|batch| batch.is_transactional())) {
+        access.check(Write, kind, id)?;
+    }
+    Ok(())
 }
 
 struct Checker<'a> {

@@ -61,6 +61,7 @@ impl Group {
             place,
             profile,
             owned: Some(&said.owned),
+            viewer: None,
         };
         let mut member = self.admit(cx, arrival)?;
         let generation = member.holding.epoch;

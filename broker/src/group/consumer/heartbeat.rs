@@ -11,7 +11,7 @@ use super::{Context, Group};
 use crate::group::limits::{
     MAX_MEMBER_METADATA_BYTES, MAX_MEMBERS, MAX_STRING_BYTES, MAX_WRITE_BYTES,
 };
-use crate::group::messages::Text;
+use crate::group::messages::{Text, Viewer};
 
 /// A member that has passed the checks of who it is, and what it now says of itself.
 pub(super) struct Arrival<'a> {
@@ -20,6 +20,8 @@ pub(super) struct Arrival<'a> {
     pub place: Option<Text>,
     pub profile: Profile,
     pub owned: Option<&'a Partitions>,
+    /// `None` for a classic member, which has no regular expression.
+    pub viewer: Option<Viewer>,
 }
 
 impl Group {
@@ -47,6 +49,7 @@ impl Group {
         let arrival = Arrival {
             id: &id,
             place,
+            viewer: Some(std::mem::take(&mut beat.viewer)),
             profile: beat.update(profile),
             owned: owned.as_ref(),
         };
@@ -106,6 +109,10 @@ impl Group {
                 Arc::new(profile)
             }
         };
+        let pattern = &profile.subscription.pattern;
+        if let Some(viewer) = arrival.viewer.filter(|_| !pattern.is_empty()) {
+            self.viewers.insert(pattern.clone(), viewer);
+        }
         let resubscribes = profile.subscription != old.unwrap_or_default().subscription;
         let assignor = self.assignor(cx.settings);
         // The id may be in use by a member that had no instance id, or another one.

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::record::{Holding, Partitions, Profile};
 use crate::group::limits::{MAX_OWNED_PARTITIONS, Settings};
-use crate::group::messages::{Identity, Text};
+use crate::group::messages::{Identity, Text, Viewer};
 
 /// The member epoch of a client that joins.
 pub const JOINING: i32 = 0;
@@ -30,6 +30,8 @@ pub struct Beat {
     pub pattern: Option<Text>,
     pub assignor: Option<Text>,
     pub owned: Option<Partitions>,
+    /// Who sent it.
+    pub viewer: Viewer,
     /// Random, and only from a client that may leave the choice of its id to the coordinator.
     pub nonce: Option<Uuid>,
 }

@@ -34,7 +34,7 @@ use self::members::{Member, Members};
 use self::pattern::{Pattern, Scan};
 use self::record::{Epoch, Holding, Part, Progress, TargetEpoch};
 use super::limits::{MAX_WRITE_BYTES, Settings};
-use super::messages::{Now, Summary, Text, Topics};
+use super::messages::{Now, Summary, Text, Topics, Viewer};
 use super::record::{FIXED_BYTES, GroupValue, Record};
 
 /// What a group may look at while it handles one input.
@@ -42,7 +42,7 @@ pub struct Context<'a> {
     pub now: Now,
     pub settings: &'a Settings,
     pub topics: &'a dyn Topics,
-    /// It rises whenever a topic comes, goes or grows.
+    /// It rises whenever a topic comes, goes or grows, and when ACLs change.
     pub topics_version: u64,
     /// How much more the coordinator can hold.
     pub spare_bytes: usize,
@@ -56,6 +56,8 @@ pub struct Group {
     members: Members,
     /// The members' regular expressions, from when they have first been matched.
     patterns: BTreeMap<Text, Pattern>,
+    /// For each, the member that was last heard. It is not stored, so a scan waits for one.
+    viewers: BTreeMap<Text, Viewer>,
     scan: Option<Scan>,
     /// The version of the topics that was last compared with the epoch's hash.
     topics_version: Option<u64>,
@@ -74,6 +76,7 @@ impl Group {
             target,
             members: Members::default(),
             patterns: BTreeMap::new(),
+            viewers: BTreeMap::new(),
             scan: None,
             topics_version: None,
             lacks_bytes: None,

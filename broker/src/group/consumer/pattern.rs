@@ -1,7 +1,8 @@
 //! Subscriptions by regular expression, which must match a topic's whole name.
 //!
 //! A scan matches one expression against every topic, in steps of bounded work. A heartbeat starts
-//! it and takes the first step, which is the only one unless there are hundreds of topics.
+//! it and takes the first step, which is the only one unless there are hundreds of topics. As in
+//! Kafka, it finds only topics that the member whose heartbeat came last may describe.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use super::{Context, Group};
 use crate::group::limits::{
     MAX_COMPILED_PATTERN_BYTES, MAX_PATTERN_BYTES, MAX_PATTERNS, RESCAN_PAUSE, SCAN_PAUSE,
 };
-use crate::group::messages::Text;
+use crate::group::messages::{Text, Viewer};
 
 /// The work of a step is at worst the compiled size times the bytes of the names. These are the
 /// sizes that are tried, each with the bytes that a step then reads.
@@ -40,6 +41,7 @@ pub struct Scan {
     pattern: Text,
     /// `None` if the expression came from the log, and this release cannot compile it.
     matcher: Option<Matcher>,
+    viewer: Viewer,
     topics_version: u64,
     /// Where the next step starts. The topic need not exist.
     next: Text,
@@ -98,6 +100,7 @@ impl Group {
     pub(super) fn drop_unused_patterns(&mut self) {
         let is_unused = |pattern: &Text| self.members.patterns.of(pattern) == 0;
         self.scan.take_if(|scan| is_unused(&scan.pattern));
+        self.viewers.retain(|pattern, _| !is_unused(pattern));
         let unused = self.patterns.extract_if(.., |text, _| is_unused(text));
         for (pattern, _) in Vec::from_iter(unused) {
             self.write(Part::Matches(pattern, None));
@@ -121,7 +124,9 @@ impl Group {
 
     /// For the expression that has waited longest.
     fn next_scan(&self, cx: &Context<'_>) -> Option<Scan> {
-        let due = self.members.patterns.keys().filter_map(|pattern| {
+        let heard = self.members.patterns.keys();
+        let heard = heard.filter(|pattern| self.viewers.contains_key(*pattern));
+        let due = heard.filter_map(|pattern| {
             let known = self.patterns.get(pattern);
             let lacking = known.and_then(|known| known.lacks_bytes);
             let has_gained_room = lacking.is_some_and(|bytes| self.has_room(cx, bytes));
@@ -137,6 +142,7 @@ impl Group {
         Some(Scan {
             pattern: pattern.clone(),
             matcher: Matcher::new(pattern).ok(),
+            viewer: self.viewers[pattern].clone(),
             topics_version: cx.topics_version,
             next: Text::default(),
             found: BTreeSet::new(),
@@ -190,7 +196,7 @@ impl Scan {
                 return false;
             }
             bytes += name.len();
-            if matcher.regex.is_match(name.as_bytes()) {
+            if matcher.regex.is_match(name.as_bytes()) && cx.topics.is_seen_by(&self.viewer, name) {
                 self.found.insert(name.into());
             }
         }

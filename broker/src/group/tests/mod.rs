@@ -50,6 +50,10 @@ impl Topics for BTreeMap<Text, (TopicId, usize)> {
     fn names_from<'a>(&'a self, first: &'a str) -> Box<dyn Iterator<Item = &'a str> + 'a> {
         Box::new(self.range(Text::from(first)..).map(|(name, _)| &**name))
     }
+
+    fn is_seen_by(&self, _: &super::messages::Viewer, _: &str) -> bool {
+        true
+    }
 }
 
 struct World {

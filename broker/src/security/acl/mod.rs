@@ -1,18 +1,20 @@
-//! PLACEHOLDER
+//! Kafka's ACLs, decided as by its `StandardAuthorizer`.
+//!
+//! The [`Acls`] are part of the image. Each request gets an [`Access`] from the image of its
+//! shard as it starts, so no verdict outlives a change. The API table says what each API needs.
 
-use millrace_proto::stored::metadata::{self as stored, record::Change};
+mod access;
+mod alter;
+mod binding;
+mod filter;
+mod host;
+mod table;
+#[cfg(test)]
+mod tests;
 
-/// Every ACL of the cluster. It is part of the image.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Acls {}
-
-impl Acls {
-    pub(crate) fn add(&mut self, _: &stored::Acl) {}
-
-    pub(crate) fn remove(&mut self, _: &stored::Acl) {}
-
-    /// The records that state them all.
-    pub(crate) fn records(&self) -> impl Iterator<Item = Change> {
-        std::iter::empty()
-    }
-}
+pub(crate) use access::{Access, CLUSTER_NAME, Denied, Viewer, may_on_cluster};
+pub(crate) use alter::{CreateAcl, DeleteAcls};
+pub(crate) use binding::Acl;
+pub use binding::{Operation, ResourceType};
+pub(crate) use filter::Filter;
+pub use table::Acls;

@@ -120,7 +120,7 @@ fn a_bad_new_topic_is_refused_with_its_cause() {
         (
             topic("a_b", 1, 1),
             InvalidTopicException,
-            "collides with existing topic: a.b",
+            "collides with existing topic",
         ),
         (topic("", 1, 1), InvalidTopicException, "empty string"),
         (topic("..", 1, 1), InvalidTopicException, "not allowed"),
