@@ -8,13 +8,24 @@ use kafka_protocol::ResponseError::TransactionalIdNotFound;
 use serde_json::{Value, json};
 
 use super::schema::Schemas;
+use super::secured;
 use super::side::Side;
+
+/// The user whose quota `await_metadata` changes.
+const MARKED_USER: &str = "nobody";
 
 /// The versions of each API that a broker advertises, by its name.
 pub type Advertised = BTreeMap<String, RangeInclusive<i16>>;
 
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Takes what `await_metadata` has left out of a reply to DescribeClientQuotas.
+pub fn drop_marks(reply: &mut Value) {
+    if let Some(Value::Array(entries)) = reply.get_mut("Entries") {
+        entries.retain(|entry| entry["Entity"][0]["EntityName"] != MARKED_USER);
+    }
 }
 
 impl Side<'_> {
@@ -33,6 +44,9 @@ impl Side<'_> {
 
     /// Kafka makes its coordinators and its first producer ids on demand, and refuses meanwhile.
     pub fn warm_up(&mut self) -> Result<()> {
+        if self.is_secured {
+            secured::add_users(self.address)?;
+        }
         let fine = || json!({"ErrorCode": 0});
         self.chore("InitProducerId", 0, json!({}), fine())?;
         self.chore("FindCoordinator", 0, json!({"Key": "a"}), fine())?;
@@ -78,6 +92,15 @@ impl Side<'_> {
         Ok(!names.is_empty())
     }
 
+    /// Returns whether it could have had any.
+    pub fn delete_acls(&mut self) -> Result<bool> {
+        if self.is_secured {
+            let all = json!({"Filters": [{}]});
+            self.chore("DeleteAcls", 1, all, json!({"ErrorCode": 0}))?;
+        }
+        Ok(self.is_secured)
+    }
+
     /// Waits until Kafka's broker has acted on all that its controller has answered.
     ///
     /// It changes a quota that nobody has, and waits to see that. The broker shows new metadata
@@ -87,7 +110,7 @@ impl Side<'_> {
             *marks += 1;
             let (key, value) = ("producer_byte_rate", f64::from(*marks));
             let change = json!({"Entries": [{
-                "Entity": [{"EntityType": "user", "EntityName": "nobody"}],
+                "Entity": [{"EntityType": "user", "EntityName": MARKED_USER}],
                 "Ops": [{"Key": key, "Value": value}],
             }]});
             self.chore("AlterClientQuotas", 1, change, json!({"ErrorCode": 0}))?;

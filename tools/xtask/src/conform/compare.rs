@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub const ABSENT: &str = "<absent>";
 
 /// The fields that name an element. The first that it has is used.
-const NAMES: [&str; 20] = [
+const NAMES: [&str; 21] = [
     "Name",
     "Topic",
     "TopicName",
@@ -31,6 +31,7 @@ const NAMES: [&str; 20] = [
     "Key",
     "NodeId",
     "ReplicaId",
+    "User",
 ];
 
 /// By API, the lists whose order Kafka leaves to chance.
@@ -45,6 +46,7 @@ const UNORDERED: &[(&str, &[&str])] = &[
         ],
     ),
     ("AlterConfigs", &["Responses"]),
+    ("AlterUserScramCredentials", &["Results"]),
     ("ConsumerGroupDescribe", &["Groups", "Members"]),
     ("CreatePartitions", &["Results"]),
     ("CreateTopics", &["Topics", "Configs"]),
@@ -56,6 +58,7 @@ const UNORDERED: &[(&str, &[&str])] = &[
     ("DescribeLogDirs", &["Topics", "Partitions"]),
     ("DescribeProducers", &["ActiveProducers"]),
     ("DescribeTransactions", &["Topics"]),
+    ("DescribeUserScramCredentials", &["Results"]),
     (
         "ElectLeaders",
         &["ReplicaElectionResults", "PartitionResult"],

@@ -16,7 +16,32 @@ pub fn even_out(api: &str, reply: &mut Value) {
         }
         "Fetch" => (parts(reply, "Responses").flat_map(|topic| parts(topic, "Partitions")))
             .for_each(even_out_aborted),
+        // The rest have no names to be paired by, and Kafka keeps them in hash tables.
+        "DescribeAcls" => {
+            parts(reply, "Resources").for_each(|resource| sort(resource, "Acls"));
+            sort(reply, "Resources");
+        }
+        "DeleteAcls" => parts(reply, "FilterResults").for_each(|one| sort(one, "MatchingAcls")),
+        "AlterClientQuotas" | "DescribeClientQuotas" => {
+            for entry in parts(reply, "Entries") {
+                sort(entry, "Entity");
+                sort(entry, "Values");
+            }
+            if let Some(Value::Array(entries)) = reply.get_mut("Entries") {
+                entries.sort_by_cached_key(|entry| entry["Entity"].to_string());
+            }
+        }
+        "DescribeUserScramCredentials" => {
+            parts(reply, "Results").for_each(|user| sort(user, "CredentialInfos"));
+        }
+        "SaslHandshake" => sort(reply, "Mechanisms"),
         _ => {}
+    }
+}
+
+fn sort(value: &mut Value, field: &str) {
+    if let Some(Value::Array(elements)) = value.get_mut(field) {
+        elements.sort_by_cached_key(Value::to_string);
     }
 }
 

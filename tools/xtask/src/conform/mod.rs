@@ -16,6 +16,7 @@ mod records;
 mod report;
 mod schema;
 mod script;
+mod secured;
 mod shorthand;
 mod side;
 mod symbols;
@@ -165,8 +166,8 @@ pub fn run(args: Args) -> Result<()> {
     // The usual settings come last, so that the seeds follow every case.
     for (number, (settings, cases)) in cases.iter().enumerate().rev() {
         let (mut reference, mut server) = start(&kafka, &millrace, number, settings)?;
-        let kafka = Side::new(&schemas, reference.address(), 0);
-        let millrace = Side::new(&schemas, server.address(), 1);
+        let kafka = Side::new(&schemas, reference.address(), 0, settings.is_secured);
+        let millrace = Side::new(&schemas, server.address(), 1, settings.is_secured);
         let mut pair = Pair::new(&schemas, &mut ledger, kafka, millrace)?;
         for (file, case) in cases {
             run_case(&mut pair, file, case, &mut report);
@@ -214,13 +215,16 @@ fn start(
             ..Options::named(&format!("conform-{name}-{number}"))
         }
     };
+    let mut for_kafka = options("kafka", &KAFKA_SETTINGS, &settings.kafka);
+    let mut for_millrace = options("millrace", &[], &BTreeMap::new());
+    if settings.is_secured {
+        for_kafka = secured::for_kafka(for_kafka);
+        for_millrace = secured::for_millrace(for_millrace)?;
+    }
     Ok((
-        kafka.start(
-            &options("kafka", &KAFKA_SETTINGS, &settings.kafka),
-            LIGHT_JVM,
-        )?,
+        kafka.start(&for_kafka, LIGHT_JVM)?,
         // Two shards on any machine, so that requests cross between them.
-        millrace.start(&options("millrace", &[], &BTreeMap::new()), Some(2))?,
+        millrace.start(&for_millrace, Some(2))?,
     ))
 }
 

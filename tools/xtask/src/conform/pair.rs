@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::ConcurrentTransactions;
 use serde_json::{Value, json};
 
 use super::accepted::{Accepted, Occasion};
-use super::chores::Advertised;
+use super::chores::{Advertised, drop_marks};
 use super::compare::{Difference, differences, holds};
 use super::schema::Schemas;
 use super::script::{Action, Line, Pick, Request, Step, Then};
@@ -16,11 +16,15 @@ use super::side::{CLOSED, Call, POLL_INTERVAL, STUCK, Side};
 use super::symbols::now_ms;
 
 /// Kafka answers these before its broker has acted on them.
-const CHANGE_METADATA: [&str; 6] = [
+const CHANGE_METADATA: [&str; 10] = [
+    "AlterClientQuotas",
     "AlterConfigs",
     "AlterPartitionReassignments",
+    "AlterUserScramCredentials",
+    "CreateAcls",
     "CreatePartitions",
     "CreateTopics",
+    "DeleteAcls",
     "DeleteTopics",
     "IncrementalAlterConfigs",
 ];
@@ -105,12 +109,13 @@ impl<'a> Pair<'a> {
         })
     }
 
-    /// Leaves both brokers with no topics, and no group that the case can name.
+    /// Leaves both brokers with no topics or ACLs, and no group that the case can name.
     pub fn begin(&mut self, title: &str, versions: BTreeMap<String, i16>) -> Result<()> {
-        if self.kafka.delete_topics()? {
+        if self.kafka.delete_topics()? | self.kafka.delete_acls()? {
             self.kafka.await_metadata(&mut self.marks)?;
         }
         self.millrace.delete_topics()?;
+        self.millrace.delete_acls()?;
         self.case_count += 1;
         let start_ms = now_ms();
         for side in [&mut self.kafka, &mut self.millrace] {
@@ -217,6 +222,9 @@ impl<'a> Pair<'a> {
         if api == "InitProducerId" && kafka["ErrorCode"] == ConcurrentTransactions.code() {
             self.kafka.await_markers()?;
             kafka = self.kafka.call(name, call)?;
+        }
+        if api == "DescribeClientQuotas" {
+            drop_marks(&mut kafka);
         }
         let mut found = self.unaccepted(call, &kafka, &millrace);
         while !found.is_empty() && TRAILING.contains(&api.as_str()) && started.elapsed() < MAX_TRAIL

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::schema::Versions;
+use super::secured;
 
 const DEFAULT_CONNECTION: &str = "main";
 
@@ -21,6 +22,8 @@ pub struct Script {
 pub struct Settings {
     pub both: BTreeMap<String, String>,
     pub kafka: BTreeMap<String, String>,
+    /// Whether they have SASL and ACLs.
+    pub is_secured: bool,
 }
 
 pub struct Case {
@@ -97,7 +100,8 @@ impl Script {
                 };
                 settings.insert(key.to_owned(), value.to_owned());
             }
-            (_, None) => bail!("expected `case`, `both` or `kafka`"),
+            (("secured", ""), None) => self.settings.is_secured = true,
+            (_, None) => bail!("expected `case`, `both`, `kafka` or `secured`"),
             (("each", apis), Some(case)) => case.each.extend(apis.split(' ').map(str::to_owned)),
             (_, Some(case)) => case.steps.push((number, Step::parse(line)?)),
         }
@@ -133,6 +137,9 @@ impl Step {
             ("reply", "") => Action::Reply,
             ("close", "") => Action::Close,
             ("topic", rest) => new_topic(rest)?,
+            (verb @ ("allow" | "deny"), rest) => {
+                set_up("CreateAcls", secured::creations(verb == "allow", rest)?)
+            }
             (api, rest) => send(api, rest)?,
         };
         let connection = connection.to_owned();
@@ -177,12 +184,17 @@ fn new_topic(line: &str) -> Result<Action> {
         "NumPartitions": partitions.parse::<i32>()?,
         "Configs": settings.collect::<Result<Value>>()?,
     });
+    Ok(set_up("CreateTopics", json!({"Topics": [topic]})))
+}
+
+/// A request that must succeed.
+fn set_up(api: &str, body: Value) -> Action {
     let request = Request {
-        api: "CreateTopics".to_owned(),
+        api: api.to_owned(),
         pick: Pick::Current,
-        body: json!({"Topics": [topic]}),
+        body,
     };
-    Ok(Action::Send(request, Then::Expect(json!({"ErrorCode": 0}))))
+    Action::Send(request, Then::Expect(json!({"ErrorCode": 0})))
 }
 
 /// The line of a step that is sent at one version.

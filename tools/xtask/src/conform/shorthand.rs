@@ -18,6 +18,9 @@ fn usual(field: &Field) -> Option<Value> {
         "ProtocolType" if field.default.is_none() => json!("consumer"),
         "Protocols" => json!([{"Name": "range", "Metadata": "subscription"}]),
         "TransactionalId" | "ConfigurationKeys" => Value::Null,
+        // A filter of ACLs matches any.
+        "ResourceTypeFilter" | "PatternTypeFilter" | "Operation" | "PermissionType" => json!(1),
+        "ResourceNameFilter" | "PrincipalFilter" | "HostFilter" => Value::Null,
         "ClientSoftwareName" | "ClientSoftwareVersion" => json!("1"),
         _ => return None,
     })

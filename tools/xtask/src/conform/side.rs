@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Buf;
-use millrace_client::{Connection, Error};
+use millrace_client::{Connection, Error, Security};
 use serde_json::{Value, json};
 
 use super::codec;
 use super::compare::holds;
 use super::schema::{Api, Schemas};
+use super::secured;
 use super::shorthand::expand;
 use super::symbols::{Facts, Symbols};
 
 /// The longest that any one thing may take. Only a failing case waits this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// For the requests that prepare and tidy, which are not compared.
 const CHORES: &str = "chores";
@@ -46,7 +47,8 @@ impl<'a> Call<'a> {
 
 pub struct Side<'a> {
     schemas: &'a Schemas,
-    address: SocketAddr,
+    pub address: SocketAddr,
+    pub is_secured: bool,
     facts: Facts,
     symbols: Symbols,
     links: BTreeMap<String, Link>,
@@ -60,11 +62,17 @@ struct Link {
 }
 
 impl<'a> Side<'a> {
-    pub fn new(schemas: &'a Schemas, address: SocketAddr, first_epoch: i64) -> Self {
+    pub fn new(
+        schemas: &'a Schemas,
+        address: SocketAddr,
+        first_epoch: i64,
+        is_secured: bool,
+    ) -> Self {
         let port = address.port();
         Self {
             schemas,
             address,
+            is_secured,
             facts: Facts { port, first_epoch },
             symbols: Symbols::default(),
             links: BTreeMap::new(),
@@ -93,7 +101,11 @@ impl<'a> Side<'a> {
             bytes.extend(codec::encode(next, 0, self.last_id + 1, name, &json!({}))?);
         }
         if !self.links.contains_key(name) {
-            let connection = Connection::open(&self.address.to_string(), PATIENCE)?;
+            let security = match self.is_secured {
+                true => secured::security(name),
+                false => Security::default(),
+            };
+            let connection = Connection::open_with(&self.address.to_string(), PATIENCE, &security)?;
             let waiting = VecDeque::new();
             self.links.insert(
                 name.to_owned(),
