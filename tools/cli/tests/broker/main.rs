@@ -1,5 +1,6 @@
 //! Tests of the real binary, through real sockets and a real disk.
 
+mod acls;
 mod admin;
 mod api_versions;
 mod bad_input;
