@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_proto::{NodeId, ShardId};
+use millrace_shard::budget::Budget;
 use millrace_shard::env::Env;
 use millrace_shard::mesh::Mesh;
 use millrace_shard::replicas::Replicas;
@@ -18,7 +19,7 @@ use crate::metadata::{Follower, Image, View};
 use crate::quota::Meters;
 use crate::security::RefusalLog;
 use crate::security::login::Logins;
-use crate::security::tls::Tls;
+use crate::security::tls::Handshakes;
 use crate::transaction::{Calls, Gates, Transactions};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
@@ -30,7 +31,9 @@ pub struct Broker<E: Env> {
     pub metadata: View,
     pub clients: Clients,
     pub watches: Watches<E>,
-    pub tls: Tls,
+    pub(crate) handshakes: Handshakes,
+    /// One for each of its clients' TLS connections.
+    pub(crate) tls_places: Budget,
     pub logins: Logins,
     pub(crate) refusal_log: Rc<RefusalLog>,
     pub(crate) meters: Meters,
@@ -57,7 +60,8 @@ impl<E: Env> Broker<E> {
             cluster,
             clients: Clients::new(&config),
             watches: Watches::default(),
-            tls: Tls::default(),
+            handshakes: Handshakes::default(),
+            tls_places: Budget::new(config.max_tls_connections() / config.shards),
             logins: Logins::default(),
             refusal_log: Rc::default(),
             meters: Meters::default(),

@@ -22,7 +22,7 @@ use super::config_resources::{
 use super::guard::sift;
 use crate::Broker;
 use crate::config::{
-    Address, Config, Kind, Layer, NO_OVERRIDES, Overrides, SETTINGS, Setting, Source,
+    Address, Config, Kind, Layer, NO_OVERRIDES, Overrides, SETTINGS, Setting, Source, split_key,
 };
 use crate::controller::{Refusal, check_topic_name};
 use crate::metadata::Image;
@@ -153,22 +153,38 @@ impl Describer<'_> {
             let name = setting.broker_name?;
             Some(self.entry(name, setting, &self.synonyms(setting, &NO_OVERRIDES)))
         };
-        let settings = SETTINGS.iter().filter_map(entry);
-        settings.chain(self.options()).collect()
+        let own = self.config.given_settings().filter_map(|(key, value)| {
+            let (name, source) = (split_key(key)?.1, Source::StartUp);
+            let entry = self.entry(
+                name,
+                Setting::of_broker(name)?,
+                &[Layer {
+                    name,
+                    value,
+                    source,
+                }],
+            );
+            Some(entry.with_name(key.to_owned().into()).with_read_only(true))
+        });
+        let options = self.options();
+        let mut settings = Vec::from_iter(SETTINGS.iter().filter_map(entry));
+        settings.retain(|entry| options.iter().all(|option| option.name != entry.name));
+        settings.into_iter().chain(own).chain(options).collect()
     }
 
     /// The node's flags under Kafka's names, which consoles show.
     fn options(&self) -> [Entry; 6] {
         let (config, node) = (self.config, self.image.node(self.config.node_id));
-        let advertised = node.map(|node| Address {
-            host: node.host.to_string(),
-            port: node.port,
+        let named = |name: &str, address: &Address| format!("{name}://{address}");
+        let listeners = (config.listeners.iter()).map(|each| named(&each.name, &each.address));
+        let listeners = Vec::from_iter(listeners).join(",");
+        let advertised = node.map(|node| {
+            let endpoints = node.endpoints.iter().map(|each| {
+                let (host, port) = (each.host.to_string(), each.port);
+                named(&each.listener, &Address { host, port })
+            });
+            Vec::from_iter(endpoints).join(",")
         });
-        let listen = match (&advertised, config.listen.clone()) {
-            (Some(told), Address { host, port: 0 }) => Address { host, ..*told },
-            (_, listen) => listen,
-        };
-        let listener = |address: Address| format!("PLAINTEXT://{address}");
         let id = Some(config.node_id.to_string());
         let directory = Some(config.data_dir.display().to_string());
         let (number, word, list) = (Kind::Int(0, 0), Kind::OneOf(&[]), Kind::ListOf(&[]));
@@ -177,13 +193,8 @@ impl Describer<'_> {
             ("broker.id", "node-id", number, id),
             ("broker.rack", "rack", word, config.rack.clone()),
             ("log.dirs", "data-dir", list, directory),
-            ("listeners", "listen", list, Some(listener(listen))),
-            (
-                "advertised.listeners",
-                "advertise",
-                list,
-                advertised.map(listener),
-            ),
+            ("listeners", "listen", list, Some(listeners)),
+            ("advertised.listeners", "advertise", list, advertised),
         ]
         .map(|(name, flag, kind, value)| {
             let layer = value.as_deref().map(|value| Layer {

@@ -20,6 +20,7 @@ use millrace_shard::env::Env;
 use super::Call;
 use super::admin::broker_ids;
 use super::guard::sift;
+use super::listeners::OutOfReach;
 use crate::Broker;
 use crate::controller::check_topic_name;
 use crate::metadata::{Image, Partition};
@@ -45,10 +46,16 @@ pub(crate) async fn handle<E: Env>(
         .min(broker.config.max_described_partitions);
     let image = broker.image();
     let access = &call.access;
+    let as_reached = |mut response| {
+        if let Some(nodes) = OutOfReach::of(&call, &image) {
+            nodes.mark_in_partitions(&mut response);
+        }
+        response
+    };
     if named.is_empty() {
         let names = image.topics().map(|topic| &topic.name);
         let names = names.filter(|name| access.allows(Describe, ResourceType::Topic, name));
-        return page(&broker, &image, access, names, start, room).await;
+        return as_reached(page(&broker, &image, access, names, start, room).await);
     }
     let mut names = Vec::from_iter(named.into_iter().filter(|name| *name >= start.0));
     let mut refused = sift(&mut names, |name| {
@@ -62,7 +69,7 @@ pub(crate) async fn handle<E: Env>(
         .into_iter()
         .map(|(name, denied)| failed(name, denied.error()));
     response.topics.extend(refused);
-    response
+    as_reached(response)
 }
 
 /// `names` are in order.

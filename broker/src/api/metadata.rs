@@ -20,6 +20,7 @@ use millrace_shard::env::Env;
 use super::Call;
 use super::admin::{self, MAX_PARTITIONS_PER_REQUEST};
 use super::guard::sift;
+use super::listeners::OutOfReach;
 use super::partition::find_allowed;
 use crate::Broker;
 use crate::controller::{self, check_topic_name};
@@ -64,6 +65,9 @@ pub(crate) async fn handle<E: Env>(
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations =
             access.operations(ResourceType::Cluster, CLUSTER_NAME);
+    }
+    if let Some(nodes) = OutOfReach::of(&call, &broker.image()) {
+        nodes.mark_in_metadata(&mut response, call.version);
     }
     response
 }

@@ -47,6 +47,7 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod listeners;
 mod metadata;
 mod offset_commit;
 mod offset_delete;

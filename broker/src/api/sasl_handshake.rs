@@ -23,7 +23,7 @@ pub(super) fn start<E: Env>(
         let mut body = SaslHandshakeResponse::default()
             .with_error_code(outcome.err().map_or(0, |error| error.code()));
         if outcome != Err(ResponseError::IllegalSaslState) {
-            let enabled = client.broker.config.login.mechanisms.iter();
+            let enabled = client.listener.mechanisms.iter();
             body.mechanisms = enabled.map(|mechanism| mechanism.name().into()).collect();
         }
         Ok(Some(Response::encode(id, version, &body)?))

@@ -1,20 +1,19 @@
 //! The receiving ends of links. Any shard may get any link, and passes on what is another's.
 
-use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::ready;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use millrace_proto::peer::{self, Purpose, message::Kind};
-use millrace_proto::{Instant, PartitionId, ShardId};
+use millrace_proto::{PartitionId, ShardId};
 use millrace_shard::budget::Budget;
 use millrace_shard::env::{Env, Lane, Listener, Owned};
 use millrace_shard::links::FrameReader;
 
+use super::door::{Door, PeerSocket};
 use super::greeting::screen;
 use super::roster::take_welcome;
 use super::{Introduction, announce, prefer_here};
@@ -25,8 +24,6 @@ use crate::{Broker, transaction};
 const MAX_UNGREETED: usize = 64;
 /// Accepting fails while the process has no descriptor free, which takes time to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// A node that is refused tries again and again.
-const REFUSAL_LOG_PAUSE: Duration = Duration::from_secs(10);
 /// The largest batch that a client can send, and a message's worth besides.
 const MAX_FRAME_BYTES: usize = i32::MAX as usize + (2 << 20);
 
@@ -35,31 +32,25 @@ pub(crate) async fn accept_forever<E: Env>(
     listener: E::Listener,
 ) -> Infallible {
     let (env, places) = (&broker.env, Budget::new(MAX_UNGREETED));
-    let log_due = Rc::new(Cell::new(Instant::default()));
+    let door = Rc::new(Door::default());
     loop {
         let place = places.acquire(1).await;
         let Ok((stream, from)) = listener.accept().await else {
             env.sleep_until(env.now() + ACCEPT_PAUSE).await;
             continue;
         };
-        let (broker, log_due) = (broker.clone(), log_due.clone());
+        let (broker, door) = (broker.clone(), door.clone());
         env.spawn(Lane::Client, async move {
-            if let Err(error) = greet(&broker, stream).await {
-                log_refusal(&error, from, &log_due, broker.env.now());
+            if let Err(error) = greet(&broker, &door, stream).await {
+                door.log_refusal(broker.env.now(), from, &error);
             }
             drop(place);
         });
     }
 }
 
-fn log_refusal(error: &io::Error, from: SocketAddr, due: &Cell<Instant>, now: Instant) {
-    if error.kind() == io::ErrorKind::InvalidData && now >= due.get() {
-        due.set(now + REFUSAL_LOG_PAUSE);
-        tracing::warn!(%from, "refused a peer: {error}");
-    }
-}
-
-async fn greet<E: Env>(broker: &Rc<Broker<E>>, stream: E::Stream) -> io::Result<()> {
+async fn greet<E: Env>(broker: &Rc<Broker<E>>, door: &Door, stream: E::Stream) -> io::Result<()> {
+    let stream = door.admit((&broker.env, &broker.config), stream).await?;
     let own = broker.cluster.own();
     let screen = |who: &Introduction| {
         let (image, peers) = (broker.image(), broker.metadata.peers());
@@ -95,7 +86,7 @@ async fn read_beats<E: Env>(
     broker: &Broker<E>,
     who: Introduction,
     mut reader: FrameReader,
-    stream: &E::Stream,
+    stream: &PeerSocket<E>,
 ) {
     let (node, link) = (who.node.id, broker.env.random());
     broker.mesh.send(HOME, move |home| {
@@ -121,7 +112,7 @@ async fn read_data<E: Env>(
     broker: &Rc<Broker<E>>,
     who: &Introduction,
     mut reader: FrameReader,
-    stream: &E::Stream,
+    stream: &PeerSocket<E>,
 ) -> io::Result<Infallible> {
     let (node, boot) = (who.node.id, who.boot);
     let mut by_shard: Vec<Vec<_>> = broker.shards().map(|_| Vec::new()).collect();

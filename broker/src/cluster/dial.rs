@@ -11,6 +11,7 @@ use millrace_shard::env::{Env, timeout};
 use millrace_shard::links::{Link, closed, write_frame};
 
 use super::announce::announcements;
+use super::door::PeerSocket;
 use super::greeting::DialError;
 use super::roster::{BEAT, beat_for};
 use crate::Broker;
@@ -30,7 +31,7 @@ pub(super) async fn keep_control_link<E: Env>(home: Rc<Broker<E>>, node: NodeId,
         match home
             .cluster
             .own()
-            .dial(env, &address, (HOME, Purpose::Control))
+            .dial((env, &home.config), &address, (HOME, Purpose::Control))
             .await
         {
             Ok((stream, greeted))
@@ -51,7 +52,7 @@ pub(super) async fn keep_control_link<E: Env>(home: Rc<Broker<E>>, node: NodeId,
     }
 }
 
-async fn send_beats<E: Env>(home: &Broker<E>, node: NodeId, stream: &E::Stream) {
+async fn send_beats<E: Env>(home: &Broker<E>, node: NodeId, stream: &PeerSocket<E>) {
     let env = &home.env;
     let mut deadline = env.now() + UNANSWERED;
     while env.now() < deadline {
@@ -80,7 +81,10 @@ pub(super) async fn keep_data_link<E: Env>(
     let (env, own, shard) = (&broker.env, broker.cluster.own(), broker.mesh.id());
     let mut tries = 0;
     loop {
-        match own.dial(env, &address, (shard, Purpose::Data)).await {
+        match own
+            .dial((env, &broker.config), &address, (shard, Purpose::Data))
+            .await
+        {
             Ok((stream, greeted)) if greeted.who.boot == boot => {
                 tries += 1;
                 let is_alike = greeted.who.shard_count == own.shard_count;

@@ -15,12 +15,13 @@ use millrace_shard::links::{FrameReader, write_frame};
 use uuid::Uuid;
 
 use super::Refused;
-use crate::config::Address;
+use super::door::{self, PeerSocket};
+use crate::config::{Address, Config};
 use crate::controller::MAX_NODES;
 use crate::metadata::{Image, Node, PeerTable};
 
 const VERSIONS: RangeInclusive<u32> = 1..=1;
-/// For connecting and both greetings.
+/// For connecting, TLS and both greetings.
 pub(super) const GREETING_TIME: Duration = Duration::from_secs(2);
 /// Room for the longest names, and for what later versions add.
 const MAX_GREETING_BYTES: usize = 16 << 10;
@@ -72,12 +73,12 @@ impl Introduction {
     /// Connects and exchanges greetings.
     pub(super) async fn dial<E: Env>(
         &self,
-        env: &E,
+        (env, config): (&E, &Config),
         address: &Address,
         (shard, purpose): (ShardId, Purpose),
-    ) -> Result<(E::Stream, Greeted), DialError> {
+    ) -> Result<(PeerSocket<E>, Greeted), DialError> {
         let greet = async {
-            let stream = env.connect(&address.host, address.port).await?;
+            let stream = door::connect((env, config), address).await?;
             write_frame(&stream, &self.hello(shard, purpose, None)).await?;
             let hello: Hello = FrameReader::new(MAX_GREETING_BYTES).next(&stream).await?;
             if let Some(refusal) = &hello.refusal {
@@ -102,7 +103,7 @@ impl Introduction {
     pub(super) async fn answer<E: Env>(
         &self,
         (env, shard): (&E, ShardId),
-        stream: &E::Stream,
+        stream: &PeerSocket<E>,
         screen: impl FnOnce(&Introduction) -> Option<Refusal>,
     ) -> io::Result<(Greeted, FrameReader)> {
         let greet = async {

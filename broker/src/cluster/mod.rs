@@ -1,6 +1,6 @@
 //! This node among the others.
 //!
-//! - `greeting` is how every link starts, and who is refused.
+//! - `door` and `greeting` are how every link starts, and who is refused.
 //! - `seeds` finds the cluster, or founds it.
 //! - `roster` keeps one beat going with each node, and tells the shards who is alive.
 //! - `dial` and `accept` are the two ends of links, and `announce` spreads who leads.
@@ -9,6 +9,7 @@
 mod accept;
 mod announce;
 mod dial;
+mod door;
 mod greeting;
 mod roster;
 mod seeds;

@@ -15,10 +15,11 @@ use millrace_proto::peer::{Cause, Purpose};
 use millrace_proto::{ClusterId, Instant};
 use millrace_shard::env::{Env, Listener};
 
+use super::door::Door;
 use super::greeting::DialError;
 use super::{Introduction, Refused};
 use crate::Broker;
-use crate::config::Address;
+use crate::config::{Address, Config};
 use crate::controller::HOME;
 
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
@@ -31,15 +32,15 @@ const GREETINGS_AT_ONCE: usize = 64;
 /// The cluster that an empty node belongs to, or `None` if it is to found one. A node that has lost
 /// its data to damage has no `listener` here: it does not pass for empty, and never founds.
 pub(crate) async fn find_cluster<E: Env>(
-    env: &E,
+    (env, config): (&E, &Config),
     own: &Introduction,
-    seeds: &[Address],
     listener: Option<&E::Listener>,
 ) -> Result<Option<ClusterId>, Refused> {
+    let seeds = &config.seeds;
     let ask = async {
         let (started, mut report) = (env.now(), Report::new(env.now()));
         loop {
-            let met = meet(env, own, seeds, &mut report).await?;
+            let met = meet((env, config), own, &mut report).await?;
             let clusters: Vec<_> = met
                 .iter()
                 .flatten()
@@ -61,7 +62,7 @@ pub(crate) async fn find_cluster<E: Env>(
     let listen = async {
         match listener {
             Some(listener) => Ok(Some(
-                await_member(env, own, listener, seeds.len() <= 1).await,
+                await_member((env, config), own, listener, seeds.len() <= 1).await,
             )),
             None => pending().await,
         }
@@ -71,18 +72,24 @@ pub(crate) async fn find_cluster<E: Env>(
 
 /// Answers greetings as an empty node. If it `may_follow`, it ends when a member dials.
 async fn await_member<E: Env>(
-    env: &E,
+    (env, config): (&E, &Config),
     own: &Introduction,
     listener: &E::Listener,
     may_follow: bool,
 ) -> ClusterId {
+    let door = Door::default();
     let accepted = futures::stream::repeat(()).then(|()| listener.accept());
     let greeted = accepted.map(async |accepted| {
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, from)) = accepted else {
             env.sleep_until(env.now() + ROUND_PAUSE).await;
             return None;
         };
-        let (greeted, _) = own.answer((env, HOME), &stream, |_| None).await.ok()?;
+        let greet = async {
+            let stream = door.admit((env, config), stream).await?;
+            own.answer((env, HOME), &stream, |_| None).await
+        };
+        let log = |error| door.log_refusal(env.now(), from, &error);
+        let (greeted, _) = greet.await.map_err(log).ok()?;
         (greeted.who.cluster).filter(|_| may_follow && greeted.purpose == Purpose::Control)
     });
     let mut greeted = pin!(greeted.buffer_unordered(GREETINGS_AT_ONCE));
@@ -98,7 +105,7 @@ pub(crate) async fn meet_seeds<E: Env>(home: &Rc<Broker<E>>) -> Result<Infallibl
     let (env, own) = (&home.env, home.cluster.own());
     let mut report = Report::new(env.now());
     loop {
-        let met = meet(env, own, &home.config.seeds, &mut report).await?;
+        let met = meet((env, &home.config), own, &mut report).await?;
         for seed in met
             .into_iter()
             .flatten()
@@ -112,12 +119,12 @@ pub(crate) async fn meet_seeds<E: Env>(home: &Rc<Broker<E>>) -> Result<Infallibl
 
 /// Each seed that answers. It takes most of the other seeds to show that this node is the stranger.
 async fn meet<E: Env>(
-    env: &E,
+    (env, config): (&E, &Config),
     own: &Introduction,
-    seeds: &[Address],
     report: &mut Report,
 ) -> Result<Vec<Option<Introduction>>, Refused> {
-    let greet = async |seed| Ok(own.dial(env, seed, (HOME, Purpose::Probe)).await?.1.who);
+    let (seeds, probe) = (&config.seeds, (HOME, Purpose::Probe));
+    let greet = async |seed| Ok(own.dial((env, config), seed, probe).await?.1.who);
     let answers: Vec<Result<Introduction, DialError>> = join_all(seeds.iter().map(greet)).await;
     let is_other =
         |answer: &&Result<Introduction, _>| !matches!(answer, Ok(s) if s.boot == own.boot);

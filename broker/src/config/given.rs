@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::listeners::{PER_LISTENER, PREFIX, own_key, split_key};
 use super::setting::{Setting, nearest};
 use super::table::{OPTIONS, SETTINGS};
 
@@ -39,11 +40,13 @@ pub enum ConfigError {
     },
     #[error("invalid value {value:?} for {key} {origin}: {reason}")]
     Invalid {
-        key: &'static str,
+        key: String,
         value: String,
         origin: Origin,
         reason: String,
     },
+    #[error("{key:?} {origin} is not a setting that a listener may have of its own; those are {}", PER_LISTENER.join(", "))]
+    NotPerListener { key: String, origin: Origin },
     #[error("cannot use {path:?}: {reason}")]
     File { path: PathBuf, reason: String },
     #[error("{0}")]
@@ -51,11 +54,19 @@ pub enum ConfigError {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Given(BTreeMap<&'static str, (String, Origin)>);
+pub struct Given(BTreeMap<String, (String, Origin)>);
 
 impl Given {
     /// Sets an option, such as `data-dir`, or a broker setting, such as `num.partitions`.
     pub fn set(&mut self, key: &str, value: &str, origin: Origin) -> Result<(), ConfigError> {
+        if key.starts_with(PREFIX) {
+            let Some((listener, setting)) = split_key(key) else {
+                let key = key.to_owned();
+                return Err(ConfigError::NotPerListener { key, origin });
+            };
+            (self.0).insert(own_key(listener, setting), (value.to_owned(), origin));
+            return Ok(());
+        }
         let Some(key) = keys().find(|known| *known == key) else {
             // A topic setting's broker name may be nothing like it.
             let for_all_topics = Setting::of_topic(key).and_then(|row| row.broker_name);
@@ -66,7 +77,7 @@ impl Given {
                 nearest: nearest.to_owned(),
             });
         };
-        self.0.insert(key, (value.to_owned(), origin));
+        self.0.insert(key.to_owned(), (value.to_owned(), origin));
         Ok(())
     }
 
@@ -76,10 +87,11 @@ impl Given {
             return Ok(());
         }
         let origin = Origin::Variable(name.to_owned());
-        match keys().find(|key| variable_name(key) == name) {
+        let key = keys().find(|key| variable_name(key) == name);
+        match key.map(str::to_owned).or_else(|| listener_key(name)) {
             // `VARIABLE=` is how shells and Compose files leave one unset.
             Some(_) if value.is_empty() => Ok(()),
-            Some(key) => self.set(key, value, origin),
+            Some(key) => self.set(&key, value, origin),
             None => Err(ConfigError::Unknown {
                 key: name.to_owned(),
                 origin,
@@ -102,10 +114,20 @@ impl Given {
             .try_for_each(|(key, value)| self.set(key, value, Origin::File(path.to_owned())))
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// The keys of the settings that were given for single listeners.
+    pub(super) fn listener_keys(&self) -> impl Iterator<Item = &str> {
+        let keys = self.0.keys().map(String::as_str);
+        keys.filter(|key| key.starts_with(PREFIX))
+    }
+
     /// The parsed value of `key`, if it was given.
     pub(super) fn parse<T>(
         &self,
-        key: &'static str,
+        key: &str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, ConfigError> {
         let Some((value, origin)) = self.0.get(key) else {
@@ -114,7 +136,7 @@ impl Given {
         parse(value)
             .map(Some)
             .map_err(|reason| ConfigError::Invalid {
-                key,
+                key: key.to_owned(),
                 value: value.clone(),
                 origin: origin.clone(),
                 reason,
@@ -139,6 +161,15 @@ impl Given {
 pub fn variable_name(key: &str) -> String {
     let name = key.to_ascii_uppercase().replace(['.', '-'], "_");
     format!("{VARIABLE_PREFIX}{name}")
+}
+
+/// The setting of a single listener that a variable stands for.
+fn listener_key(variable: &str) -> Option<String> {
+    let rest = variable.strip_prefix(&variable_name(PREFIX))?;
+    PER_LISTENER.iter().find_map(|setting| {
+        let listener = rest.strip_suffix(&variable_name(setting)[VARIABLE_PREFIX.len()..])?;
+        Some(own_key(listener.strip_suffix('_')?, setting))
+    })
 }
 
 fn keys() -> impl Iterator<Item = &'static str> {

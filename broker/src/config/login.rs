@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::setting::items;
-use super::{Config, ConfigError, Given, parse_path, typed};
+use super::{ConfigError, Given, parse_path, parse_switch, typed};
 use crate::security::Principal;
 use crate::security::login::jwt::Rules;
 use crate::security::login::{MAX_NAME_BYTES, Mechanism, Secrets, is_name};
@@ -20,7 +20,6 @@ pub struct LoginConfig {
     pub max_frame_bytes: usize,
     pub timeout: Duration,
     pub failure_delay: Duration,
-    pub max_session: Option<Duration>,
     pub tokens: Rules,
     pub jwks: JwksConfig,
     /// Empty until the process has read them.
@@ -64,7 +63,6 @@ impl LoginConfig {
             max_frame_bytes: typed(value("sasl.server.max.receive.size")),
             timeout: ms("connection.authentication.timeout.ms"),
             failure_delay: ms("connection.failed.authentication.delay.ms"),
-            max_session: Some(ms("connections.max.reauth.ms")).filter(|time| !time.is_zero()),
             tokens: Rules {
                 audiences: audiences.map(str::to_owned).collect(),
                 issuer: text("sasl.oauthbearer.expected.issuer"),
@@ -75,18 +73,6 @@ impl LoginConfig {
             secrets: Secrets::default(),
         })
     }
-}
-
-impl Config {
-    /// Whether the node cares who its clients are. The HTTP API then asks too.
-    pub fn authenticates(&self) -> bool {
-        self.access.is_enforced || self.login.sasl
-    }
-}
-
-fn parse_switch(text: &str) -> Result<bool, String> {
-    let switch = text.trim().to_ascii_lowercase().parse();
-    switch.map_err(|_| "it must be true or false".to_owned())
 }
 
 fn parse_superuser(text: &str) -> Result<String, String> {

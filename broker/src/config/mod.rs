@@ -19,6 +19,7 @@ mod setting;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod topic;
 
 use std::collections::BTreeMap;
@@ -38,14 +39,19 @@ pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
 pub use layers::{Altered, Layer, Layers, NO_OVERRIDES, Overrides, Source};
 pub use listeners::Listener;
+pub(crate) use listeners::{own_key, split_key};
 pub use live::LiveConfig;
 pub use login::{JwksConfig, LoginConfig};
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
+pub use tls::{ClientAuth, TlsConfig};
+pub(crate) use tls::{HTTP, PEER};
 pub use topic::{TimestampType, TopicConfig};
 
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::security::Principal;
+use listeners::Scope;
 
 /// A rack's name goes out in every Metadata reply.
 const MAX_RACK_BYTES: usize = 255;
@@ -61,11 +67,14 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub node_id: NodeId,
     pub rack: Option<String>,
-    pub listen: Address,
-    pub advertise: Option<Address>,
+    /// There is at least one.
+    pub listeners: Vec<Listener>,
     pub http: Address,
+    pub http_tls: Option<TlsConfig>,
     /// None for a node that runs alone.
     pub peer: Option<Address>,
+    pub peer_tls: Option<TlsConfig>,
+    pub peer_principals: Vec<Principal>,
     pub seeds: Vec<Address>,
     pub shards: usize,
     pub spin: Duration,
@@ -85,6 +94,8 @@ pub struct Config {
     pub fetch_max_bytes: usize,
     /// `Duration::MAX` where idle connections are never closed.
     pub connections_max_idle: Duration,
+    pub tls_handshake_timeout: Duration,
+    pub tls_reload_interval: Duration,
     pub max_described_partitions: usize,
     pub group_initial_rebalance_delay: Duration,
     pub group_min_session_timeout: Duration,
@@ -134,24 +145,35 @@ impl Config {
             given.parse("memory", memory::parse_size)?,
             machine,
         )?;
-        let listen: Address = given.parse_or_default("listen", Address::from_str)?;
+        let login = LoginConfig::new(given, value)?;
+        let listeners = listeners::all(given, &login)?;
         let seeds = given.parse("seeds", parse_seeds)?.unwrap_or_default();
         let default_peer = (!seeds.is_empty()).then(|| Address {
-            host: listen.host.clone(),
+            host: listeners[0].address.host.clone(),
             port: DEFAULT_PEER_PORT,
         });
         let peer = given.parse("peer", Address::from_str)?.or(default_peer);
         let seed_place = seeds.iter().position(|seed| Some(seed) == peer.as_ref());
         let default_id = NodeId(seed_place.unwrap_or(0) as i32 + 1);
-        let login = LoginConfig::new(given, value)?;
+        let port_tls = |flag, name| {
+            let is_on = given.parse(flag, parse_switch)? == Some(true);
+            Ok::<_, ConfigError>(is_on.then(|| Scope::new(given, name)))
+        };
         let config = Self {
             data_dir: given.parse_or_default("data-dir", parse_path)?,
             node_id: given.parse("node-id", parse_node_id)?.unwrap_or(default_id),
             rack: given.parse("rack", parse_rack)?,
-            listen,
+            listeners,
             peer,
+            peer_tls: port_tls("peer-tls", PEER)?
+                .map(TlsConfig::of_peers)
+                .transpose()?,
+            peer_principals: (given.parse("ssl.peer.principals", tls::parse_principals)?)
+                .unwrap_or_default(),
             seeds,
-            advertise: given.parse("advertise", parse_advertised)?,
+            http_tls: port_tls("http-tls", HTTP)?
+                .map(TlsConfig::of_http)
+                .transpose()?,
             http: given.parse_or_default("http", Address::from_str)?,
             shards,
             spin: given.parse_or_default("spin-us", parse_spin)?,
@@ -171,6 +193,8 @@ impl Config {
             socket_request_max_bytes: typed(value("socket.request.max.bytes")),
             fetch_max_bytes: typed(value("fetch.max.bytes")),
             connections_max_idle: duration("connections.max.idle.ms"),
+            tls_handshake_timeout: duration("ssl.handshake.timeout.ms"),
+            tls_reload_interval: duration("ssl.reload.interval.ms"),
             max_described_partitions: typed(value("max.request.partition.size.limit")),
             group_initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),
             group_min_session_timeout: duration("group.min.session.timeout.ms"),
@@ -226,6 +250,7 @@ impl Config {
                     .to_owned(),
             );
         }
+        listeners::check_own_settings(self)?;
         let max_partitions = self.memory.max_partitions();
         for (name, count) in [
             ("num.partitions", self.num_partitions),
@@ -260,6 +285,12 @@ fn check_settings(given: &Given) -> Result<BTreeMap<String, String>, ConfigError
             settings.insert(name.to_owned(), value);
         }
     }
+    for key in given.listener_keys() {
+        let setting = split_key(key).and_then(|(_, name)| Setting::of_broker(name));
+        let setting = setting.expect("it was known when it was set");
+        let value = given.parse(key, |value| setting.check(value))?;
+        settings.extend(value.map(|value| (key.to_owned(), value)));
+    }
     Ok(settings)
 }
 
@@ -287,12 +318,9 @@ fn parse_rack(text: &str) -> Result<String, String> {
     }
 }
 
-fn parse_advertised(text: &str) -> Result<Address, String> {
-    let address: Address = text.parse()?;
-    if address.is_wildcard() || address.port == 0 {
-        return Err("it must be a host and port that clients can connect to".to_owned());
-    }
-    Ok(address)
+fn parse_switch(text: &str) -> Result<bool, String> {
+    let switch = text.trim().to_ascii_lowercase().parse();
+    switch.map_err(|_| "it must be true or false".to_owned())
 }
 
 fn parse_seeds(text: &str) -> Result<Vec<Address>, String> {

@@ -62,6 +62,14 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         "range",
         "upgrade",
         "PLAIN",
+        "PLAINTEXT://a:1",
+        "PLAINTEXT:SSL",
+        "PEM",
+        "required",
+        "RULE:a/b/",
+        "User:a",
+        "TLSv1.3",
+        "TLS_AES_128_GCM_SHA256",
     ];
     for setting in SETTINGS {
         let Some(name) = setting.broker_name else {

@@ -20,7 +20,7 @@ use millrace_shard::env::{Env, Stream};
 use super::inbox::{Inbox, SMALL_BYTES};
 use super::outbox::Outbox;
 use super::watchdog::{Waiting, Watchdog};
-use super::{Client, Close};
+use super::{Client, Close, open};
 use crate::Broker;
 use crate::api::{self, Work};
 use crate::config::Listener;
@@ -67,7 +67,8 @@ pub(super) async fn run<E: Env>(
         }
     };
     match reason {
-        Close::Ended | Close::Io(_) | Close::Idle | Close::Login(_) => {
+        Close::Io(error) => open::log_fault(&broker, &connection.client.listener, peer, &error),
+        Close::Ended | Close::Idle | Close::Login(_) => {
             tracing::debug!(%peer, %reason, "connection closed")
         }
         Close::Wire(WireError::Encode(_)) => {
@@ -256,7 +257,8 @@ impl<E: Env, S: Stream> Connection<E, S> {
 
     fn waiting(&self) -> Waiting {
         let memory = &self.client.broker.clients.memory;
-        let (request_bytes, reply_bytes) = (self.inbox.partial_bytes(), self.outbox.held_bytes());
+        let request_bytes = self.inbox.partial_bytes() + self.stream.held_bytes();
+        let reply_bytes = self.outbox.held_bytes();
         let owes_request = request_bytes > 0 && self.may_read() && !self.inbox.waits_for_memory();
         if owes_request || reply_bytes > 0 {
             let holds_requests =

@@ -10,7 +10,7 @@ use millrace_shard::env::{Env, timeout};
 use serde_json::{Value, json};
 
 use crate::Broker;
-use crate::metadata::{Node, NodeState};
+use crate::metadata::{Endpoint, Node, NodeState};
 
 /// Within the life of an HTTP connection.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -29,12 +29,14 @@ pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
         *leaders.entry(leader.node).or_default() += 1;
         under_replicated += usize::from(partition.nodes().any(|n| !leader.in_sync.contains(&n)));
     }
+    let endpoint = |each: &Endpoint| json!({ "name": each.listener, "host": each.host.as_str(), "port": each.port });
     let node = |node: &Node| {
         let load = image.load(node.id);
         json!({
             "id": node.id.0,
-            "host": node.host.as_str(),
-            "port": node.port,
+            "host": node.endpoints[0].host.as_str(),
+            "port": node.endpoints[0].port,
+            "listeners": node.endpoints.iter().map(endpoint).collect::<Vec<_>>(),
             "peer": node.peer.as_ref().map(ToString::to_string),
             "rack": node.rack.as_deref(),
             "live": view.is_live(node.id),

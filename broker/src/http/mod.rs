@@ -10,6 +10,7 @@ mod socket;
 
 use std::cell::OnceCell;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -23,7 +24,9 @@ use smol_hyper::rt::FuturesIo;
 
 use self::socket::Socket;
 use crate::Broker;
-use crate::security::Principal;
+use crate::config::TlsConfig;
+use crate::security::tls::{Fault, Handshakes};
+use crate::security::{Principal, RefusalLog};
 
 /// Only probes and operators come here. More than this wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -41,30 +44,65 @@ pub(crate) struct Site<E: Env> {
     pub broker: OnceCell<Rc<Broker<E>>>,
 }
 
-pub(crate) async fn serve<E: Env>(env: E, listener: E::Listener, site: Rc<Site<E>>) {
+/// What its connections share.
+struct Port<E: Env> {
+    env: E,
+    site: Rc<Site<E>>,
+    tls: Option<TlsConfig>,
+    handshakes: Handshakes,
+    refusal_log: RefusalLog,
+}
+
+pub(crate) async fn serve<E: Env>(
+    env: E,
+    (listener, tls): (E::Listener, Option<TlsConfig>),
+    site: Rc<Site<E>>,
+) {
     let places = Budget::new(MAX_CONNECTIONS);
+    let port = Rc::new(Port {
+        env: env.clone(),
+        site,
+        tls,
+        handshakes: Handshakes::default(),
+        refusal_log: RefusalLog::default(),
+    });
     loop {
         let place = places.acquire(1).await;
         let Ok((stream, peer)) = listener.accept().await else {
             env.sleep_until(env.now() + ACCEPT_PAUSE).await;
             continue;
         };
-        let site = site.clone();
+        let (port, deadline) = (port.clone(), env.now() + CONNECTION_LIFE);
+        env.spawn(Lane::Client, async move {
+            if let Some(Err(fault)) = timeout(&port.env, deadline, port.answer(stream, peer)).await
+            {
+                let (now, caller) = (port.env.now(), (&Principal::anonymous(), peer));
+                (port.refusal_log).record(now, "a connection to the HTTP port", caller, fault);
+            }
+            drop(place);
+        });
+    }
+}
+
+impl<E: Env> Port<E> {
+    /// hyper answers a bad request, and a lost connection needs no answer, so only TLS fails.
+    async fn answer(&self, stream: E::Stream, peer: SocketAddr) -> Result<(), Fault> {
+        let handshake = (self.handshakes).accept(&self.env, stream, self.tls.as_ref());
+        let (socket, principal) = match handshake.await {
+            Ok(opened) => opened,
+            Err(error) => return Fault::of(&error).cloned().map_or(Ok(()), Err),
+        };
+        let (site, fault) = (self.site.clone(), Rc::<OnceCell<Fault>>::default());
         let service = service_fn(move |request: hyper::Request<_>| {
-            let site = site.clone();
-            let caller = (Principal::anonymous(), peer);
+            let (site, caller) = (site.clone(), (principal.clone(), peer));
             async move { Ok::<_, Infallible>(routes::respond(&site, caller, request.map(drop)).await) }
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
             .max_buf_size(MAX_REQUEST_BYTES)
-            .serve_connection(FuturesIo::new(Socket::new(stream)), service);
-        let clock = env.clone();
-        env.spawn(Lane::Client, async move {
-            // hyper has answered a bad request, and a lost connection needs no answer.
-            _ = timeout(&clock, clock.now() + CONNECTION_LIFE, connection).await;
-            drop(place);
-        });
+            .serve_connection(FuturesIo::new(Socket::new(socket, fault.clone())), service);
+        _ = connection.await;
+        fault.get().cloned().map_or(Ok(()), Err)
     }
 }

@@ -1,24 +1,31 @@
 //! An `Env`'s stream as hyper wants it.
 
+use std::cell::OnceCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 use futures::io::{AsyncRead, AsyncWrite};
 use millrace_shard::env::Stream;
 
+use crate::security::tls::Fault;
+
 pub(super) struct Socket<S> {
     /// Boxed, so that the socket is `Unpin` whatever the stream is.
     stream: Box<S>,
     scratch: BytesMut,
+    /// hyper takes an error before a request for the connection's end, and does not pass it on.
+    fault: Rc<OnceCell<Fault>>,
 }
 
 impl<S> Socket<S> {
-    pub fn new(stream: S) -> Self {
+    pub fn new(stream: S, fault: Rc<OnceCell<Fault>>) -> Self {
         Self {
             stream: Box::new(stream),
             scratch: BytesMut::new(),
+            fault,
         }
     }
 }
@@ -29,10 +36,18 @@ impl<S: Stream> AsyncRead for Socket<S> {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, scratch } = self.get_mut();
+        let Self {
+            stream,
+            scratch,
+            fault,
+        } = self.get_mut();
         scratch.clear();
         scratch.reserve(buffer.len());
-        let bytes = ready!(stream.poll_read(cx, scratch, buffer.len()))?;
+        let bytes = ready!(stream.poll_read(cx, scratch, buffer.len())).inspect_err(|error| {
+            if let Some(found) = Fault::of(error) {
+                fault.get_or_init(|| found.clone());
+            }
+        })?;
         buffer[..bytes].copy_from_slice(scratch);
         Poll::Ready(Ok(bytes))
     }

@@ -53,8 +53,8 @@ pub struct Image {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub id: NodeId,
-    pub host: StrBytes,
-    pub port: u16,
+    /// One for each of its listeners, of which there is at least one.
+    pub endpoints: Vec<Endpoint>,
     pub rack: Option<StrBytes>,
     /// Names its data directory.
     pub incarnation: u64,
@@ -63,10 +63,19 @@ pub struct Node {
     pub state: NodeState,
 }
 
+/// What the clients of one listener are told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: StrBytes,
+    pub port: u16,
+}
+
 impl Node {
     /// Where a client of `listener` finds it, if it has a listener of that name.
-    pub fn address_on(&self, _: &Listener) -> Option<(StrBytes, u16)> {
-        Some((self.host.clone(), self.port))
+    pub fn address_on(&self, listener: &Listener) -> Option<(StrBytes, u16)> {
+        let endpoint = (self.endpoints.iter()).find(|each| each.listener == listener.name)?;
+        Some((endpoint.host.clone(), endpoint.port))
     }
 }
 
@@ -375,10 +384,18 @@ impl Image {
 
 impl From<&stored::Node> for Node {
     fn from(node: &stored::Node) -> Self {
+        let endpoint = |listener: &str, host: &str, port: u32| Endpoint {
+            listener: listener.to_owned(),
+            host: host.to_owned().into(),
+            port: port as u16,
+        };
+        let named = node.endpoints.iter();
+        let named = named.map(|each| endpoint(&each.listener, &each.host, each.port));
+        let only =
+            (node.endpoints.is_empty()).then(|| endpoint("PLAINTEXT", &node.host, node.port));
         Self {
             id: NodeId(node.id),
-            host: node.host.clone().into(),
-            port: node.port as u16,
+            endpoints: named.chain(only).collect(),
             rack: node.rack.clone().map(Into::into),
             incarnation: node.incarnation,
             peer: node.peer.parse().ok(),
@@ -389,10 +406,16 @@ impl From<&stored::Node> for Node {
 
 impl From<&Node> for stored::Node {
     fn from(node: &Node) -> Self {
+        let endpoint = |endpoint: &Endpoint| stored::Endpoint {
+            listener: endpoint.listener.clone(),
+            host: endpoint.host.to_string(),
+            port: endpoint.port.into(),
+        };
         Self {
             id: node.id.0,
-            host: node.host.to_string(),
-            port: node.port.into(),
+            host: node.endpoints[0].host.to_string(),
+            port: node.endpoints[0].port.into(),
+            endpoints: node.endpoints.iter().map(endpoint).collect(),
             rack: node.rack.as_ref().map(StrBytes::to_string),
             incarnation: node.incarnation,
             peer: node

@@ -11,7 +11,7 @@ mod view;
 pub use follower::MetadataError;
 pub(crate) use follower::{Follower, follow};
 pub use image::{
-    Image, Load, MAX_VOTERS, Node, NodeState, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic,
+    Endpoint, Image, Load, MAX_VOTERS, Node, NodeState, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic,
 };
 pub use partition::{Move, Partition};
 pub(crate) use reconcile::adopt_metadata_replica;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{Either, Shared, pending, select, try_join, try_join4};
+use futures::future::{Either, Shared, join_all, pending, select, try_join, try_join4};
 use millrace_proto::ShardId;
 use millrace_shard::env::{Env, Lane};
 use millrace_shard::mesh::{self, Port};
@@ -49,11 +49,11 @@ pub enum NodeError {
     Decommissioned,
 }
 
-/// Where the node takes Kafka clients and other nodes. Every shard listens on both, so no port is 0.
+/// Where the node takes Kafka clients and other nodes. Every shard listens on all, so no port is 0.
 #[derive(Clone, Debug)]
 pub struct Addresses {
-    pub listen: SocketAddr,
-    pub advertised: Address,
+    /// For each of the configuration's listeners: where it is bound, and what clients are told.
+    pub listeners: Vec<(SocketAddr, Address)>,
     /// Where it listens for other nodes, and what they are told.
     peer: Option<(SocketAddr, Address)>,
 }
@@ -62,24 +62,29 @@ impl Addresses {
     /// `peer` is where `--peer` is bound, if it is given.
     pub fn new(
         config: &Config,
-        listen: SocketAddr,
-        advertised: Address,
+        listeners: Vec<(SocketAddr, Address)>,
         peer: Option<SocketAddr>,
     ) -> Self {
+        assert_eq!(listeners.len(), config.listeners.len());
         let peer = peer.zip(config.peer.as_ref()).map(|(bound, given)| {
             let named = if given.is_wildcard() {
-                &advertised
+                &listeners[0].1
             } else {
                 given
             };
             let (host, port) = (named.host.clone(), bound.port());
             (bound, Address { host, port })
         });
-        Self {
-            listen,
-            advertised,
-            peer,
-        }
+        Self { listeners, peer }
+    }
+
+    pub fn peer_port(&self) -> Option<SocketAddr> {
+        self.peer.as_ref().map(|(bound, _)| *bound)
+    }
+
+    /// The host that other nodes dial.
+    pub fn peer_host(&self) -> Option<&str> {
+        self.peer.as_ref().map(|(_, told)| told.host.as_str())
     }
 }
 
@@ -133,13 +138,7 @@ pub async fn run<E: Env>(
     let (config, addresses, shard) = (seat.config, seat.addresses, seat.port.id());
     let listen =
         |address| (env.listen(address)).map_err(|cause| NodeError::Listen { address, cause });
-    let listen_for_peers = || {
-        addresses
-            .peer
-            .as_ref()
-            .map(|peer| listen(peer.0))
-            .transpose()
-    };
+    let listen_for_peers = || addresses.peer_port().map(listen).transpose();
     let mut stop = pin!(stop);
 
     let early = if seat.signals.is_some() {
@@ -174,14 +173,12 @@ pub async fn run<E: Env>(
     };
     let serve = async {
         from_shard_0(seat.may_listen).await;
-        let listener = listen(addresses.listen)?;
+        let sockets = addresses.listeners.iter().map(|(bound, _)| listen(*bound));
+        let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
         ready(&broker);
-        let named = crate::config::Listener {
-            name: "PLAINTEXT".to_owned(),
-            has_tls: false,
-            has_sasl: broker.config.login.sasl,
-        };
-        connection::serve(broker.clone(), Arc::new(named), listener).await;
+        let listeners = broker.config.listeners.iter().cloned().map(Arc::new);
+        let serve = |(listener, socket)| connection::serve(broker.clone(), listener, socket);
+        join_all(listeners.zip(sockets).map(serve)).await;
         Ok(())
     };
     let accept = async {

@@ -15,7 +15,7 @@ use super::{Addresses, NodeError, from_shard_0};
 use crate::cluster::{Introduction, find_cluster};
 use crate::config::Config;
 use crate::controller::{HOME, random_id};
-use crate::metadata::{Node, NodeState};
+use crate::metadata::{Endpoint, Node, NodeState};
 
 /// With fewer, the others are no majority, and cannot take a node back that has lost its data.
 const SEEDS_TO_REBUILD: usize = 3;
@@ -122,7 +122,7 @@ impl<E: Env> Opening<'_, E> {
         let mut own = self.introduction();
         if home.is_new && self.addresses.peer.is_some() {
             let listener = self.listener.filter(|_| home.rebuilds == 0);
-            own.cluster = find_cluster(self.env, &own, &self.config.seeds, listener).await?;
+            own.cluster = find_cluster((self.env, self.config), &own, listener).await?;
         }
         match self.prepare(&home, own).await {
             Err(fault) => self.start_again(fault).await,
@@ -137,7 +137,7 @@ impl<E: Env> Opening<'_, E> {
         }
         tracing::error!("{fault}");
         let mut own = self.introduction();
-        own.cluster = find_cluster(self.env, &own, &self.config.seeds, None).await?;
+        own.cluster = find_cluster((self.env, self.config), &own, None).await?;
         let home = Home::find(&disk, root).await?.abandon(&disk, root).await?;
         tracing::warn!(
             dir = ?home.path,
@@ -164,13 +164,18 @@ impl<E: Env> Opening<'_, E> {
     }
 
     fn introduction(&self) -> Introduction {
-        let (config, advertised) = (self.config, &self.addresses.advertised);
+        let config = self.config;
+        let listeners = config.listeners.iter().zip(&self.addresses.listeners);
+        let endpoints = listeners.map(|(listener, (_, advertised))| Endpoint {
+            listener: listener.name.clone(),
+            host: advertised.host.clone().into(),
+            port: advertised.port,
+        });
         Introduction {
             cluster: None,
             node: Node {
                 id: config.node_id,
-                host: advertised.host.clone().into(),
-                port: advertised.port,
+                endpoints: endpoints.collect(),
                 rack: config.rack.clone().map(Into::into),
                 incarnation: self.env.random().max(1),
                 peer: self.addresses.peer.as_ref().map(|(_, told)| told.clone()),

@@ -29,8 +29,14 @@ fn check(config: &Config) -> Result<(), &'static str> {
     let login = &config.login;
     let (has_superuser, has_jwks) = (login.superuser.is_some(), login.jwks.url.is_some());
     let is_https = (login.jwks.url.as_ref()).is_some_and(|url| url.starts_with("https://"));
-    let offers_tokens = login.mechanisms.contains(&Mechanism::OAuthBearer);
-    let (has_sasl, has_only_sasl) = (login.sasl, login.sasl);
+    let with_sasl = Vec::from_iter(config.listeners.iter().filter(|each| each.has_sasl));
+    let offers = || with_sasl.iter().map(|each| &each.mechanisms);
+    let offers_tokens =
+        (offers().chain([&login.mechanisms])).any(|offer| offer.contains(&Mechanism::OAuthBearer));
+    let (has_sasl, has_only_sasl) = (
+        !with_sasl.is_empty(),
+        with_sasl.len() == config.listeners.len(),
+    );
     let has_administrator = has_superuser;
     // Users may have been made at an earlier start, or on another node.
     let may_have_users = !config.seeds.is_empty()
@@ -61,7 +67,7 @@ fn check(config: &Config) -> Result<(), &'static str> {
             "sasl.oauthbearer.sub.claim.name is empty, so no token could name a user",
         ),
         (
-            has_sasl && login.mechanisms.is_empty(),
+            offers().any(Vec::is_empty),
             "sasl.enabled.mechanisms is empty, so nobody could log in",
         ),
         (
@@ -73,7 +79,7 @@ fn check(config: &Config) -> Result<(), &'static str> {
             "there are no users yet, so nobody could log in; give --superuser NAME and --superuser-password-file FILE",
         ),
         (
-            has_sasl && !has_administrator,
+            login.sasl && !has_administrator,
             "nobody could administer this node; give --superuser NAME and --superuser-password-file FILE, or set super.users",
         ),
     ];

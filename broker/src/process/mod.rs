@@ -7,10 +7,12 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod data_dir;
+mod exposure;
 mod jwks;
 mod login;
 mod machine;
 mod ports;
+mod tls;
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -31,7 +33,7 @@ use millrace_shard::env::{Env, Lane};
 
 pub use machine::machine;
 
-use crate::config::{Address, Config, Descriptors};
+use crate::config::{Address, Config, Descriptors, TlsConfig};
 use crate::node::{self, Addresses, NodeError, Seat};
 use crate::{Broker, http};
 use ports::Reservation;
@@ -47,7 +49,7 @@ pub enum StartError {
         flag: &'static str,
     },
     #[error(
-        "clients cannot connect to {listen}, and this machine's name {host:?} does not resolve; give the address that they should use with --advertise HOST:PORT"
+        "clients cannot connect to {listen}, and this machine's name {host:?} does not resolve; give the address that they should use with --advertise HOST:PORT, or advertised.listeners"
     )]
     NoAdvertisedAddress { listen: SocketAddr, host: String },
     #[error(
@@ -58,6 +60,8 @@ pub enum StartError {
         "the data directory {0:?} is locked by another process; stop that one, or give another --data-dir"
     )]
     Locked(PathBuf),
+    #[error("{0}")]
+    Tls(String),
     #[error(
         "the limit of {limit} open files is too low; raise it to {needed} or more with `ulimit -n`, or give fewer --shards"
     )]
@@ -87,6 +91,7 @@ struct Status {
     started: Instant,
     addresses: Addresses,
     http: SocketAddr,
+    http_tls: Option<TlsConfig>,
     shards_starting: AtomicUsize,
     is_ready: Arc<AtomicBool>,
 }
@@ -99,25 +104,32 @@ impl Node {
         login::prepare(&mut config).map_err(StartError::Login)?;
         machine::raise_open_file_limit();
         fit_open_files(&mut config)?;
-        let kafka = ports::reserve("listen", &config.listen)?;
+        let kafka = reserve_listeners(&mut config)?;
         let http = ports::reserve("http", &config.http)?;
         let peer = config
             .peer
             .as_ref()
             .map(|peer| ports::reserve("peer", peer));
         let peer = peer.transpose()?;
-        let advertised = ports::advertised(&config, kafka.address)?;
+        let advertised = config.listeners.iter().zip(&kafka).map(|(listener, port)| {
+            ports::advertised(listener, port.address).map(|told| (port.address, told))
+        });
+        let advertised = advertised.collect::<Result<_, _>>()?;
         let peer_address = peer.as_ref().map(|peer| peer.address);
-        let addresses = Addresses::new(&config, kafka.address, advertised, peer_address);
+        let addresses = Addresses::new(&config, advertised, peer_address);
+        let certificates = tls::Ports::load(&config, &addresses).map_err(StartError::Tls)?;
         let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
         config.data_dir = data_dir;
+        certificates.follow().map_err(StartError::Tls)?;
+        exposure::warn_of_open_ports(&config, &addresses, http.address);
 
-        let (shard_count, spin) = (config.shards, config.spin);
+        let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
             addresses,
             http: http.address,
+            http_tls,
             shards_starting: shard_count.into(),
             is_ready: Arc::default(),
         });
@@ -135,7 +147,7 @@ impl Node {
                 outcomes,
                 shard_count,
                 lock,
-                _ports: [kafka, http].into_iter().chain(peer).collect(),
+                _ports: kafka.into_iter().chain([http]).chain(peer).collect(),
             },
             stopper,
         ))
@@ -179,9 +191,13 @@ impl Status {
         data_dir::set_space_aside(&broker.config.data_dir);
         self.is_ready.store(true, Ordering::Release);
         let (config, image) = (&broker.config, broker.image());
+        let (listen, advertise) = &self.addresses.listeners[0];
+        let listeners = config.listeners.iter();
+        let listeners = listeners.map(|each| format!("{}://{}", each.name, each.address));
         tracing::info!(
-            listen = %self.addresses.listen,
-            advertise = %self.addresses.advertised,
+            %listen,
+            %advertise,
+            listeners = %Vec::from_iter(listeners).join(","),
             http = %self.http,
             peer = broker.cluster.own().node.peer.as_ref().map(tracing::field::display),
             node = %config.node_id,
@@ -194,6 +210,19 @@ impl Status {
             "ready"
         );
     }
+}
+
+/// Leaves each listener with its real port, where 0 was asked for.
+fn reserve_listeners(config: &mut Config) -> Result<Vec<Reservation>, StartError> {
+    let is_named = config.given_settings().any(|(key, _)| key == "listeners");
+    let flag = if is_named { "set listeners" } else { "listen" };
+    let mut reservations = Vec::new();
+    for listener in &mut config.listeners {
+        let reservation = ports::reserve(flag, &listener.address)?;
+        listener.address.port = reservation.address.port();
+        reservations.push(reservation);
+    }
+    Ok(reservations)
 }
 
 fn fit_open_files(config: &mut Config) -> Result<(), StartError> {
@@ -223,7 +252,11 @@ async fn run_shard(
             .map_err(|cause| NodeError::Listen { address, cause })?;
         env.spawn(
             Lane::Client,
-            http::serve(env.clone(), listener, site.clone()),
+            http::serve(
+                env.clone(),
+                (listener, status.http_tls.clone()),
+                site.clone(),
+            ),
         );
     }
     node::run(

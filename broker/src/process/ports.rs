@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
 use super::StartError;
-use crate::config::{Address, Config};
+use crate::config::{Address, Listener};
 
 /// The kernel frees a dead process's io_uring in the background, and its listening sockets with it.
 /// That takes tens of milliseconds, so a quick restart finds its own port taken.
@@ -44,32 +44,29 @@ pub(super) fn reserve(flag: &'static str, wanted: &Address) -> Result<Reservatio
     })
 }
 
-/// The address that clients are told, for a node that listens on `bound`.
-pub(super) fn advertised(config: &Config, bound: SocketAddr) -> Result<Address, StartError> {
-    if let Some(address) = &config.advertise {
-        return Ok(address.clone());
-    }
-    if !bound.ip().is_unspecified() {
-        return Ok(Address {
-            host: config.listen.host.clone(),
-            port: bound.port(),
-        });
-    }
+/// The address that clients are told, for a listener that is bound to `bound`.
+pub(super) fn advertised(listener: &Listener, bound: SocketAddr) -> Result<Address, StartError> {
+    let port = match &listener.advertised {
+        Some(address) if address.is_wildcard() => address.port,
+        Some(address) => return Ok(address.clone()),
+        None if bound.ip().is_unspecified() => bound.port(),
+        None => {
+            let (host, port) = (listener.address.host.clone(), bound.port());
+            return Ok(Address { host, port });
+        }
+    };
     let host = rustix::system::uname()
         .nodename()
         .to_string_lossy()
         .into_owned();
-    let address = Address {
-        host,
-        port: bound.port(),
-    };
+    let address = Address { host, port };
     if resolve(&address).is_err() {
         return Err(StartError::NoAdvertisedAddress {
             listen: bound,
             host: address.host,
         });
     }
-    tracing::warn!(%address, "clients are told this machine's name; if they cannot reach it, give --advertise HOST:PORT");
+    tracing::warn!(%address, "clients are told this machine's name; if they cannot reach it, give --advertise HOST:PORT, or advertised.listeners");
     Ok(address)
 }
 

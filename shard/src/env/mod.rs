@@ -95,8 +95,14 @@ pub trait Stream: 'static {
         limit: usize,
     ) -> Poll<io::Result<usize>>;
 
-    /// Sends a leading part of `slices`, and returns its length.
+    /// Sends a leading part of `slices`, and returns its length. After a write that is pending,
+    /// the next must start with the same bytes.
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+
+    /// The bytes that it has taken from the network, and not yet given to its reader.
+    fn held_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// The future's output, or None if the deadline comes first. A future that is ready always wins.

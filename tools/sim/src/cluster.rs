@@ -215,7 +215,8 @@ impl<'a> Cluster<'a> {
         let config = configure(node.id, self.scene.node_count, node.shards, limits);
         let [kafka, peer] =
             [KAFKA_PORT, PEER_PORT].map(|port| SocketAddr::new(host(node.id), port));
-        let addresses = Addresses::new(&config, kafka, config.listen.clone(), Some(peer));
+        let listener = (kafka, config.listeners[0].address.clone());
+        let addresses = Addresses::new(&config, vec![listener], Some(peer));
         let (stop, stopped) = oneshot::channel();
         let stopped = stopped.map(drop).shared();
         let process = Process {

@@ -131,16 +131,13 @@ impl<E: Env> Login<E> {
     /// Gives the session's lifetime.
     fn admit(
         &self,
-        broker: &Broker<E>,
+        (broker, listener): (&Broker<E>, &Listener),
         mechanism: Mechanism,
         expiry: Option<Timestamp>,
     ) -> Option<Duration> {
         let (now, wall_clock) = (broker.env.now(), broker.env.wall_clock());
         let left = expiry.map(|at| Duration::from_millis(at.ms_since(wall_clock).max(0) as u64));
-        let lifetime = left
-            .into_iter()
-            .chain(broker.config.login.max_session)
-            .min();
+        let lifetime = left.into_iter().chain(listener.max_session).min();
         let lifetime = lifetime.map(|lifetime| lifetime.min(LONGEST_LIFETIME));
         let was_stranger = self.is_stranger.replace(false);
         self.renewal.set(lifetime.map(|lifetime| Renewal {
@@ -249,7 +246,7 @@ pub(crate) async fn handshake<E: Env>(
         fail(client).await;
         return Err(IllegalSaslState);
     }
-    let enabled = &broker.config.login.mechanisms;
+    let enabled = &client.listener.mechanisms;
     let Some(mechanism) = Mechanism::named(name).filter(|named| enabled.contains(named)) else {
         let name = &name[..name.floor_char_boundary(32)];
         refuse(
@@ -341,7 +338,9 @@ async fn advance<E: Env>(
             login.principal.replace(principal);
             return Ok(Answer {
                 message: last,
-                lifetime: login.admit(broker, mechanism, expiry).unwrap_or_default(),
+                lifetime: login
+                    .admit((broker, &client.listener), mechanism, expiry)
+                    .unwrap_or_default(),
             });
         }
         Err(denial) => {

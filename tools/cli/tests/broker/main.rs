@@ -23,6 +23,7 @@ mod produce;
 mod quotas;
 mod secured_commands;
 mod settings;
+mod tls;
 mod topic_command;
 mod transactions;
 mod txn_command;

@@ -44,6 +44,22 @@ impl Launch {
         self
     }
 
+    /// Named listeners, in place of `--listen`. The harness's own clients use the first.
+    pub fn listeners(mut self, list: &str) -> Self {
+        while let Some(at) = self.args.iter().position(|arg| arg == "--listen") {
+            self.args.drain(at..at + 2);
+        }
+        self.set("listeners", list)
+    }
+
+    /// Keeps it on this Kafka port, unless it has named listeners.
+    fn listening_on(self, address: &str) -> Self {
+        match self.args.iter().any(|arg| arg == "--listen") {
+            true => self.flag("listen", address),
+            false => self,
+        }
+    }
+
     /// Adds `--name`.
     pub fn switch(mut self, name: &str) -> Self {
         self.args.push(format!("--{name}"));
@@ -93,7 +109,7 @@ impl Launch {
         let (address, http) = process.wait_until_ready();
         Broker {
             process,
-            launch: self.flag("listen", &address),
+            launch: self.listening_on(&address),
             address,
             http,
         }
@@ -101,7 +117,7 @@ impl Launch {
 
     /// Starts it on these ports and returns at once, as it may wait for other nodes.
     pub fn spawn_on(self, address: String, http: String) -> Broker {
-        let launch = self.flag("listen", &address).flag("http", &http);
+        let launch = self.listening_on(&address).flag("http", &http);
         Broker {
             process: Process::spawn(launch.command()),
             launch,
@@ -132,6 +148,18 @@ impl Broker {
 
     pub fn data_dir(&self) -> PathBuf {
         self.launch.data_dir()
+    }
+
+    /// `HOST:PORT` of the listener with this name.
+    pub fn listener(&self, name: &str) -> String {
+        let log = self.process.log();
+        let list = log.split_once(" listeners=").unwrap().1.split(' ').next();
+        let mut listeners = list.unwrap().split(',').filter_map(|l| l.split_once("://"));
+        listeners
+            .find(|(each, _)| *each == name)
+            .unwrap()
+            .1
+            .to_owned()
     }
 
     /// `kill -9`.

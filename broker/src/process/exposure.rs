@@ -1,0 +1,36 @@
+//! Warnings about ports that other machines can reach, and that let anyone in.
+
+use std::net::SocketAddr;
+
+use crate::config::Config;
+use crate::node::Addresses;
+
+pub(super) fn warn_of_open_ports(config: &Config, addresses: &Addresses, http: SocketAddr) {
+    for (listener, (address, _)) in config.listeners.iter().zip(&addresses.listeners) {
+        if !listener.authenticates() {
+            let risk = match config.access.is_enforced {
+                true => "may do what the ACLs allow User:ANONYMOUS",
+                false => "may read, write and delete everything",
+            };
+            let port = format!("listener {}", listener.name);
+            warn(&port, *address, risk, "SASL, or ssl.client.auth=required");
+        }
+    }
+    if !config.authenticates() {
+        let fix = "--sasl, or --http-tls with ssl.client.auth=required";
+        warn("the HTTP port", http, "may decommission nodes", fix);
+    }
+    if let (Some(address), None) = (addresses.peer_port(), &config.peer_tls) {
+        let risk = "may join as a node, and so read and change everything";
+        warn("the peer port", address, risk, "--peer-tls");
+    }
+}
+
+fn warn(port: &str, address: SocketAddr, risk: &str, fix: &str) {
+    if !address.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            %address,
+            "{port} is beyond loopback and has no authentication: whoever reaches it {risk}; use {fix}"
+        );
+    }
+}
