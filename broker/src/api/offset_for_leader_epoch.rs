@@ -5,6 +5,7 @@
 use std::future::ready;
 use std::rc::Rc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
@@ -74,5 +75,8 @@ pub(crate) async fn handle<E: Env>(
             Err(error) => answer.error_code = error_code(error).code(),
         }
     }
+    // As in Kafka, refused topics come last.
+    let refused = ResponseError::TopicAuthorizationFailed.code();
+    topics.sort_by_key(|topic| topic.partitions.iter().any(|p| p.error_code == refused));
     OffsetForLeaderEpochResponse::default().with_topics(topics)
 }

@@ -154,7 +154,11 @@ impl Encoder {
         let aborted_count = match partition.error {
             None => read_committed.then_some(partition.aborted.len()),
             // As in Kafka, though no client reads it beside an error.
-            Some(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId) => Some(0),
+            Some(
+                ResponseError::UnknownTopicOrPartition
+                | ResponseError::UnknownTopicId
+                | ResponseError::TopicAuthorizationFailed,
+            ) => Some(0),
             Some(_) => None,
         };
         out.put_i64(partition.last_stable.0);

@@ -18,7 +18,12 @@ fn counts(reply: &FetchResponse) -> Vec<Result<usize, ResponseError>> {
     let partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
     let counts = partitions.map(|partition| {
         let count = batches(partition).len();
-        assert!(partition.error_code == 0 || (count, partition.high_watermark) == (0, -1));
+        let rest = (
+            count,
+            partition.high_watermark,
+            &partition.aborted_transactions,
+        );
+        assert!(partition.error_code == 0 || rest == (0, -1, &Some(Vec::new())));
         checked(partition.error_code, count)
     });
     counts.collect()
