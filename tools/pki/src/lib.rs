@@ -82,7 +82,7 @@ impl Authority {
 }
 
 fn new_key() -> KeyPair {
-    KeyPair::generate().expect("the system has randomness")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the system has randomness")
 }
 
 fn params(common_name: &str, hosts: &[&str]) -> CertificateParams {
