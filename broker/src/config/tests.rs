@@ -62,6 +62,7 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         "range",
         "upgrade",
         "PLAIN",
+        "4096",
         "PLAINTEXT://a:1",
         "PLAINTEXT:SSL",
         "PEM",

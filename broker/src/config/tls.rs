@@ -98,12 +98,11 @@ impl Config {
             .chain(self.http_tls.as_ref().map(|tls| (HTTP, tls)))
     }
 
-    /// Whether the node cares who its clients are. The HTTP API then asks too.
+    /// Whether some port asks its clients who they are. The HTTP API then takes no strangers.
     pub fn authenticates(&self) -> bool {
         let http_auth = self.http_tls.as_ref().map(|tls| tls.client_auth);
-        self.access.is_enforced
-            || self.listeners.iter().any(Listener::authenticates)
-            || http_auth == Some(ClientAuth::Required)
+        self.listeners.iter().any(Listener::authenticates)
+            || http_auth.is_some_and(|auth| auth != ClientAuth::None)
     }
 
     pub(crate) fn max_tls_connections(&self) -> usize {

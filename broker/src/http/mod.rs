@@ -4,6 +4,7 @@
 //! carries one request.
 
 mod admin;
+mod caller;
 mod latency;
 mod routes;
 mod socket;

@@ -18,7 +18,11 @@ pub(super) fn warn_of_open_ports(config: &Config, addresses: &Addresses, http: S
     }
     if !config.authenticates() {
         let fix = "--sasl, or --http-tls with ssl.client.auth=required";
-        warn("the HTTP port", http, "may decommission nodes", fix);
+        let risk = match config.access.is_enforced {
+            true => "may do what the ACLs allow User:ANONYMOUS",
+            false => "may decommission nodes",
+        };
+        warn("the HTTP port", http, risk, fix);
     }
     if let (Some(address), None) = (addresses.peer_port(), &config.peer_tls) {
         let risk = "may join as a node, and so read and change everything";

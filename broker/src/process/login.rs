@@ -37,7 +37,8 @@ fn check(config: &Config) -> Result<(), &'static str> {
         !with_sasl.is_empty(),
         with_sasl.len() == config.listeners.len(),
     );
-    let has_administrator = has_superuser;
+    let access = &config.access;
+    let has_administrator = !access.superusers.is_empty() || access.allows_if_no_acl;
     // Users may have been made at an earlier start, or on another node.
     let may_have_users = !config.seeds.is_empty()
         || fs::read_dir(&config.data_dir).is_ok_and(|mut entries| entries.next().is_some());
@@ -47,7 +48,7 @@ fn check(config: &Config) -> Result<(), &'static str> {
             "give --superuser and --superuser-password-file together",
         ),
         (
-            (has_superuser || has_jwks) && !config.authenticates(),
+            (has_superuser || has_jwks) && !config.authenticates() && !access.is_enforced,
             "a superuser or a JWKS is given, but no client has to log in; add --sasl",
         ),
         (

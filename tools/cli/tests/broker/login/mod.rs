@@ -1,5 +1,6 @@
 //! Logging in: each mechanism, the users, and what a client may do before, during and after.
 
+mod http;
 mod jwks;
 mod passwords;
 mod renewal;

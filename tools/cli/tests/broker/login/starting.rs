@@ -41,7 +41,13 @@ fn a_node_that_nobody_could_use_does_not_start() {
     };
     let mechanisms = "sasl.enabled.mechanisms";
     let truststore = "sasl.oauthbearer.jwks.truststore.location";
+    let only_tokens = Launch::new().switch("sasl");
+    let jwks = only_tokens.file("jwks.json", Issuer::new().jwks());
     for (launch, words) in [
+        (
+            only_tokens.set(JWKS_URL, &format!("file:{jwks}")),
+            "super.users",
+        ),
         (Launch::new().switch("sasl"), "give --superuser NAME"),
         (Launch::new().flag("superuser", "root"), "together"),
         (launch().flag("sasl", "false"), "add --sasl"),
