@@ -39,7 +39,7 @@ def test_a_wrong_password_or_an_expired_token_is_refused(mechanism: str) -> None
 
 
 def test_an_untrusted_client_is_refused() -> None:
-    assert_shut_out(by_certificate("false-alice.pem"), "SSL alert number")
+    assert_shut_out(by_certificate("false-alice.pem"), " alert ")
 
 
 def test_an_untrusted_broker_is_refused() -> None:

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -141,11 +140,6 @@ func TestAWrongPasswordAndAnExpiredTokenAreRefused(t *testing.T) {
 	for _, mechanism := range mechanisms(t, "wrong-secret", "expired.token") {
 		t.Run(mechanism.Name(), func(t *testing.T) {
 			err := newClient(t, bySASL(t, mechanism)).Ping(suite.Context(t))
-			if mechanism.Name() == "OAUTHBEARER" {
-				// The client gives up at the broker's challenge, which comes before the error code.
-				suite.Equal(t, fmt.Sprint(err), "unexpected data in oauth response")
-				return
-			}
 			refused(t, err, kerr.SaslAuthenticationFailed)
 		})
 	}

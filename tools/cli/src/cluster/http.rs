@@ -59,7 +59,12 @@ impl Admin {
     fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, Vec<u8>)> {
         let address = &self.address;
         let stream = Stream::open(address, self.timeout, &self.security);
-        let stream = stream.map_err(|error| self.explain(error))?;
+        let stream = stream.map_err(|error| match error {
+            Error::Disconnected { address, .. } if self.answers_in_plain_text() => {
+                Error::NoTls { address }.into()
+            }
+            error => self.explain(error),
+        })?;
         let mut request = match call {
             Call::Get(path) => Request::get(format!("http://{address}{path}")),
             Call::Post(path) => Request::post(format!("http://{address}{path}"))
@@ -90,6 +95,16 @@ impl Admin {
             }),
             error => anyhow!("cannot ask {address}: {error}; {ADVICE}"),
         })
+    }
+
+    /// A plain port hangs up on a TLS handshake, but so does a node that is stopping.
+    fn answers_in_plain_text(&self) -> bool {
+        let plain = Self {
+            address: self.address.clone(),
+            timeout: self.timeout,
+            security: Security::default(),
+        };
+        self.security.has_tls() && plain.exchange(Call::Get("/ready")).is_ok()
     }
 
     /// An error of TLS gets the same advice as on a Kafka port.

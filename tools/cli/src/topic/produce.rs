@@ -146,7 +146,13 @@ impl<'a> Sender<'a> {
     fn new(mut client: Client, args: &'a Args) -> Result<Self> {
         let topic = client.topic_or_auto_create(&args.topic)?;
         check_partition(&topic, args.partition)?;
-        let settings = client.topic_settings(&args.topic)?;
+        let settings = match client.topic_settings(&args.topic) {
+            // An ACL to write does not let one read the settings.
+            Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => {
+                Vec::new()
+            }
+            outcome => outcome?,
+        };
         let topic_limit = settings
             .into_iter()
             .find(|each| each.name == "max.message.bytes");

@@ -115,7 +115,7 @@ fn variables_stand_in_for_flags_and_help_shows_no_password() {
             .env("MILLRACE_CLIENT_SASL_PASSWORD", SUPERUSER_PASSWORD);
         Outcome::run(command, b"")
     };
-    assert_eq!(run("user list --format json").json(), json!([]));
+    assert_eq!(run("user list --format json").json()[0]["name"], SUPERUSER);
     run("user --sasl-user other list").assert_fails(&["as \"other\""]);
     assert!(!run("user list --help").text().contains(SUPERUSER_PASSWORD));
 }

@@ -33,7 +33,7 @@ fn a_user_logs_in_with_its_latest_password_until_it_is_deleted() {
     assert_eq!(logins(&site, first), [false; 3]);
     assert_eq!(logins(&site, "second"), [true; 3]);
     assert_eq!(
-        rows(&site.run("user list", "").text()),
+        rows(&site.run("user list", "").text())[1..],
         ["ann SCRAM-SHA-256,SCRAM-SHA-512 4096,4096"]
     );
 
@@ -43,8 +43,8 @@ fn a_user_logs_in_with_its_latest_password_until_it_is_deleted() {
     site.run("user password ann", "fourth").text();
     assert_eq!(logins(&site, "fourth"), [true, false, true]);
     assert_eq!(
-        site.run("user list --format json", "").json(),
-        json!([{ "name": "ann", "credentials": [{ "mechanism": "SCRAM-SHA-512", "iterations": 5000 }] }])
+        site.run("user list --format json", "").json()[1],
+        json!({ "name": "ann", "credentials": [{ "mechanism": "SCRAM-SHA-512", "iterations": 5000 }] })
     );
 
     let deleted = site.run("user delete ann --format json", "");
@@ -70,7 +70,11 @@ fn what_cannot_be_done_to_a_user_says_why() {
     }
     assert_misused(site.run("user create a --iterations 10", "x"), "4096");
     assert_misused(site.run("user create a --mechanism PLAIN", "x"), "SCRAM");
-    assert_eq!(site.run("user list --format json", "").json(), json!([]));
+    (site.run("user delete admin", "")).assert_fails(&["superuser"]);
+    assert_eq!(
+        rows(&site.run("user list", "").text()),
+        ["admin SCRAM-SHA-256,SCRAM-SHA-512 4096,4096"]
+    );
 
     site.broker.add_user("bob");
     (site.run_as("bob", "user create a", "x")).assert_fails(&["millrace acl create"]);
