@@ -116,6 +116,20 @@ fn a_handshake_is_bounded_in_time_and_size() {
 }
 
 #[test]
+fn only_so_many_large_handshakes_wait_and_usual_ones_pass_them() {
+    let broker = small().tls(&Authority::new("root")).start();
+    let half = [&b"\x16\x03\x01\x40\x00"[..], &[1; 6000]].concat();
+    let _held = [(); 65].map(|()| {
+        let mut stream = TcpStream::connect(&broker.address).unwrap();
+        stream.write_all(&half).unwrap();
+        stream
+    });
+    until_logged(&broker, &["too many large TLS handshakes"]);
+    broker.connect();
+    assert_eq!(logged(&broker, "too many"), 1);
+}
+
+#[test]
 fn a_half_sent_record_is_a_half_sent_request() {
     let launch = small().set("connections.max.idle.ms", "300");
     let broker = launch.tls(&Authority::new("root")).start();
