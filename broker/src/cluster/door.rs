@@ -1,6 +1,7 @@
 //! What comes before a link's greeting: TLS, if the nodes use it, and the check of who is there.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,8 +14,9 @@ use crate::config::{Address, Config};
 use crate::security::tls::{self, Fault, Handshakes, Socket};
 use crate::security::{Principal, RefusalLog};
 
-/// A node that is refused tries again and again.
+/// A node that is refused tries again and again, so a reason is logged once in this long.
 const REFUSAL_LOG_PAUSE: Duration = Duration::from_secs(10);
+const MAX_REASONS: usize = 16;
 
 pub(super) type PeerSocket<E> = Socket<<E as Env>::Stream>;
 
@@ -23,7 +25,9 @@ pub(super) type PeerSocket<E> = Socket<<E as Env>::Stream>;
 pub(super) struct Door {
     handshakes: Handshakes,
     log: RefusalLog,
-    log_due: Cell<Instant>,
+    /// The reasons that have been logged, and when they are forgotten.
+    logged: RefCell<BTreeSet<String>>,
+    logged_until: Cell<Instant>,
 }
 
 impl Door {
@@ -39,14 +43,21 @@ impl Door {
         Ok(socket)
     }
 
-    /// An error of the network is no refusal.
+    /// An error of the network is no refusal. Nor is hanging up, as a node does that has become
+    /// ready while it dials its seeds.
     pub fn log_refusal(&self, now: Instant, from: SocketAddr, error: &io::Error) {
-        if error.kind() == io::ErrorKind::InvalidData && now >= self.log_due.get() {
-            self.log_due.set(now + REFUSAL_LOG_PAUSE);
-            let principal = match Fault::of(error) {
-                Some(Fault::NoNode(principal)) => principal.clone(),
-                _ => Principal::anonymous(),
-            };
+        let principal = match Fault::of(error) {
+            _ if error.kind() != io::ErrorKind::InvalidData => return,
+            Some(Fault::HungUp) => return,
+            Some(Fault::NoNode(principal)) => principal.clone(),
+            _ => Principal::anonymous(),
+        };
+        let mut logged = self.logged.borrow_mut();
+        if now >= self.logged_until.get() {
+            self.logged_until.set(now + REFUSAL_LOG_PAUSE);
+            logged.clear();
+        }
+        if logged.len() < MAX_REASONS && logged.insert(error.to_string()) {
             self.log.record(now, "a peer", (&principal, from), error);
         }
     }

@@ -10,7 +10,7 @@ use millrace_client::{Security, Stream, broker_address};
 use millrace_pki::Authority;
 
 use super::listeners::open;
-use super::{showing, trusting, until_logged};
+use super::{logged, showing, trusting, until_logged};
 use crate::cluster::Cluster;
 use crate::cluster::requests::{ids, numbered, sorted};
 use crate::harness::{Launch, PATIENCE, eventually};
@@ -43,7 +43,7 @@ fn a_cluster_replicates_over_mutual_tls_and_keeps_strangers_out() {
     cluster.restart(&[1]);
     cluster.until_held((&topic, 0), 0, &values);
 
-    // A shard logs one refused peer in ten seconds, so each stranger tries another node.
+    // No reason hides another in the log.
     let strangers = [
         (trusting(&authority), "showed no certificate"),
         (
@@ -52,13 +52,13 @@ fn a_cluster_replicates_over_mutual_tls_and_keeps_strangers_out() {
         ),
         (Security::default(), "plain text"),
     ];
-    for (id, (security, words)) in (1..).zip(strangers) {
-        let mut stream =
-            Stream::open(&cluster.seeds[id as usize - 1], PATIENCE, &security).unwrap();
+    for (security, words) in strangers {
+        let mut stream = Stream::open(&cluster.seeds[2], PATIENCE, &security).unwrap();
         _ = stream.write_all(&[0; 12]);
         _ = stream.read_to_end(&mut Vec::new());
-        until_logged(&cluster[id], &["refused a peer", words]);
+        until_logged(&cluster[3], &["refused a peer", words]);
     }
+    assert_eq!(logged(&cluster[3], "refused"), 3);
 }
 
 #[test]
