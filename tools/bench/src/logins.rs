@@ -51,7 +51,7 @@ impl Logins {
             return Ok(false);
         };
         match login.advance(Bytes::copy_from_slice(frame), &mut self.unwritten)? {
-            Progress::Pending(next) => self.under_way = Some(next),
+            Progress::Pending(next) => self.under_way = Some(*next),
             Progress::Done { renew_at } => self.due_at = renew_at,
         }
         Ok(true)

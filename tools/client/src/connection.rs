@@ -165,7 +165,7 @@ impl Connection {
                 frame = self.next_frame()?;
             }
             match login.advance(frame, &mut request)? {
-                Progress::Pending(next) => login = next,
+                Progress::Pending(next) => login = *next,
                 Progress::Done { renew_at } => {
                     self.renew_at = renew_at;
                     return Ok(());

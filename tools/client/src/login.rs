@@ -39,7 +39,7 @@ enum State {
 
 pub enum Progress {
     /// Another request has been written.
-    Pending(Login),
+    Pending(Box<Login>),
     /// If the session has an end, log in again before any request from `renew_at` on.
     Done { renew_at: Option<Instant> },
 }
@@ -87,7 +87,7 @@ impl Login {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
         encode_request(out, CORRELATION_ID, VERSION, &request)?;
         (self.state, self.asked_at) = (state, Instant::now());
-        Ok(Progress::Pending(self))
+        Ok(Progress::Pending(Box::new(self)))
     }
 
     fn greet(&self, frame: Bytes) -> Result<(State, String)> {
