@@ -38,13 +38,26 @@ impl Budget {
         self.0.used_bytes.get()
     }
 
+    pub fn free_bytes(&self) -> usize {
+        self.0.limit_bytes.saturating_sub(self.used_bytes())
+    }
+
     /// Joins the queue at the first poll. Dropping the future leaves it.
     pub fn acquire(&self, bytes: usize) -> Acquire {
         Acquire {
             budget: self.clone(),
             bytes,
+            place: None,
             ticket: None,
         }
+    }
+
+    /// As [`Self::acquire`], but lower places are served first. It is for a budget whose waiters
+    /// all give one, each a different one.
+    pub fn acquire_at(&self, place: u64, bytes: usize) -> Acquire {
+        let mut acquire = self.acquire(bytes);
+        acquire.place = Some(place);
+        acquire
     }
 
     /// None if it does not fit, or if others are waiting.
@@ -106,6 +119,7 @@ impl Drop for Charge {
 pub struct Acquire {
     budget: Budget,
     bytes: usize,
+    place: Option<u64>,
     ticket: Option<u64>,
 }
 
@@ -125,15 +139,16 @@ impl Future for Acquire {
         let this = self.get_mut();
         let (account, bytes) = (&this.budget.0, this.bytes);
         let first = account.waiters.borrow().keys().next().copied();
-        if first == this.ticket && this.budget.fits(bytes) {
+        let own = this.ticket.or(this.place);
+        let is_first = first.is_none_or(|first| own.is_some_and(|own| own <= first));
+        if is_first && this.budget.fits(bytes) {
             let charge = this.budget.force(bytes);
             this.leave_queue();
             return Poll::Ready(charge);
         }
         let next = &account.next_ticket;
-        let ticket = *this
-            .ticket
-            .get_or_insert_with(|| next.replace(next.get() + 1));
+        let ticket = own.unwrap_or_else(|| next.replace(next.get() + 1));
+        this.ticket = Some(ticket);
         let waker = cx.waker().clone();
         let mut waiters = account.waiters.borrow_mut();
         waiters.insert(ticket, Waiter { bytes, waker });

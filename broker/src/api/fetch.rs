@@ -30,7 +30,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         correlation_id,
         call,
         request,
-        ..
+        mut lease,
     } = incoming;
     let broker = &client.broker;
     let read_committed = match is_read_committed(request.isolation_level) {
@@ -40,8 +40,12 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
             return Box::pin(async move { Ok(Some(reply.encode(correlation_id, call.version)?)) });
         }
     };
-    let session = client.sessions.borrow_mut().open(broker, &request, &call);
+    let session = client
+        .sessions
+        .borrow_mut()
+        .open(broker, &request, &call, &mut lease);
     let has_room = session.as_ref().is_ok_and(|session| session.has_room());
+    let lease = (!has_room).then_some(lease);
     let max_wait =
         Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)).min(if has_room {
             MAX_WAIT
@@ -82,6 +86,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
             }
             Err(error) => refusal(error),
         };
+        drop(lease);
         Ok(Some(reply.encode(correlation_id, version)?))
     })
 }
@@ -132,7 +137,18 @@ async fn fetch<E: Env>(
 ) -> FetchReply {
     let memory = &client.broker.clients.memory;
     let max_bytes = memory.allow_reply(wait.max_bytes).max_bytes;
-    let mut news = gather(client, &mut session, Wait { max_bytes, ..wait }).await;
+    // With no room for its partitions it waits after its answer, when it holds nothing.
+    let min_bytes = if session.has_room() {
+        wait.min_bytes
+    } else {
+        0
+    };
+    let allowed = Wait {
+        min_bytes,
+        max_bytes,
+        ..wait
+    };
+    let mut news = gather(client, &mut session, allowed).await;
     // An ACL may have gone during the wait.
     let broker = &client.broker;
     if broker.config.access.is_enforced && !session.has_seen(&broker.image()) {
@@ -143,11 +159,10 @@ async fn fetch<E: Env>(
     let had_batches = news.iter().any(|news| !news.batches.is_empty());
     // Memory may have run short during the wait.
     let partitions = session.answer(news, memory.allow_reply(wait.max_bytes));
-    if had_batches
-        && partitions
-            .iter()
-            .all(|partition| partition.batches.is_empty())
-    {
+    let is_empty = partitions.iter().all(|one| one.batches.is_empty());
+    if is_empty && min_bytes < wait.min_bytes {
+        client.mute(wait.deadline);
+    } else if is_empty && had_batches && session.has_room() {
         timeout(&client.broker.env, wait.deadline, memory.room_for_replies()).await;
     }
     FetchReply {

@@ -110,6 +110,7 @@ fn cluster<E: Env>(broker: &Broker<E>, call: &Call, image: &Image) -> MetadataRe
 
 async fn all<E: Env>(broker: &Broker<E>, access: &Access) -> Vec<MetadataResponseTopic> {
     let mut topics = Vec::new();
+    let _turn = broker.clients.memory.metadata_listings.acquire(1).await;
     for topic in broker.image().topics() {
         if access.allows(Describe, ResourceType::Topic, &topic.name) {
             topics.push(describe(broker, topic).await);
@@ -131,6 +132,7 @@ async fn by_id<E: Env>(
         .map(|topic| topic.topic_id)
         .collect();
     let mut topics = Vec::new();
+    let _turn = broker.clients.memory.metadata_listings.acquire(1).await;
     for id in ids {
         topics.push(
             match find_allowed(&image, &TopicKey::Id(TopicId(id)), access, Describe) {
@@ -173,6 +175,7 @@ async fn by_name<E: Env>(
     }
     let image = broker.image();
     let mut topics = Vec::new();
+    let _turn = broker.clients.memory.metadata_listings.acquire(1).await;
     for name in names {
         topics.push(match image.topic(&name) {
             Some(topic) => describe(broker, topic).await,

@@ -115,7 +115,9 @@ pub(crate) fn error_code(error: PartitionError) -> ResponseError {
         PartitionError::NoTransaction | PartitionError::InTransaction => {
             ResponseError::InvalidTxnState
         }
-        PartitionError::TooManyTransactions => ResponseError::PolicyViolation,
+        PartitionError::TooManyTransactions | PartitionError::TooManyProducers => {
+            ResponseError::PolicyViolation
+        }
         PartitionError::TooFewInSync => ResponseError::NotEnoughReplicas,
         PartitionError::TooFewCopies => ResponseError::NotEnoughReplicasAfterAppend,
         PartitionError::DiskFull | PartitionError::Storage => ResponseError::KafkaStorageError,

@@ -24,6 +24,7 @@ use crate::{Broker, transaction};
 const MAX_UNGREETED: usize = 64;
 /// Accepting fails while the process has no descriptor free, which takes time to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// The largest batch that a client can send, and a message's worth besides.
 const MAX_FRAME_BYTES: usize = i32::MAX as usize + (2 << 20);
 
@@ -33,9 +34,16 @@ pub(crate) async fn accept_forever<E: Env>(
 ) -> Infallible {
     let (env, places) = (&broker.env, Budget::new(MAX_UNGREETED));
     let door = Rc::new(Door::default());
+    let mut next_warning = env.now();
     loop {
         let place = places.acquire(1).await;
-        let Ok((stream, from)) = listener.accept().await else {
+        let accepted = listener.accept().await.inspect_err(|error| {
+            if env.now() >= next_warning {
+                next_warning = env.now() + WARNING_INTERVAL;
+                tracing::warn!(%error, "cannot accept a peer");
+            }
+        });
+        let Ok((stream, from)) = accepted else {
             env.sleep_until(env.now() + ACCEPT_PAUSE).await;
             continue;
         };

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::NodeId;
 
+use super::connections::refuse_lock_out;
 use super::setting::{MAX_VALUE_BYTES, items, nearest};
 use super::{Altered, Config, Layers, NO_OVERRIDES, Overrides, SETTINGS, Setting, typed};
 
@@ -17,8 +18,6 @@ const VALUE_BYTES_PER_PARTITION: usize = 128;
 const MAX_LIST_BYTES: usize = i16::MAX as usize;
 /// How many of the settings that cannot be changed an error names.
 const MAX_NAMED: usize = 16;
-/// Kafka's tools hold a connection for bootstrapping and one for each call.
-const MIN_LIVE_CONNECTIONS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
@@ -192,19 +191,6 @@ impl Config {
         trial.replace(node, new.clone());
         let together = self.layers(&trial).check_together(&NO_OVERRIDES);
         together.map(|()| new).map_err(EditError::Request)
-    }
-}
-
-/// The value outlives restarts, and only a client can take it back.
-fn refuse_lock_out(values: &Overrides) -> Result<(), String> {
-    match values
-        .get("max.connections")
-        .map(|value| typed::<u32>(value))
-    {
-        Some(count @ ..MIN_LIVE_CONNECTIONS) => Err(format!(
-            "Invalid value {count} for configuration max.connections: it must be at least {MIN_LIVE_CONNECTIONS} on a running broker, or no tool could connect to raise it"
-        )),
-        _ => Ok(()),
     }
 }
 

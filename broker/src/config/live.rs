@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use millrace_shard::replicas::Upkeep;
 
-use super::{Layers, typed};
+use super::{ConnectionLimits, Layers, typed};
 
 /// A slower follower would time out on a single read.
 const MIN_CATCH_UP_BYTES_PER_SECOND: u64 = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LiveConfig {
-    /// For the whole node.
-    pub max_connections: usize,
+    pub connections: ConnectionLimits,
     /// For each shard.
     pub catch_up_bytes_per_second: u64,
     /// For each shard.
@@ -30,7 +29,7 @@ impl Layers<'_> {
         let cleaner_rate: f64 = typed(&self.of_broker("log.cleaner.io.max.bytes.per.second"));
         let map_bytes = number("log.cleaner.dedupe.buffer.size").min(memory.total_bytes / 16);
         LiveConfig {
-            max_connections: number("max.connections") as usize,
+            connections: self.connection_limits(),
             catch_up_bytes_per_second: catch_up_rate.max(MIN_CATCH_UP_BYTES_PER_SECOND)
                 / shards as u64,
             upkeep: Upkeep {

@@ -11,6 +11,8 @@ const MAX_DEFAULT_SHARD_BYTES: u64 = 1024 * MIB;
 const MAX_SHARDS: usize = 1024;
 /// An idle replica's state comes out of the slack, which this leaves 8 KiB for each.
 const BYTES_PER_PARTITION: u64 = 32 << 10;
+/// A connection takes a few KiB whatever the budgets say, and more with TLS.
+const BYTES_PER_CONNECTION: u64 = 32 << 10;
 
 /// What the process may use.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,15 @@ impl Memory {
     /// The most partitions that the node creates, in all topics together.
     pub fn max_partitions(&self) -> usize {
         (self.total_bytes / BYTES_PER_PARTITION) as usize
+    }
+
+    /// A sixteenth of a shard's memory. Each kind of state that clients leave behind has that much.
+    pub fn state_bytes(&self) -> usize {
+        self.request_bytes / 4
+    }
+
+    pub fn max_connections(&self) -> usize {
+        (self.total_bytes / BYTES_PER_CONNECTION) as usize
     }
 }
 

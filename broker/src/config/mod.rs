@@ -7,6 +7,7 @@
 mod access;
 mod address;
 mod alter;
+mod connections;
 mod consumer_groups;
 mod descriptors;
 mod given;
@@ -34,6 +35,7 @@ use millrace_storage::Limits;
 pub use access::AccessConfig;
 pub use address::Address;
 pub use alter::{Edit, EditError, Edits, MAX_SUGGESTIONS};
+pub use connections::ConnectionLimits;
 pub use consumer_groups::{Assignor, ConsumerGroups, Migration};
 pub(crate) use descriptors::Descriptors;
 pub use given::{ConfigError, Given, Origin, variable_name};
@@ -272,6 +274,7 @@ impl Config {
         for name in ["log.retention.minutes", "log.retention.hours"] {
             alter::refuse_no_retention(name, &self.given)?;
         }
+        self.at_start().check_connection_limits()?;
         self.at_start().check_together(&NO_OVERRIDES)
     }
 }

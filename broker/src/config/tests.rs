@@ -71,6 +71,7 @@ fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
         "User:a",
         "TLSv1.3",
         "TLS_AES_128_GCM_SHA256",
+        "10.0.0.7:200",
     ];
     for setting in SETTINGS {
         let Some(name) = setting.broker_name else {

@@ -1,9 +1,8 @@
-//! The accept loop, and the limit on a node's connections.
+//! The accept loop.
 
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use millrace_proto::{Instant, ShardId};
@@ -11,7 +10,7 @@ use millrace_shard::env::{Env, Lane, Listener};
 
 use super::open;
 use crate::Broker;
-use crate::config::{self, Descriptors};
+use crate::config;
 
 /// Out of descriptors, accepting fails at once until one is closed.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -25,12 +24,11 @@ pub async fn serve<E: Env>(
     socket: E::Listener,
 ) {
     let env = &broker.env;
-    let descriptors = Descriptors::of_process(broker.mesh.count());
-    let limit = || (descriptors.connections).min(broker.clients.max_connections.get());
-    let open_count = broker
+    let census = broker
         .mesh
-        .call(ShardId(0), |first| ready(first.clients.open_count.clone()))
+        .call(ShardId(0), |first| ready(first.clients.census.clone()))
         .await;
+    let admit = |address| census.admit(address, &broker.clients.limits.borrow(), &broker.config);
     let mut next_warning = Instant::default();
     let mut may_warn = || {
         let is_due = env.now() >= next_warning;
@@ -41,19 +39,16 @@ pub async fn serve<E: Env>(
     };
     loop {
         match socket.accept().await {
-            Ok((stream, peer)) => match Seat::take(&open_count, limit()) {
-                Some(seat) => {
+            Ok((stream, peer)) => match admit(peer.ip()) {
+                Ok(seat) => {
                     let connection = open::run(broker.clone(), listener.clone(), stream, peer);
                     env.spawn(Lane::Client, async move {
                         connection.await;
                         drop(seat);
                     });
                 }
-                None if may_warn() => tracing::warn!(
-                    %peer, limit = limit(),
-                    "refusing connections at the limit: raise max.connections or `ulimit -n`"
-                ),
-                None => {}
+                Err(full) if may_warn() => tracing::warn!(%peer, "{full}"),
+                Err(_) => {}
             },
             Err(error) => {
                 if may_warn() {
@@ -62,23 +57,5 @@ pub async fn serve<E: Env>(
                 env.sleep_until(env.now() + ACCEPT_RETRY).await;
             }
         }
-        env.yield_if_needed().await;
-    }
-}
-
-/// One connection's place in the node's count.
-struct Seat(Arc<AtomicUsize>);
-
-impl Seat {
-    fn take(open_count: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
-        let add = |count| (count < limit).then_some(count + 1);
-        let added = open_count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-        added.ok().map(|_| Self(open_count.clone()))
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Small frames are read many at a time into the shard's scratch buffer and copied out. A large
 //! one is read straight into its buffer. A claimed length alone takes no memory from other
-//! requests, and reserves address space only within a budget.
+//! requests, and reserves address space only within a budget. While memory is short a small frame
+//! takes from a reserve, and when that is spent too it counts as large.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
@@ -21,11 +22,13 @@ use super::{Clients, Close};
 pub(super) const SMALL_BYTES: usize = 32 << 10;
 /// A read that finds out what is there: after a large frame, which is likely to be followed by
 /// another of which little should be copied, and while memory is short.
-const PEEK_BYTES: usize = 1 << 10;
+pub(super) const PEEK_BYTES: usize = 1 << 10;
 /// The most that one read takes, and so the most by which it overdraws the budget.
 const MAX_READ_BYTES: usize = 1 << 20;
 /// A buffer for more than this grows as its bytes arrive. Clients' defaults stay below it.
 const MAX_AHEAD_BYTES: usize = 4 << 20;
+/// It holds a peek and a proof, which is all that a frame has while it first waits for memory.
+const MIN_GROWN_BYTES: usize = 2 * PEEK_BYTES;
 const LENGTH_BYTES: usize = 4;
 
 /// A request's bytes, without the length before them.
@@ -45,6 +48,9 @@ struct Partial {
     /// What it must still read before it may queue for memory. A client in the queue is not
     /// blamed for being slow, so one that has stopped sending must stay out of it.
     proof_bytes: usize,
+    is_large: bool,
+    /// Its place in the queue for memory, once it has had to wait.
+    place: Option<u64>,
 }
 
 pub(super) struct Inbox {
@@ -58,6 +64,8 @@ pub(super) struct Inbox {
     partial: Option<Partial>,
     queued: Option<Queued>,
     last_was_large: bool,
+    /// Whether a frame of more than a peek has come whole.
+    is_regular: bool,
 }
 
 impl Inbox {
@@ -70,6 +78,7 @@ impl Inbox {
             partial: None,
             queued: None,
             last_was_large: false,
+            is_regular: false,
         }
     }
 
@@ -100,9 +109,12 @@ impl Inbox {
     }
 
     pub fn is_in_large_frame(&self) -> bool {
-        self.partial
-            .as_ref()
-            .is_some_and(|partial| partial.length > SMALL_BYTES)
+        (self.partial.as_ref()).is_some_and(|partial| partial.is_large)
+    }
+
+    /// Whether the frame that is half sent has waited for memory, and so had time to arrive.
+    pub fn has_waited(&self) -> bool {
+        (self.partial.as_ref()).is_some_and(|partial| partial.place.is_some())
     }
 
     pub fn waits_for_memory(&self) -> bool {
@@ -135,11 +147,17 @@ impl Inbox {
         } else {
             let scratch = &mut *clients.scratch.borrow_mut();
             scratch.clear();
-            let is_short = self.partial.is_none() && !clients.memory.has_room_for_requests();
-            let limit = if self.last_was_large || is_short {
-                PEEK_BYTES
-            } else {
-                SMALL_BYTES
+            let limit = match &mut self.partial {
+                _ if clients.memory.has_room_for_requests() => match self.last_was_large {
+                    true => PEEK_BYTES,
+                    false => SMALL_BYTES,
+                },
+                None => PEEK_BYTES,
+                Some(partial) => match partial.draw_on_reserve(&clients.memory) {
+                    Some(missing_bytes) => missing_bytes,
+                    // The caller decides anew whether a frame that is now large may be read.
+                    None => return Poll::Ready(Ok(0)),
+                },
             };
             ready!(stream.poll_read(cx, scratch, limit))?;
             self.take_in(scratch, &clients.memory, now())?;
@@ -161,7 +179,9 @@ impl Inbox {
         let partial = self.partial.as_mut().expect("it is in a large frame");
         let mut is_short = partial.lease.overdraft.is_none() && !memory.has_room_for_requests();
         if self.queued.is_some() || (is_short && partial.proof_bytes == 0) {
-            let queued = self.queued.get_or_insert_with(|| memory.queue());
+            let is_regular = self.is_regular && partial.length <= MAX_AHEAD_BYTES;
+            let join = || memory.queue(&mut partial.place, is_regular);
+            let queued = self.queued.get_or_insert_with(join);
             partial.lease.overdraft = ready!(queued.poll_unpin(cx));
             (self.queued, partial.proof_bytes, is_short) = (None, PEEK_BYTES, false);
         }
@@ -202,7 +222,12 @@ impl Inbox {
     }
 
     fn begin(&self, claimed: i32, memory: &Memory) -> Result<Partial, Close> {
-        let (limit, setting) = self.frame_limit;
+        let (limit, setting) = match self.frame_limit {
+            (limit, _) if limit > memory.max_frame_bytes => {
+                (memory.max_frame_bytes, "a quarter of a shard's --memory")
+            }
+            given => given,
+        };
         let length = usize::try_from(claimed)
             .ok()
             .filter(|length| (1..=limit).contains(length));
@@ -219,6 +244,8 @@ impl Inbox {
                 .then(|| memory.ahead.try_acquire(length))
                 .flatten(),
             proof_bytes: PEEK_BYTES,
+            is_large: length > SMALL_BYTES,
+            place: None,
         })
     }
 
@@ -236,6 +263,7 @@ impl Inbox {
         }) = self.partial.take_if(is_whole)
         {
             self.last_was_large = length > SMALL_BYTES;
+            self.is_regular |= length > PEEK_BYTES;
             self.whole_bytes += LENGTH_BYTES + length;
             self.frames.push_back(Frame {
                 bytes: buffer.freeze(),
@@ -247,14 +275,24 @@ impl Inbox {
 }
 
 impl Partial {
+    /// For a small frame while memory is short. Gives the bytes that it lacks, if it may have them.
+    fn draw_on_reserve(&mut self, memory: &Memory) -> Option<usize> {
+        if self.length > PEEK_BYTES && self.lease.reserve.is_none() {
+            self.lease.reserve = memory.request_reserve.try_acquire(self.length);
+            self.is_large = self.lease.reserve.is_none();
+        }
+        (!self.is_large).then_some(self.length - self.buffer.len())
+    }
+
     fn make_room(&mut self, bytes: usize) -> Result<(), Close> {
         let needed = self.buffer.len() + bytes;
         if needed <= self.buffer.capacity() {
             return Ok(());
         }
-        let capacity = match self.ahead {
-            Some(_) => self.length,
-            None => (2 * needed).max(PEEK_BYTES).min(self.length),
+        // Growing takes room for two copies, which the largest frames should not.
+        let capacity = match self.ahead.is_some() || self.lease.overdraft.is_some() {
+            true => self.length,
+            false => (2 * needed).max(MIN_GROWN_BYTES).min(self.length),
         };
         if capacity <= SMALL_BYTES && self.buffer.is_empty() {
             self.buffer = BytesMut::with_capacity(capacity);

@@ -4,7 +4,9 @@
 //! responses in the same order. It lives on the shard that accepted it.
 
 mod accept;
+mod census;
 mod inbox;
+mod listing;
 mod memory;
 mod open;
 mod outbox;
@@ -17,7 +19,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use bytes::BytesMut;
 use futures::channel::oneshot;
@@ -29,11 +30,13 @@ use millrace_shard::env::Env;
 
 use crate::Broker;
 use crate::api::produce::Refusals;
-use crate::config::{Config, Listener};
+use crate::config::{Config, ConnectionLimits, Listener};
+use crate::coordination::Room;
 use crate::fetch::Sessions;
 use crate::latency::{Latencies, Trace};
 use crate::security::login::{Login, LoginError};
 pub use accept::serve;
+use census::Census;
 pub(crate) use inbox::Frame;
 pub(crate) use memory::Lease;
 use memory::Memory;
@@ -41,25 +44,28 @@ use memory::Memory;
 /// What the connections of one shard share.
 pub struct Clients {
     pub(crate) memory: Memory,
+    pub(crate) group_room: Room,
+    pub(crate) transaction_room: Room,
     pub(crate) validator: RefCell<Validator>,
     pub(crate) latencies: RefCell<Latencies>,
     /// Small reads land here, so that an idle connection needs no buffer.
     scratch: RefCell<BytesMut>,
-    /// For the whole node.
-    pub(crate) max_connections: Cell<usize>,
+    pub(crate) limits: RefCell<ConnectionLimits>,
     /// Shard 0's counts the connections of the whole node.
-    open_count: Arc<AtomicUsize>,
+    census: Arc<Census>,
 }
 
 impl Clients {
     pub fn new(config: &Config) -> Self {
         Self {
             memory: Memory::new(config.memory.request_bytes),
+            group_room: Room::for_groups(&config.memory),
+            transaction_room: Room::for_transactions(&config.memory),
             validator: RefCell::default(),
             latencies: RefCell::default(),
             scratch: RefCell::new(BytesMut::with_capacity(inbox::SMALL_BYTES)),
-            max_connections: Cell::new(config.at_start().live().max_connections),
-            open_count: Arc::default(),
+            limits: RefCell::new(config.at_start().live().connections),
+            census: Arc::default(),
         }
     }
 }
@@ -111,6 +117,8 @@ pub(crate) enum Close {
     Stalled,
     #[error("the client was too slow with a request or a response while others needed the memory")]
     Hoarding,
+    #[error("the client was not reading its response, and the memory for responses is spent")]
+    Unread,
     #[error("a frame claims {claimed} bytes, and {setting} is {limit}")]
     FrameLength {
         claimed: i32,

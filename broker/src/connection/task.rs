@@ -17,7 +17,8 @@ use millrace_proto::Instant;
 use millrace_proto::wire::WireError;
 use millrace_shard::env::{Env, Stream};
 
-use super::inbox::{Inbox, SMALL_BYTES};
+use super::inbox::{Inbox, PEEK_BYTES, SMALL_BYTES};
+use super::listing::{in_turn, is_listing};
 use super::outbox::Outbox;
 use super::watchdog::{Waiting, Watchdog};
 use super::{Client, Close, open};
@@ -66,6 +67,9 @@ pub(super) async fn run<E: Env>(
             Err(reason) => break reason,
         }
     };
+    if matches!(reason, Close::Hoarding) && connection.outbox.is_empty() {
+        broker.clients.memory.note_stall(broker.env.now());
+    }
     match reason {
         Close::Io(error) => open::log_fault(&broker, &connection.client.listener, peer, &error),
         Close::Ended | Close::Idle | Close::Login(_) => {
@@ -130,7 +134,9 @@ impl<E: Env, S: Stream> Connection<E, S> {
         {
             self.in_flight.pop_front();
             match result {
-                Ok(Some(response)) if self.takes_responses => self.outbox.push(response),
+                Ok(Some(response)) if self.takes_responses => {
+                    (self.outbox).push(response, &self.client.broker.clients.memory)
+                }
                 Ok(_) => {}
                 Err(reason) => {
                     self.takes_responses = false;
@@ -185,8 +191,12 @@ impl<E: Env, S: Stream> Connection<E, S> {
             return false;
         }
         let frame = self.inbox.pop().expect("it was at the front");
+        let takes_turn = !is_pipelined && is_listing(&frame);
         match login::start(&self.client, frame) {
-            Ok(work) => {
+            Ok(mut work) => {
+                if takes_turn {
+                    work = in_turn(&self.client.broker.clients.memory, work);
+                }
                 self.in_flight.push_back(work);
                 self.runs_alone = !is_pipelined;
             }
@@ -200,7 +210,14 @@ impl<E: Env, S: Stream> Connection<E, S> {
             return false;
         }
         match self.outbox.poll_write(cx, &self.stream) {
-            Poll::Pending => return false,
+            Poll::Pending => {
+                let Err(reason) = self.outbox.hold(&self.client.broker.clients.memory) else {
+                    return false;
+                };
+                self.takes_responses = false;
+                self.outbox.clear();
+                self.refuse_the_rest(reason);
+            }
             Poll::Ready(Ok(bytes)) => {
                 self.watchdog.moved(bytes);
                 self.record_traces();
@@ -261,11 +278,14 @@ impl<E: Env, S: Stream> Connection<E, S> {
         let reply_bytes = self.outbox.held_bytes();
         let owes_request = request_bytes > 0 && self.may_read() && !self.inbox.waits_for_memory();
         if owes_request || reply_bytes > 0 {
-            let holds_requests =
-                self.inbox.is_in_large_frame() || self.inbox.whole_bytes() > SMALL_BYTES;
+            let holds_requests = self.inbox.is_in_large_frame()
+                || request_bytes + self.inbox.whole_bytes() > PEEK_BYTES / 2;
             Waiting::Transfer {
                 is_needed: (holds_requests && memory.requests_are_short())
-                    || (reply_bytes > SMALL_BYTES && memory.replies_are_short()),
+                    || (reply_bytes > 0 && memory.replies_are_short()),
+                is_suspect: reply_bytes == 0
+                    && self.inbox.has_waited()
+                    && memory.expects_stalls(self.client.broker.env.now()),
             }
         } else if request_bytes > 0 || !self.in_flight.is_empty() {
             Waiting::Broker

@@ -15,6 +15,9 @@ const MAX_STALL: Duration = Duration::from_secs(60);
 /// While others need the memory that it holds, a client must move this much in each window.
 const MIN_WINDOW_BYTES: usize = 64 << 10;
 const WINDOW: Duration = Duration::from_secs(2);
+/// Clients stop in crowds, as when a network fails, and a window for each in turn would take
+/// minutes. This is long enough for a round trip.
+const MAX_SUSPECT_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a connection that can do no more is waiting for.
 #[derive(Clone, Copy)]
@@ -26,6 +29,8 @@ pub(super) enum Waiting {
     Transfer {
         /// Whether other clients are short of the memory that it holds.
         is_needed: bool,
+        /// Whether it has queued for that memory among clients that turned out to have stopped.
+        is_suspect: bool,
     },
 }
 
@@ -95,10 +100,17 @@ impl<E: Env> Watchdog<E> {
                 Err(Close::Idle)
             }
             Waiting::NextRequest => Ok(Some(self.last_active + self.max_idle)),
-            Waiting::Transfer { is_needed } => {
-                let stalled_at = self.last_active + self.max_idle.min(MAX_STALL);
+            Waiting::Transfer {
+                is_needed,
+                is_suspect,
+            } => {
+                let (pause, reason) = match is_needed && is_suspect {
+                    true => (MAX_SUSPECT_PAUSE, Close::Hoarding),
+                    false => (self.max_idle.min(MAX_STALL), Close::Stalled),
+                };
+                let stalled_at = self.last_active + pause;
                 if now >= stalled_at {
-                    return Err(Close::Stalled);
+                    return Err(reason);
                 }
                 let (start, moved_bytes) = self.window.get_or_insert((now, 0));
                 if now.since(*start) >= WINDOW {

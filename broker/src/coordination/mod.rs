@@ -5,6 +5,7 @@
 
 mod log;
 pub mod record;
+mod room;
 mod route;
 mod tenure;
 
@@ -15,6 +16,8 @@ use millrace_shard::env::Env;
 
 pub(crate) use log::{Appends, Event, LoadError, Replay, load};
 pub use record::RecordError;
+pub use room::Footprint;
+pub(crate) use room::{Room, Share};
 #[cfg(test)]
 pub(crate) use route::partition_for;
 pub(crate) use route::{ask_each, locate, partition_of};

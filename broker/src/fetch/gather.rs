@@ -2,9 +2,11 @@
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use futures::FutureExt;
 use millrace_proto::{Instant, ShardId};
+use millrace_shard::budget::Charge;
 use millrace_shard::env::{Env, timeout};
 use millrace_shard::mesh::{Pending, Suspended};
 
@@ -14,6 +16,8 @@ use crate::connection::Client;
 
 /// Up to this much, each shard may read the whole of a fetch's limit, and the excess is trimmed.
 const MIN_SHARE_BYTES: usize = 1 << 20;
+/// After this a fetch is answered with no records. Clients give up on one after 30 s.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wait {
@@ -88,11 +92,27 @@ pub(crate) async fn gather<E: Env>(
         }
     }
     let mut may_wait = wait.min_bytes > 0 && !session.has_unknown() && began < wait.deadline;
+    let mut disk_turn = None;
     while !parts.is_empty() {
-        start_round(broker, session, &mut parts, wait, may_wait);
+        start_round(
+            broker,
+            session,
+            &mut parts,
+            wait,
+            may_wait,
+            disk_turn.is_some(),
+        );
         for part in &mut parts {
             if let Some(now) = part.now.take() {
                 part.newest = now.await.unwrap_or_default();
+            }
+        }
+        disk_turn = None;
+        if parts.iter().any(|part| part.newest.unread_bytes > 0) {
+            disk_turn = Box::pin(wait_for_disk(broker, &mut parts)).await;
+            match disk_turn {
+                Some(_) => continue,
+                None => break,
             }
         }
         if !may_wait {
@@ -100,6 +120,12 @@ pub(crate) async fn gather<E: Env>(
         }
         if missing_bytes(&parts, wait) == 0 {
             take_later(&mut parts, &mut Context::from_waker(Waker::noop()));
+            break;
+        }
+        // Records that wait for more may outlast the cache that they came from.
+        let held_bytes = parts.iter().map(|part| part.newest.record_bytes).sum();
+        let held = (held_bytes > 0).then(|| broker.clients.memory.gathered.try_acquire(held_bytes));
+        if matches!(held, Some(None)) {
             break;
         }
         // The connection polls this again when the client goes.
@@ -121,12 +147,29 @@ pub(crate) async fn gather<E: Env>(
         .collect()
 }
 
+/// Undoes a round that needs the disk, and waits for the memory to make it again.
+async fn wait_for_disk<E: Env>(broker: &Broker<E>, parts: &mut [Part]) -> Option<Charge> {
+    let mut bytes = 0;
+    for part in parts.iter_mut().filter(|part| !part.newest.news.is_empty()) {
+        let mut answer = std::mem::take(&mut part.newest);
+        bytes += answer.record_bytes + answer.unread_bytes;
+        for news in &mut answer.news {
+            (news.batches, news.aborted) = Default::default();
+        }
+        (part.newest.news, part.later) = (answer.news, None);
+    }
+    let (env, memory) = (&broker.env, &broker.clients.memory);
+    let turn = (memory.disk_fetches).acquire(bytes.min(2 * memory.max_disk_read_bytes));
+    timeout(env, env.now() + MAX_WAIT_FOR_TURN, turn).await
+}
+
 fn start_round<E: Env>(
     broker: &Broker<E>,
     session: &mut Session<E>,
     parts: &mut [Part],
     wait: Wait,
     may_wait: bool,
+    reads_disk: bool,
 ) {
     let max_bytes = (wait.max_bytes / parts.len()).max(wait.max_bytes.min(MIN_SHARE_BYTES));
     // The missing bytes cannot all arrive without some shard getting this many.
@@ -144,6 +187,7 @@ fn start_round<E: Env>(
             updates,
             nearby: session.nearby.clone(),
             max_bytes,
+            reads_disk,
             now,
             later: later.map(|later| (later, part.newest.record_bytes + step_bytes)),
         };

@@ -11,6 +11,9 @@
 //! shard that had no news, and whose cursors have not moved, gets no new round: its `later` stands
 //! from one incremental fetch to the next.
 //!
+//! A round reads only memory at first. If it needs the disk, the fetch lets go of its records, waits
+//! for its turn, and makes the round again. So those that queue for the disk hold nothing.
+//!
 //! Reading changes nothing: only the session moves a cursor. So each answer is all of its shard's
 //! news, and one that comes too late is simply dropped.
 
@@ -76,6 +79,7 @@ struct Round {
     updates: Vec<(PartitionId, Option<Cursor>)>,
     nearby: Nearby,
     max_bytes: usize,
+    reads_disk: bool,
     now: Reply<Answer>,
     /// With the record bytes that the shard should have before it answers.
     later: Option<(Reply<Answer>, usize)>,
@@ -100,4 +104,6 @@ struct Answer {
     urgent: bool,
     /// When a `later` read its marks.
     made_at: Option<Instant>,
+    /// The memory for the reads from disk that its round did not allow.
+    unread_bytes: usize,
 }

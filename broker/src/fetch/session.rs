@@ -23,12 +23,15 @@ use super::gather::Standing;
 use super::{Cursor, Nearby, News, WatchId};
 use crate::Broker;
 use crate::api::partition::{claimed_epoch, find_partition, find_topic, is_read_committed};
+use crate::connection::Lease;
 use crate::metadata::Image;
 use crate::security::acl::Operation::Read;
 use crate::security::acl::{Access, ResourceType};
 
 /// What a partition takes here and in its watch, apart from its topic's name.
 const ENTRY_BYTES: usize = 400;
+/// The last eighth of the budget is for sessions of up to this size, which is 128 partitions.
+const SMALL_SESSION_BYTES: usize = 64 << 10;
 
 pub(crate) struct Session<E: Env> {
     pub(super) id: i32,
@@ -52,6 +55,10 @@ pub(crate) struct Session<E: Env> {
     mesh: Mesh<Broker<E>>,
     charge: Charge,
     budget: Budget,
+    /// Whether the budget covers it.
+    has_room: bool,
+    /// Its charge after the last request.
+    settled_bytes: usize,
 }
 
 struct Entry {
@@ -92,6 +99,8 @@ impl<E: Env> Session<E> {
             mesh: broker.mesh.clone(),
             charge: budget.force(0),
             budget,
+            has_room: true,
+            settled_bytes: 0,
         }
     }
 
@@ -238,7 +247,23 @@ impl<E: Env> Session<E> {
 
     /// Whether the shard's memory for sessions covers this one.
     pub fn has_room(&self) -> bool {
-        self.budget.try_acquire(1).is_some()
+        self.has_room
+    }
+
+    /// Call it once a request has been applied. A session that does not fit lasts for that request
+    /// only, so `lease` pays for it, and the sessions that did fit are not disturbed.
+    pub(super) fn settle(&mut self, lease: &mut Lease) {
+        let (bytes, free_bytes) = (self.charge.bytes(), self.budget.free_bytes());
+        let paid_bytes = std::mem::replace(&mut self.settled_bytes, bytes);
+        self.has_room = match bytes {
+            _ if bytes <= paid_bytes => true,
+            ..=SMALL_SESSION_BYTES => free_bytes > 0,
+            _ => free_bytes > self.budget.used_bytes() / 7,
+        };
+        if !self.has_room {
+            lease.add_bytes(bytes);
+            self.charge.resize(0);
+        }
     }
 
     fn key(&self, name: &TopicName, id: Uuid) -> TopicKey {

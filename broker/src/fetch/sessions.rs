@@ -10,6 +10,7 @@ use millrace_shard::env::Env;
 use super::Session;
 use crate::Broker;
 use crate::api::Call;
+use crate::connection::Lease;
 use crate::security::acl::Access;
 
 /// Clients use one. Beyond this, the least recently used is forgotten.
@@ -34,10 +35,14 @@ impl<E: Env> Sessions<E> {
         broker: &Broker<E>,
         request: &FetchRequest,
         call: &Call,
+        lease: &mut Lease,
     ) -> Result<Session<E>, ResponseError> {
         let by_id = call.version >= FIRST_TOPIC_ID_VERSION;
         if !matches!(request.session_epoch, OPENING_EPOCH | SESSIONLESS_EPOCH) {
-            return self.resume(broker, request, &call.access, by_id);
+            let mut session = self.resume(broker, request, &call.access, by_id)?;
+            session.settle(lease);
+            return (session.has_room().then_some(session))
+                .ok_or(ResponseError::FetchSessionIdNotFound);
         }
         let closed = self
             .take(request.session_id)
@@ -50,6 +55,7 @@ impl<E: Env> Sessions<E> {
         };
         session.next_epoch = FIRST_EPOCH;
         session.replace(&broker.image(), &call.access, request);
+        session.settle(lease);
         Ok(session)
     }
 
@@ -73,9 +79,6 @@ impl<E: Env> Sessions<E> {
         let mut session = self.0.remove(position);
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(FIRST_EPOCH);
         session.amend(&broker.image(), access, request);
-        if !session.has_room() {
-            return Err(ResponseError::FetchSessionIdNotFound);
-        }
         Ok(session)
     }
 

@@ -21,6 +21,9 @@ const MAX_DISK_READS: usize = 32;
 /// A read that takes longer is answered as empty. It is well under clients' request timeouts.
 const MAX_DISK_WAIT: Duration = Duration::from_secs(2);
 
+/// A batch from a segment keeps the whole read alive, which is about this large.
+const CHUNK_BYTES: usize = 512 << 10;
+
 /// The watches on one shard.
 pub struct Watches<E: Env> {
     open: RefCell<IdMap<WatchId, Open<E>>>,
@@ -71,7 +74,7 @@ impl<E: Env> Watches<E> {
             .clone();
         watch.update(round.updates);
         watch.state.borrow_mut().nearby = round.nearby;
-        let look = watch.look(broker, round.max_bytes);
+        let mut look = watch.look(broker, round.max_bytes);
         let parked = round.later.and_then(|(reply, wanted_bytes)| {
             let missing_bytes = match look.answer.record_bytes {
                 _ if look.answer.urgent => return None,
@@ -87,6 +90,10 @@ impl<E: Env> Watches<E> {
             })
         });
         watch.state.borrow_mut().parked = parked;
+        if !round.reads_disk {
+            let reads = look.disk_reads.drain(..);
+            look.answer.unread_bytes = reads.map(|read| read.limit.max_bytes + CHUNK_BYTES).sum();
+        }
         look.send(broker, &watch, round.now);
     }
 }

@@ -17,6 +17,7 @@ use millrace_proto::batch::Marker;
 
 use super::classic::{self, Step};
 use super::consumer;
+use super::footprint::{GROUP_BYTES, roster_bytes};
 use super::kind::Group;
 use super::limits::{
     MAX_GROUPS, MAX_LONG_IDS_BYTES, MAX_MEMBERSHIP_BYTES, MAX_SHORT_NAME_BYTES, MAX_STRING_BYTES,
@@ -28,6 +29,7 @@ use super::messages::{
 use super::outbox::{Entry, Outbox, Then};
 use super::stored::Stored;
 use super::sweep::Sweep;
+use crate::coordination::Footprint;
 
 #[derive(Debug)]
 pub struct Coordinator {
@@ -35,6 +37,9 @@ pub struct Coordinator {
     pub(super) stored: Stored,
     pub(super) outbox: Outbox,
     pub(super) sweep: Sweep,
+    /// What its shard has free.
+    pub(super) free: Footprint,
+    pub(super) rosters_bytes: usize,
     groups: BTreeMap<Text, Tracked>,
     /// At most one a group. It may be early, as a heartbeat does not move it, but is never late.
     deadlines: BTreeSet<(Instant, Text)>,
@@ -50,6 +55,7 @@ struct Tracked {
     group: Group,
     deadline: Option<Instant>,
     bytes: usize,
+    roster_bytes: usize,
 }
 
 impl Coordinator {
@@ -75,6 +81,8 @@ impl Coordinator {
             stored,
             outbox: Outbox::default(),
             sweep: Sweep::new(now.instant + settings.retention_check_interval),
+            free: Footprint::UNLIMITED,
+            rosters_bytes: 0,
             groups: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             membership_bytes: 0,
@@ -201,6 +209,10 @@ impl Coordinator {
         Some(&self.groups.get(id)?.group)
     }
 
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
     /// In order of id.
     pub(super) fn groups_from(&self, id: &str) -> impl Iterator<Item = &Group> + use<'_> {
         let range = (Bound::Included(id), Bound::Unbounded);
@@ -221,6 +233,7 @@ impl Coordinator {
         }
         let group = Group::Classic(classic::Group::new(id.clone(), now.instant));
         if self.groups.len() >= MAX_GROUPS
+            || self.free.lasting_bytes < GROUP_BYTES
             || self.membership_bytes + group.bytes() > MAX_MEMBERSHIP_BYTES
             || long_id_bytes(id) > MAX_LONG_IDS_BYTES.saturating_sub(self.long_ids_bytes)
         {
@@ -229,7 +242,8 @@ impl Coordinator {
                 groups = self.groups.len(),
                 bytes = self.membership_bytes,
                 long_ids_bytes = self.long_ids_bytes,
-                "refused a new group: its coordinator is full"
+                shard_free_bytes = self.free.lasting_bytes,
+                "refused a new group: its coordinator is full, or the node needs more --memory"
             );
             return Err(ResponseError::PolicyViolation);
         }
@@ -246,6 +260,7 @@ impl Coordinator {
     ) -> Option<R> {
         let spare_bytes = MAX_MEMBERSHIP_BYTES.saturating_sub(self.membership_bytes);
         let mut group = self.untrack(id)?;
+        let spare_bytes = spare_bytes.min(self.room_for_members(&group));
         let mut step = Step {
             now,
             settings: &self.settings,
@@ -276,10 +291,13 @@ impl Coordinator {
         self.deadlines.extend(deadline.map(|at| (at, id.clone())));
         self.membership_bytes += bytes;
         self.long_ids_bytes += long_id_bytes(&id);
+        let roster_bytes = roster_bytes(&group, bytes);
+        self.rosters_bytes += roster_bytes;
         let tracked = Tracked {
             group,
             deadline,
             bytes,
+            roster_bytes,
         };
         self.groups.insert(id, tracked);
     }
@@ -291,6 +309,7 @@ impl Coordinator {
             self.deadlines.remove(&(deadline, id));
         }
         self.membership_bytes -= tracked.bytes;
+        self.rosters_bytes -= tracked.roster_bytes;
         Some(tracked.group)
     }
 }

@@ -19,7 +19,7 @@ use super::limits::Settings;
 use super::messages::{Command, Now, Outcome, Summary, Text, Ticket, Topics, Viewer};
 use crate::Broker;
 use crate::config::Config;
-use crate::coordination::{self, Appends, Event, Hosted, LoadError, Tenures};
+use crate::coordination::{self, Appends, Event, Hosted, LoadError, Share, Tenures};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 
 /// The coordinators of this shard's partitions of `__consumer_offsets`.
@@ -29,6 +29,7 @@ pub(crate) struct Host {
     coordinator: RefCell<Coordinator>,
     waiters: RefCell<Waiters>,
     pub(super) appends: Appends,
+    share: Share,
 }
 
 #[derive(Default)]
@@ -112,6 +113,7 @@ impl Hosted for Host {
             coordinator: RefCell::new(coordinator),
             waiters: RefCell::default(),
             appends: Appends::new(id, epoch),
+            share: broker.clients.group_room.share(),
         };
         host.update(broker, Coordinator::handle_deleted_topics);
         Ok(host)
@@ -179,7 +181,9 @@ impl Host {
         let now = Now::of(&broker.env);
         let mut coordinator = self.coordinator.borrow_mut();
         let awaited = coordinator.next_deadline();
+        coordinator.free = broker.clients.group_room.free();
         let result = input(&mut coordinator, now);
+        self.share.set(coordinator.footprint());
         while let Some(entry) = coordinator.poll_write() {
             self.appends.propose(broker, entry.batch(now.wall));
         }

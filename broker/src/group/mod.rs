@@ -15,6 +15,7 @@ pub(crate) mod consumer;
 pub(crate) mod convert;
 mod coordinator;
 mod deletion;
+mod footprint;
 mod host;
 mod kind;
 mod limits;

@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use millrace_proto::{PartitionId, Timestamp, TopicId};
 
 use super::coordinator::Coordinator;
+use super::footprint::MIN_STAGED_BYTES;
 use super::limits::{MAX_OFFSETS_BYTES, MAX_STAGED_BYTES, MAX_STRING_BYTES, MAX_WRITE_BYTES};
 use super::messages::{Answer, Commit, Fetched, Now, Position, Read, Text, Ticket, Topics, Wanted};
 use super::outbox::{Entry, Then};
@@ -112,10 +113,16 @@ impl Coordinator {
         if length > MAX_STRING_BYTES || units > self.settings.max_offset_metadata_bytes {
             return Err(ResponseError::OffsetMetadataTooLarge);
         }
-        if is_staged && self.stored.staged().bytes() >= MAX_STAGED_BYTES {
+        let is_shard_full = self.free.lasting_bytes == 0;
+        let max_staged_bytes = if is_shard_full {
+            MIN_STAGED_BYTES
+        } else {
+            MAX_STAGED_BYTES
+        };
+        if is_staged && self.stored.staged().bytes() >= max_staged_bytes {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
-        if self.stored.offsets_bytes() >= MAX_OFFSETS_BYTES {
+        if is_shard_full || self.stored.offsets_bytes() >= MAX_OFFSETS_BYTES {
             let old = self.stored.offset(&key.group, &key.topic, key.partition);
             if old.is_none_or(|old| old.position.metadata.len() < length) {
                 return Err(ResponseError::InvalidCommitOffsetSize);

@@ -23,6 +23,8 @@ pub struct Stored {
     consumer_groups: BTreeMap<Text, consumer::stored::Group>,
     offsets: BTreeMap<Text, GroupOffsets>,
     offsets_bytes: usize,
+    /// Of all groups' topics.
+    topic_count: usize,
     staged: Staged,
 }
 
@@ -95,6 +97,7 @@ impl Stored {
         self.offsets_bytes += offset_bytes(&key, &value.position);
         let topics = self.offsets.entry(key.group).or_default();
         let partitions = topics.entry(key.topic).or_default();
+        self.topic_count += usize::from(partitions.is_empty());
         partitions.insert(key.partition, value);
     }
 
@@ -107,6 +110,7 @@ impl Stored {
             partitions.remove(&key.partition);
             if partitions.is_empty() {
                 topics.remove(&key.topic);
+                self.topic_count -= 1;
             }
         }
         if topics.is_empty() {
@@ -158,6 +162,10 @@ impl Stored {
     /// All of a group's offsets, in order.
     pub fn offsets_of(&self, group: &str) -> impl Iterator<Item = (&Text, i32, &OffsetValue)> {
         self.offsets_from(group, ("", 0))
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topic_count
     }
 
     pub fn offsets_bytes(&self) -> usize {

@@ -81,7 +81,7 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
 
 fn apply_settings<E: Env>(broker: &Broker<E>, image: &Image) {
     let live = broker.config.layers(&image.altered).live();
-    broker.clients.max_connections.set(live.max_connections);
+    broker.clients.limits.replace(live.connections);
     broker.replicas.set_upkeep(live.upkeep);
     (broker.replicas).set_catch_up_rate(live.catch_up_bytes_per_second);
 }

@@ -216,6 +216,7 @@ fn settings(config: &Config) -> Settings {
         node: config.node_id,
         storage: config.storage.clone(),
         queue_bytes: config.memory.request_bytes / 2,
+        producer_bytes: config.memory.state_bytes(),
         catch_up_bytes_per_second: live.catch_up_bytes_per_second,
         balance_leaders: config.balance_leaders,
         upkeep: live.upkeep,

@@ -14,7 +14,7 @@ use millrace_shard::replicas::Stamp;
 
 use super::record::{Phase, Stored, Transaction, key};
 use super::rules::{Means, Refusal, Request, Writer, id_bytes};
-use crate::coordination::{Now, Text};
+use crate::coordination::{Footprint, Now, Text};
 
 /// A record gives the id a 16-bit length.
 const MAX_ID_BYTES: usize = i16::MAX as usize;
@@ -24,6 +24,7 @@ pub const MAX_IDS_BYTES: usize = 32 << 20;
 const MAX_OPEN_BYTES: usize = 16 << 20;
 /// Past this, a batch takes no more records.
 const WRITE_BYTES: usize = 256 << 10;
+const MAX_LOGGED_ID_BYTES: usize = 255;
 /// Timeouts and expiries in one step.
 const DEADLINES_PER_STEP: usize = 64;
 
@@ -61,6 +62,8 @@ pub struct Coordinator {
     last_serial: u64,
     ids_bytes: usize,
     open_bytes: usize,
+    /// What its shard has free.
+    pub(super) free: Footprint,
     log: Log,
     /// The ids whose markers wait for a ticket, in its order.
     decided: BTreeSet<(Ticket, Text)>,
@@ -112,6 +115,7 @@ impl Coordinator {
             last_serial: 1,
             ids_bytes: 0,
             open_bytes: 0,
+            free: Footprint::UNLIMITED,
             log: Log::default(),
             decided: BTreeSet::new(),
         };
@@ -150,7 +154,8 @@ impl Coordinator {
         let means = Means {
             now: now.wall,
             unused_id,
-            spare_bytes: MAX_OPEN_BYTES.saturating_sub(self.open_bytes),
+            spare_bytes: (MAX_OPEN_BYTES.saturating_sub(self.open_bytes))
+                .min(self.free.passing_bytes),
         };
         let result = match request {
             _ if self.ids.contains_key(id) => self.change(now, id, |transaction, changed| {
@@ -161,10 +166,10 @@ impl Coordinator {
         };
         match result {
             Err(Refusal::Error(ResponseError::PolicyViolation)) => tracing::warn!(
-                ?id,
+                id = ?&id[..id.floor_char_boundary(MAX_LOGGED_ID_BYTES)],
                 ids_bytes = self.ids_bytes,
                 open_bytes = self.open_bytes,
-                "refused a transaction: it is too large, or its coordinator is full"
+                "refused a transaction: it is too large, its coordinator is full, or the node needs more --memory"
             ),
             // Clients give up at these. The write shows that no newer coordinator knows better.
             Err(Refusal::Error(_)) => _ = self.log.write(id),
@@ -199,7 +204,7 @@ impl Coordinator {
         timeout: Duration,
         unused_id: Option<ProducerId>,
     ) -> Result<(), Refusal> {
-        if self.ids_bytes + id_bytes(id) > MAX_IDS_BYTES {
+        if self.ids_bytes + id_bytes(id) > MAX_IDS_BYTES || id_bytes(id) > self.free.lasting_bytes {
             return Err(ResponseError::PolicyViolation.into());
         }
         let producer = unused_id.ok_or(Refusal::NeedsId)?;
@@ -248,6 +253,13 @@ impl Coordinator {
             transaction.complete(now.wall);
             *changed = true;
         });
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint {
+            lasting_bytes: self.ids_bytes,
+            passing_bytes: self.open_bytes,
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

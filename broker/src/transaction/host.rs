@@ -19,7 +19,7 @@ use millrace_shard::sync::Notify;
 use super::coordinator::{Coordinator, Granted, Settings};
 use super::markers::deliver;
 use super::rules::{Refusal, Request};
-use crate::coordination::{self, Appends, Event, Hosted, LoadError, Now, Tenures, Text};
+use crate::coordination::{self, Appends, Event, Hosted, LoadError, Now, Share, Tenures, Text};
 use crate::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::{Broker, controller};
 
@@ -33,6 +33,7 @@ pub(crate) type Transactions = Tenures<Host>;
 pub(crate) struct Host {
     pub(super) coordinator: RefCell<Coordinator>,
     appends: Appends,
+    share: Share,
     /// A write has committed, a transaction is complete, or the tenure is over.
     progress: Notify,
     is_over: Cell<bool>,
@@ -79,6 +80,7 @@ impl Hosted for Host {
         Ok(Self {
             coordinator: RefCell::new(coordinator),
             appends: Appends::new(id, epoch),
+            share: broker.clients.transaction_room.share(),
             progress: Notify::new(),
             is_over: Cell::new(false),
         })
@@ -91,6 +93,7 @@ impl Hosted for Host {
             let deadline = {
                 let (mut coordinator, now) = (self.coordinator.borrow_mut(), Now::of(env));
                 coordinator.handle_deadline(now);
+                self.share.set(coordinator.footprint());
                 while let Some(batch) = coordinator.poll_write(now.wall) {
                     self.appends.propose(broker, batch);
                 }
@@ -147,8 +150,13 @@ pub(super) async fn run<E: Env>(
     let mut unused_id = None;
     loop {
         let host = broker.transactions.host(partition)?;
-        let (result, ticket) =
-            (host.coordinator.borrow_mut()).handle(Now::of(env), &id, &request, unused_id);
+        let (result, ticket) = {
+            let mut coordinator = host.coordinator.borrow_mut();
+            coordinator.free = broker.clients.transaction_room.free();
+            let handled = coordinator.handle(Now::of(env), &id, &request, unused_id);
+            host.share.set(coordinator.footprint());
+            handled
+        };
         host.appends.wake();
         let result = match result {
             Ok(granted) => Ok(granted),

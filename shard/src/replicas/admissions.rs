@@ -197,7 +197,13 @@ impl<E: Env> Replicas<E> {
         voucher: Option<(Round, Stamp)>,
     ) -> Result<Admission, PartitionError> {
         let mut table = self.table.borrow_mut();
+        let room = self.check_aborted(table.footprint, table.slot(id)?.footprint);
         let (leader, state) = table.slot(id)?.replica.serving()?;
+        if room.is_err()
+            && leader.admissions.check(state, writer, true) == Err(PartitionError::NoTransaction)
+        {
+            room?;
+        }
         if self.env.has_bug(PlantedBug::SkipVerification) {
             let admissions = &mut leader.admissions;
             let opened = Standing {

@@ -8,6 +8,7 @@ use millrace_proto::peer::{self, RaftKind, message::Kind};
 use millrace_proto::{Entry, Instant, PartitionId, Payload, ReplicaId};
 use millrace_storage::{Append, Applied, Base, Vote};
 
+use super::footprint::Footprint;
 use super::replica::{Answers, Replica};
 use super::{Replicas, Slot, Table, Waiter, deliver};
 use crate::env::{Env, PlantedBug};
@@ -80,6 +81,8 @@ impl<E: Env> Replicas<E> {
         while let Some(step) = slot.replica.poll_step(&mut outbox.answers) {
             table.unwritten_bytes += self.carry_out(id, slot, step, outbox);
         }
+        let footprint = Footprint::of(&slot.replica.state);
+        table.footprint.update(&mut slot.footprint, footprint);
         if slot.trimmed < slot.replica.state.log_start && self.trim_store(id, slot) {
             if self.store.is_writing(id) {
                 table.half_trimmed.insert(id);

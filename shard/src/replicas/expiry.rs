@@ -65,12 +65,11 @@ impl<E: Env> Replicas<E> {
             let age_ms = self.shared.upkeep.get().producer_expiry.as_millis() as i64;
             let time = Timestamp(self.env.wall_clock().0.saturating_sub(age_ms));
             for id in self.ids_where(|_| true) {
-                if let Ok(slot) = self.table.borrow_mut().slot(id) {
-                    let state = &mut slot.replica.state;
-                    let idle_below = std::mem::replace(&mut slot.swept, state.high_watermark);
-                    state
-                        .producers
-                        .expire(idle_below, time, &state.transactions);
+                let swept = (self.table.borrow_mut().slot(id)).map(|slot| {
+                    std::mem::replace(&mut slot.swept, slot.replica.state.high_watermark)
+                });
+                if let Ok(idle_below) = swept {
+                    (self.table.borrow_mut()).forget_producers(id, idle_below, time);
                 }
                 self.env.yield_if_needed().await;
             }

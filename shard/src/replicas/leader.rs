@@ -54,6 +54,10 @@ impl<W> Leader<W> {
         }
     }
 
+    pub fn has_proposal_of(&self, producer: ProducerId) -> bool {
+        self.newest.contains_key(&producer)
+    }
+
     pub fn append(
         &mut self,
         (group, state, refused): (&mut Group, &State, &Refused),

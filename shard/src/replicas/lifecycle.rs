@@ -11,6 +11,7 @@ use millrace_proto::{Entry, NodeId, Offset, PartitionId, ReplicaId, ShardId};
 use millrace_storage::{Layout, Limits, Recovered, Stats, StorageError, Store};
 
 use super::catch_up::CatchUp;
+use super::footprint::Footprint;
 use super::replica::Replica;
 use super::state::State;
 use super::{Cleanup, Replicas, Shared, Slot, Upkeep};
@@ -28,6 +29,8 @@ pub struct Settings {
     pub storage: Limits,
     /// For what is queued for one other node, and for what followers have yet to write.
     pub queue_bytes: usize,
+    /// For what replicas remember of producers, and again for their aborted transactions.
+    pub producer_bytes: usize,
     pub catch_up_bytes_per_second: u64,
     pub balance_leaders: bool,
     pub upkeep: Upkeep,
@@ -106,6 +109,8 @@ impl<E: Env> Replicas<E> {
             replicas.clone().expire_producers_forever(),
         );
         (replicas.env).spawn(Lane::Background, replicas.clone().clean_forever());
+        let make_room = replicas.clone().make_room_for_producers_forever();
+        replicas.env.spawn(Lane::Background, make_room);
         Ok(replicas)
     }
 
@@ -170,6 +175,7 @@ impl<E: Env> Replicas<E> {
             reports: Default::default(),
             swept: Offset(0),
             unwritten: VecDeque::new(),
+            footprint: Footprint::default(),
         };
         let mut table = self.table.borrow_mut();
         table.slots.insert(id, Some(Box::new(slot)));
@@ -183,7 +189,8 @@ impl<E: Env> Replicas<E> {
             for set in [&mut table.awake, &mut table.moving, &mut table.offline] {
                 set.remove(&id);
             }
-            if let Some(Some(slot)) = table.slots.remove(&id) {
+            if let Some(Some(mut slot)) = table.slots.remove(&id) {
+                (table.footprint).update(&mut slot.footprint, Footprint::default());
                 table.unwritten_bytes -= slot.unwritten.iter().map(|(_, b)| b).sum::<usize>();
             }
         }

@@ -8,6 +8,7 @@ mod catch_up;
 mod cleaner;
 mod driver;
 mod expiry;
+mod footprint;
 mod health;
 mod leader;
 mod lifecycle;
@@ -40,6 +41,7 @@ use smallvec::SmallVec;
 
 pub use self::admissions::{Admission, Round, Stamp};
 use self::catch_up::CatchUp;
+use self::footprint::Footprint;
 pub use self::health::{Health, Room};
 pub use self::lifecycle::{ReplicaSpec, Settings};
 pub use self::policy::{Cleanup, Upkeep};
@@ -79,6 +81,8 @@ pub enum PartitionError {
     InTransaction,
     #[error("the partition is at its limit of open or of aborted transactions")]
     TooManyTransactions,
+    #[error("the leader has no room for another idempotent producer; it needs more --memory")]
+    TooManyProducers,
     #[error("the partition has fewer replicas in sync than min.insync.replicas")]
     TooFewInSync,
     #[error("the batch is committed, but on fewer replicas than min.insync.replicas")]
@@ -197,6 +201,7 @@ struct Table {
     news: Vec<(PartitionId, Leadership)>,
     /// What followers have taken from their leaders and not written yet.
     unwritten_bytes: usize,
+    footprint: Footprint,
     closed: bool,
 }
 
@@ -214,6 +219,8 @@ struct Slot {
     swept: Offset,
     /// Its part of the table's `unwritten_bytes`, by token.
     unwritten: VecDeque<(u64, usize)>,
+    /// Its part of the table's.
+    footprint: Footprint,
 }
 
 impl Table {
@@ -281,9 +288,13 @@ impl<E: Env> Replicas<E> {
         let is_full = |replica: &Replica<Waiter>| {
             self.is_disk_full() || replica.group.lacks_room(&self.shared.peers.borrow())
         };
+        let footprint = self.table.borrow().footprint;
         match self.table.borrow_mut().change(id) {
             Ok(replica) if needs_room && replica.group.leading().is_some() && is_full(replica) => {
                 replica.refuse(request, waiter, PartitionError::DiskFull, &mut answers);
+            }
+            Ok(replica) if self.is_one_too_many(footprint, replica, &request) => {
+                answers.push((waiter, Err(PartitionError::TooManyProducers)));
             }
             Ok(replica) => {
                 if self.env.has_bug(PlantedBug::NoDeduplication) {

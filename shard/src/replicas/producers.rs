@@ -153,6 +153,10 @@ pub struct ActiveProducer {
 pub(super) struct Producers(BTreeMap<ProducerId, Producer>);
 
 impl Producers {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn last(&self, id: ProducerId) -> Option<Sequence> {
         let producer = self.0.get(&id)?;
         Some(Sequence {

@@ -4,7 +4,7 @@
 //! requests queue, in order. They also queue while it hands the partition over, in case that fails.
 
 use millrace_consensus::{Group, Step, Ticket};
-use millrace_proto::{Entry, Instant, LeaderEpoch, Offset, Term};
+use millrace_proto::{Entry, Instant, LeaderEpoch, Offset, ProducerId, Term};
 use millrace_storage::Applied;
 
 use super::leader::{Leader, Waiter};
@@ -132,6 +132,12 @@ impl<W> Replica<W> {
             self.note_refusal(&append);
         }
         answers.push((who, Err(error)));
+    }
+
+    /// Whether it serves, and knows nothing of the producer.
+    pub fn is_stranger(&self, producer: ProducerId) -> bool {
+        matches!(&self.role, Role::Serving(leader) if !leader.has_proposal_of(producer))
+            && self.state.producers.epochs(producer).is_none()
     }
 
     pub fn note_refusal(&mut self, append: &Append) {

@@ -34,6 +34,10 @@ impl Transactions {
         self.open.len()
     }
 
+    pub fn aborted_count(&self) -> usize {
+        self.aborted.len()
+    }
+
     pub fn is_full(&self) -> bool {
         self.open.len() >= MAX_OPEN || self.aborted.len() >= MAX_ABORTED
     }

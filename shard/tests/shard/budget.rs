@@ -56,3 +56,16 @@ fn an_overdraft_holds_others_back_until_it_shrinks() {
     overdraft.resize(99);
     assert!(budget.try_acquire(1).is_some() && budget.try_acquire(2).is_none());
 }
+
+#[test]
+fn a_waiter_that_comes_back_to_its_place_is_served_before_later_places() {
+    let budget = Budget::new(1);
+    let held = budget.force(1);
+    let mut later = Probe::new(budget.acquire_at(8, 1));
+    let mut earlier = Probe::new(budget.acquire_at(3, 1));
+    assert!(later.poll().is_none() && earlier.poll().is_none());
+    drop(held);
+    assert!(earlier.was_woken() && later.poll().is_none());
+    drop(earlier.poll().unwrap());
+    assert!(later.poll().is_some());
+}

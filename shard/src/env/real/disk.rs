@@ -1,34 +1,48 @@
 //! The real disk: io_uring, with `O_DIRECT | O_DSYNC` on every file.
 //!
 //! Reads and writes go through the shard's ring. Work on names and directories runs on its helper
-//! threads. Errors keep their errno.
+//! threads. Errors keep their errno. Having no descriptor free is none: the call has changed
+//! nothing that a second would not, so it waits and is made again.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::executor::ThreadPool;
 use io_uring::opcode;
 use io_uring::types::Fd;
+use millrace_proto::Instant;
 use millrace_storage::disk::{BLOCK_BYTES, Disk, File, Open, assert_aligned};
 
 use super::buffer::AlignedBuffer;
+use super::reactor::Reactor;
 use super::ring::Ring;
 
 /// From linux/magic.h: tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 /// The most that one operation is asked to move. Linux takes just under 2 GiB.
 const MAX_TRANSFER_BYTES: usize = 1 << 30;
+/// Nothing tells of a descriptor that has come free.
+const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct RealDisk {
     pub(super) ring: Rc<Ring>,
     pub(super) helpers: Rc<Helpers>,
+    pub(super) reactor: &'static Reactor,
+}
+
+thread_local! {
+    /// When this shard may next say that it waits for a descriptor.
+    static NEXT_WARNING: Cell<Instant> = Cell::default();
 }
 
 /// Threads for what io_uring cannot do. They are not pinned.
@@ -102,9 +116,29 @@ impl RealDisk {
     async fn slowly<T: Send + 'static>(
         &self,
         path: &Path,
-        work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(PathBuf) -> io::Result<T> + Clone + Send + 'static,
     ) -> io::Result<T> {
-        run(&self.helpers.slow, path, work).await
+        self.patiently(&self.helpers.slow, path, work).await
+    }
+
+    async fn patiently<T: Send + 'static>(
+        &self,
+        threads: &ThreadPool,
+        path: &Path,
+        work: impl FnOnce(PathBuf) -> io::Result<T> + Clone + Send + 'static,
+    ) -> io::Result<T> {
+        loop {
+            let error = match run(threads, path, work.clone()).await {
+                Err(e) if matches!(e.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => e,
+                outcome => return outcome,
+            };
+            let now = self.reactor.now();
+            if now >= NEXT_WARNING.get() {
+                NEXT_WARNING.set(now + WARNING_INTERVAL);
+                tracing::warn!(?path, %error, "waiting for a file descriptor: raise `ulimit -n`");
+            }
+            (self.reactor.deadlines.sleep_until(now + DESCRIPTOR_PAUSE)).await;
+        }
     }
 }
 
@@ -112,7 +146,8 @@ impl Disk for RealDisk {
     type File = RealFile;
 
     async fn open(&self, path: &Path, mode: Open) -> io::Result<RealFile> {
-        let file = run(&self.helpers.quick, path, move |path| open(path, mode)).await?;
+        let open = move |path| open(path, mode);
+        let file = self.patiently(&self.helpers.quick, path, open).await?;
         Ok(RealFile(Rc::new(OpenFile {
             ring: self.ring.clone(),
             descriptor: Some(file.into()),
@@ -166,7 +201,7 @@ impl Disk for RealDisk {
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let sync = |path| fs::File::open(path)?.sync_all();
-        run(&self.helpers.quick, path, sync).await
+        self.patiently(&self.helpers.quick, path, sync).await
     }
 
     async fn free_bytes(&self, path: &Path) -> io::Result<u64> {

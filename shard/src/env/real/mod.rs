@@ -104,6 +104,7 @@ impl Env for RealEnv {
         RealDisk {
             ring: self.0.reactor.ring.clone(),
             helpers: self.0.helpers.clone(),
+            reactor: self.0.reactor,
         }
     }
 

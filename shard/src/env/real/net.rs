@@ -2,6 +2,7 @@
 //!
 //! The ring says when a socket has something to read, so no call is spent to find that it has not.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -27,6 +28,9 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Connections that wait to be accepted, for each shard. The kernel cuts it to `somaxconn`.
 const BACKLOG: i32 = 4096;
 
+/// With one, a newcomer to a busy shard would wait a round of all its tasks for each that came before.
+const ACCEPTS_PER_TURN: usize = 32;
+
 /// How long sent bytes may go unacknowledged before a connection that this node made fails.
 /// Without it the kernel goes on sending to a dead host for a quarter of an hour.
 const USER_TIMEOUT_MS: u32 = 10_000;
@@ -34,6 +38,7 @@ const USER_TIMEOUT_MS: u32 = 10_000;
 pub struct RealListener {
     socket: Watched,
     address: SocketAddr,
+    accepts: Cell<usize>,
 }
 
 fn socket_for(address: SocketAddr) -> io::Result<OwnedFd> {
@@ -60,6 +65,7 @@ impl RealListener {
         Ok(Self {
             address: net::getsockname(&socket)?.try_into()?,
             socket: ring.watch(socket),
+            accepts: Cell::new(0),
         })
     }
 }
@@ -74,7 +80,10 @@ impl Listener for RealListener {
     async fn accept(&self) -> io::Result<(RealStream, SocketAddr)> {
         loop {
             // A flood of connections must not keep the shard from those that it has.
-            yield_now().await;
+            let accepts = self.accepts.replace(self.accepts.get() + 1);
+            if accepts.is_multiple_of(ACCEPTS_PER_TURN) {
+                yield_now().await;
+            }
             let accept = |socket: &OwnedFd| net::accept_with(socket, FLAGS);
             let socket = poll_fn(|cx| self.socket.poll_read(cx, accept)).await?;
             // A client that has reset its connection already has no address, and needs no service.

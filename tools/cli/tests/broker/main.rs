@@ -16,6 +16,7 @@ mod groups;
 mod harness;
 mod latency;
 mod lifecycle;
+mod limits;
 mod login;
 mod memory;
 mod odd_requests;

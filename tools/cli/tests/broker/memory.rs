@@ -128,7 +128,7 @@ fn producers_that_stop_in_the_middle_of_a_request_do_not_hold_up_the_next() {
 fn a_request_that_is_larger_than_the_budget_is_served() {
     let broker = small_broker();
     let topic = broker.topic("a", 2, &[("max.message.bytes", "30000000")]);
-    let huge = batch(vec![1; 20_000_000]);
+    let huge = batch(vec![1; 16_000_000]);
     thread::scope(|scope| {
         for index in [0, 1, 0] {
             let (topic, huge, mut connection) = (&topic, &huge, broker.connect());

@@ -29,7 +29,7 @@ fn what_is_no_request_closes_its_connection_and_the_log_says_why() {
             ),
             (b"\0\0\0\0", "claims 0 bytes"),
             (b"\xff\xff\xff\xff", "claims -1 bytes"),
-            (b"\x7f\xff\xff\xff", "socket.request.max.bytes is 104857600"),
+            (b"\x7f\xff\xff\xff", "--memory is 16777216"),
             (&framed(b"\0\x12\0"), "ends before its last field"),
             (&framed(b"\0\x12\0\0\0\0\0\x07\xff\xfe"), "does not fit"),
             (&framed(b"\0\x12\0\0\0\0\0\x07\0\x01\xff"), "malformed"),
@@ -99,6 +99,8 @@ fn a_frame_may_be_as_large_as_the_setting_and_no_larger() {
         let overhead_bytes = produce(&topic, 90_000).len() - 4 - 90_000;
         let of_length = |bytes| produce(&topic, bytes - overhead_bytes);
         assert_eq!(until_closed(send(broker, &of_length(100_001))), b"");
+        let reason = "socket.request.max.bytes is 100000";
+        assert!(broker.process.log().contains(reason));
         assert_ne!(last_words(broker, &of_length(100_000)), b"");
         assert_eq!(topic.read(&mut broker.connect(), 0).len(), 1);
     });
@@ -108,8 +110,8 @@ fn a_frame_may_be_as_large_as_the_setting_and_no_larger() {
 fn lengths_that_are_claimed_and_never_sent_take_nothing_from_others() {
     check(&[], |broker| {
         let topic = broker.topic("a", 1, &[]);
-        // Together they claim 10 GiB.
-        let claims = [100u32 << 20, 4 << 20].repeat(100).into_iter();
+        // Together they claim 2 GiB.
+        let claims = [16u32 << 20, 4 << 20].repeat(100).into_iter();
         let start = |claim: u32| send(broker, &[&claim.to_be_bytes()[..], &[0; 100]].concat());
         let _open: Vec<_> = claims.map(start).collect();
         for offset in 0..8 {

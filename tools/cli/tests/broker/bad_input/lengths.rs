@@ -178,7 +178,7 @@ fn more_elements_than_the_limit_close_the_connection_though_all_are_there() {
             )
         };
         assert_ne!(last_words(broker, &of_names(MAX_REQUEST_ELEMENTS)), b"");
-        for count in [MAX_REQUEST_ELEMENTS + 1, 10_000_000] {
+        for count in [MAX_REQUEST_ELEMENTS + 1, 8_000_000] {
             assert_eq!(until_closed(send(broker, &of_names(count))), b"");
         }
     });

@@ -1,7 +1,7 @@
 //! Transactions, request by request. `producer` makes the requests.
 
 mod lifetime;
-mod producer;
+pub mod producer;
 mod protocol;
 
 use kafka_protocol::ResponseError;
