@@ -8,6 +8,7 @@ mod hops;
 mod kafka;
 mod lint;
 mod millrace;
+mod overload;
 mod process;
 mod secured;
 mod server;
@@ -35,6 +36,8 @@ enum Task {
     Kafka(kafka::Args),
     /// Lint everything that is not Rust
     Lint,
+    /// Overload a node in several ways, and check its memory and a client that behaves
+    Overload(overload::Args),
     /// Run whole nodes under seeded faults, and check what their clients saw
     Sim(sim::Args),
 }
@@ -50,6 +53,7 @@ fn main() -> Result<()> {
         Task::Hops => hops::run(),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
+        Task::Overload(args) => overload::run(args),
         Task::Sim(args) => sim::run(args),
     }
 }

@@ -10,6 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::process::{self, POLL_INTERVAL, Process};
@@ -218,6 +219,10 @@ impl Server {
         }
         let status = self.process.kill()?;
         bail!("the broker exited ({status}){}", self.log_tail())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
     }
 
     /// Sends SIGTERM and waits for the exit.
