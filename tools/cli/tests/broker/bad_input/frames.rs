@@ -23,10 +23,7 @@ fn what_is_no_request_closes_its_connection_and_the_log_says_why() {
     check(&[], |broker| {
         let cases: [(&[u8], &str); 9] = [
             (b"GET / HTTP/1.1\r\n\r\n", "claims 1195725856 bytes"),
-            (
-                b"\x16\x03\x01\x02\0\x01\0\x01\xfc",
-                "claims 369295618 bytes",
-            ),
+            (b"\x16\x03\x01\x02\0\x01\0\x01\xfc", "it speaks TLS"),
             (b"\0\0\0\0", "claims 0 bytes"),
             (b"\xff\xff\xff\xff", "claims -1 bytes"),
             (b"\x7f\xff\xff\xff", "--memory is 16777216"),
