@@ -1,7 +1,8 @@
 //! Making the data directory, and keeping other processes out of it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use millrace_shard::env::real::is_in_memory;
@@ -11,6 +12,9 @@ use super::StartError;
 
 const LOCK_FILE: &str = "lock";
 const SPARE_FILE: &str = "spare";
+/// It holds every record, and the keys of the users' passwords.
+const OWNER_ONLY: u32 = 0o700;
+const BY_UMASK: u32 = 0o777;
 /// Room for a start's checkpoints, and too little for clients' writes to be taken again.
 const SPARE_BYTES: u64 = 32 << 20;
 
@@ -24,7 +28,7 @@ pub(super) fn claim(dir: &Path) -> Result<(PathBuf, File), StartError> {
         cause,
     };
     let dir = std::path::absolute(dir).map_err(unusable)?;
-    create_durably(&dir).map_err(unusable)?;
+    create_durably(&dir, OWNER_ONLY).map_err(unusable)?;
     let lock = File::options()
         .create(true)
         .append(true)
@@ -66,11 +70,11 @@ fn free_bytes(dir: &Path) -> u64 {
 }
 
 /// A directory's entry is durable only when its parent is synced.
-fn create_durably(dir: &Path) -> io::Result<()> {
+fn create_durably(dir: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.exists()) else {
         return Ok(());
     };
-    create_durably(parent)?;
-    fs::create_dir_all(dir)?;
+    create_durably(parent, BY_UMASK)?;
+    DirBuilder::new().recursive(true).mode(mode).create(dir)?;
     File::open(parent)?.sync_all()
 }

@@ -117,16 +117,18 @@ impl Ports {
     }
 
     /// A node is trusted with everything, so a client's certificate must not pass for a node's.
+    /// Two different authorities prove nothing, as one may have signed the other.
     fn keep_clients_from_peers(&self, port: &Port, keys: &Keys) -> Result<(), String> {
         let is_across = |other: &&Port| (other.name == PEER) != (port.name == PEER);
         let mut across = self.ports.iter().filter(is_across);
-        let is_shared = across.any(|other| {
-            other.pems.is_some() && other.tls.keyring.current().shares_an_authority(keys)
-        });
-        match is_shared && self.config.peer_principals.is_empty() {
+        let both_check = keys.checks_certificates()
+            && across.any(|other| {
+                other.pems.is_some() && other.tls.keyring.current().checks_certificates()
+            });
+        match both_check && self.config.peer_principals.is_empty() {
             true => Err(port.refusal(
                 Part::Authorities,
-                "one authority signs for both clients and nodes, so any client could join as a node; list the nodes in ssl.peer.principals, or give them their own authority with listener.name.peer.ssl.truststore.location",
+                "both clients and nodes have certificates, and if their authorities are related any client could join as a node; list the nodes in ssl.peer.principals",
             )),
             false => Ok(()),
         }

@@ -34,6 +34,8 @@ const NEVER: Instant = Instant(Duration::MAX);
 const MAX_GREETINGS: u8 = 3;
 /// Between the starts of two repeated logins, as in Kafka.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// A token may pass by the clocks' skew alone, and a client takes a lifetime of 0 for none.
+const LEAST_TOKEN_LIFETIME_MS: i64 = 1000;
 /// Clients turn a lifetime into nanoseconds or 32-bit timers, which a longer one may overflow.
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 24 * 3600);
 
@@ -44,7 +46,7 @@ pub(crate) struct LoginError;
 
 /// How far one connection has got.
 pub(crate) struct Login<E: Env> {
-    /// A frame that arrives before this goes straight to the API table.
+    /// A frame whose turn comes before this goes straight to the API table.
     open_until: Cell<Instant>,
     is_stranger: Cell<bool>,
     has_failed: Cell<bool>,
@@ -136,7 +138,8 @@ impl<E: Env> Login<E> {
         expiry: Option<Timestamp>,
     ) -> Option<Duration> {
         let (now, wall_clock) = (broker.env.now(), broker.env.wall_clock());
-        let left = expiry.map(|at| Duration::from_millis(at.ms_since(wall_clock).max(0) as u64));
+        let left = expiry.map(|at| at.ms_since(wall_clock).max(LEAST_TOKEN_LIFETIME_MS));
+        let left = left.map(|ms| Duration::from_millis(ms as u64));
         let lifetime = left.into_iter().chain(listener.max_session).min();
         let lifetime = lifetime.map(|lifetime| lifetime.min(LONGEST_LIFETIME));
         let was_stranger = self.is_stranger.replace(false);
@@ -169,7 +172,9 @@ pub(crate) fn poll_overdue<E: Env>(client: &Client<E>, cx: &mut Context<'_>) -> 
 /// Every frame passes here on its way to the API table.
 #[inline]
 pub(crate) fn start<E: Env>(client: &Rc<Client<E>>, frame: Frame) -> Result<Work, Close> {
-    match frame.arrived < client.login.open_until.get() {
+    // Not by its arrival, or long polls that are sent together would outlast the session.
+    let open_until = client.login.open_until.get();
+    match open_until == NEVER || client.broker.env.now() < open_until {
         true => api::start(client, frame),
         false => start_without_session(client, frame),
     }
@@ -317,7 +322,13 @@ async fn advance<E: Env>(
             format_args!("{name}: {}", denial.reason),
         );
     };
-    let step = unless_gone(client, exchange.step(broker, message)).await;
+    // After its first login a client may send frames of any size.
+    let step = match message.len() <= broker.config.login.max_frame_bytes {
+        true => unless_gone(client, exchange.step(broker, message)).await,
+        false => Some(Err(Denial::unnamed(
+            "the message is over sasl.server.max.receive.size",
+        ))),
+    };
     let gone = || Err(Denial::unnamed("the connection ended during the check"));
     let (message, next) = match step.unwrap_or_else(gone) {
         Ok(Step::Challenge(challenge, next)) => (challenge, Ok(next)),

@@ -118,8 +118,8 @@ impl Keys {
             .is_some_and(|(parsed, name)| verify_server_name(&parsed, &name).is_ok())
     }
 
-    pub fn shares_an_authority(&self, other: &Self) -> bool {
-        (self.authorities.iter()).any(|each| other.authorities.contains(each))
+    pub fn checks_certificates(&self) -> bool {
+        !self.authorities.is_empty()
     }
 }
 

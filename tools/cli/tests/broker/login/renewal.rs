@@ -97,6 +97,31 @@ fn a_request_after_the_lifetime_closes_the_connection() {
 }
 
 #[test]
+fn a_request_that_waits_behind_another_past_the_lifetime_is_not_served() {
+    let broker = launch().set(LIFETIME, "1000").start();
+    let topic = broker.topic("orders", 1, &[]);
+    let (mut connection, _) = session(&broker, "PLAIN", &superuser_message());
+    let fetch = topic.fetch(&[(0, 0)]).with_min_bytes(1);
+    let [first, second] = [1100, 0].map(|ms| {
+        connection
+            .send(12, &fetch.clone().with_max_wait_ms(ms))
+            .unwrap()
+    });
+    _ = connection.receive(first);
+    assert!(connection.receive(second).is_err());
+    until_logged(&broker, &["expired when Fetch came"]);
+}
+
+#[test]
+fn a_second_login_may_be_no_larger_than_the_first() {
+    let broker = launch().set(LIFETIME, "600000").start();
+    let (mut connection, _) = session(&broker, "PLAIN", &superuser_message());
+    let reply = begin(&mut connection, "PLAIN", &"x".repeat(8193));
+    assert_eq!(reply.error_code, SaslAuthenticationFailed.code());
+    until_logged(&broker, &["over sasl.server.max.receive.size"]);
+}
+
+#[test]
 fn a_session_ends_with_its_token_unless_a_new_one_comes() {
     let issuer = Issuer::new();
     let broker = launch_trusting(&issuer).start();
@@ -110,6 +135,8 @@ fn a_session_ends_with_its_token_unless_a_new_one_comes() {
     let reply = begin(&mut renewed, "OAUTHBEARER", &token_message(&issuer, 600));
     assert!((500_000..=600_000).contains(&reply.session_lifetime_ms));
     assert_served(&mut renewed);
+    let (_, shortest) = session(&broker, "OAUTHBEARER", &token_message(&issuer, -5));
+    assert_eq!(shortest, Duration::from_secs(1));
     let (_, longest) = session(&broker, "OAUTHBEARER", &token_message(&issuer, 1 << 50));
     assert_eq!(longest, Duration::from_secs(24 * 24 * 3600));
 }

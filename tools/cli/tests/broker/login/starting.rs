@@ -1,5 +1,7 @@
 //! The options, and the mistakes that stop a node from starting.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::*;
 use crate::harness::assert_refuses;
 
@@ -67,4 +69,11 @@ fn a_node_that_nobody_could_use_does_not_start() {
     ] {
         assert_refuses(launch.command(), &[words]);
     }
+}
+
+#[test]
+fn other_users_cannot_read_the_stored_keys() {
+    let broker = launch().start();
+    let mode = broker.data_dir().metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o700);
 }

@@ -137,6 +137,12 @@ fn a_node_whose_peers_would_refuse_it_or_admit_its_clients_does_not_start() {
         node().set("ssl.client.auth", "requested"),
         &["any client could join as a node"],
     );
+    let apart = node().set("ssl.client.auth", "required");
+    let other = apart.file("other.pem", Authority::new("other").pem());
+    refuses(
+        apart.set("listener.name.ssl.ssl.truststore.location", &other),
+        &["list the nodes in ssl.peer.principals"],
+    );
 }
 
 #[test]
