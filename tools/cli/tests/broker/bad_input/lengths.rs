@@ -132,7 +132,10 @@ fn samples() -> Vec<Sample> {
         samples_of::<AlterClientQuotasRequest>(),
     ];
     for api in APIS {
-        let has_counts = |sample: &Sample| sample.key == api.key && !sample.counts.is_empty();
+        // That one has no array, and no version with tagged fields.
+        let needs_none = api.key == SaslHandshakeRequest::KEY;
+        let has_counts =
+            |sample: &Sample| sample.key == api.key && (needs_none || !sample.counts.is_empty());
         assert!(
             apis.iter().flatten().any(has_counts),
             "list API {} here",
