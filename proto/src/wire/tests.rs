@@ -120,7 +120,7 @@ fn check_mutants<R: Request>(frame: &Bytes, random: &mut Rng) {
 
 #[test]
 fn every_shape_agrees_with_the_codec_at_every_version() {
-    let checked = [
+    let mut checked = [
         check_shape::<ProduceRequest>(),
         check_shape::<FetchRequest>(),
         check_shape::<ListOffsetsRequest>(),
@@ -174,6 +174,7 @@ fn every_shape_agrees_with_the_codec_at_every_version() {
         check_shape::<DescribeClientQuotasRequest>(),
         check_shape::<AlterClientQuotasRequest>(),
     ];
+    checked.sort_unstable();
     let shaped = (0..i16::MAX).filter(|&key| shapes::of(key).is_some());
     assert_eq!(shaped.collect::<Vec<_>>(), checked);
 }
