@@ -16,7 +16,7 @@ pub(super) const SETTINGS: &[Setting] = &[
          a running node it cannot be set below 4.").live(),
     broker("max.connections.per.ip", int(0), "2147483647",
         "The same for each IP address.").live(),
-    broker("max.connections.per.ip.overrides", Kind::Texts, "",
+    broker("max.connections.per.ip.overrides", Kind::Text, "",
         "Addresses with a limit of their own, such as `10.0.0.7:200,[::1]:50`.").live(),
     broker("quota.window.num", Int(1, 1000), "11",
         "A client that has been quiet may use its quota for one less than this many windows at once."),
