@@ -8,6 +8,7 @@ mod group;
 mod members;
 mod message;
 mod peers;
+mod sense;
 mod window;
 
 pub use group::{Group, Lost, NotLeader, Reset, Restored, Step, TICK, Ticket};

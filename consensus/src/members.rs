@@ -3,9 +3,12 @@
 //! Each step changes one replica, so any two majorities of neighbouring steps overlap. Its entry
 //! states all the members, so a replica needs no earlier one to know them.
 
-use millrace_proto::ReplicaId;
 use millrace_proto::stored::replica as pb;
+use millrace_proto::{LogIndex, ReplicaId};
 use prost::Message;
+
+/// Several for each node that a cluster can have.
+const MAX_MEMBERS: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
@@ -72,8 +75,18 @@ impl Members {
     }
 
     pub(crate) fn decode(payload: &[u8]) -> Option<Self> {
-        let members = Self::from(pb::Members::decode(payload).ok()?);
-        (!members.voters.is_empty()).then_some(members)
+        Some(Self::from(pb::Members::decode(payload).ok()?)).filter(Self::make_a_group)
+    }
+
+    /// Whether Raft can run with them, and they can be changed again.
+    pub(crate) fn make_a_group(&self) -> bool {
+        let mut ids = Vec::from_iter(self.all());
+        ids.sort_unstable();
+        !self.voters.is_empty()
+            && ids.len() <= MAX_MEMBERS
+            && ids[0] != ReplicaId(0)
+            && ids.is_sorted_by(|a, b| a < b)
+            && self.generation <= LogIndex::MAX.0
     }
 
     pub(crate) fn plan(

@@ -9,8 +9,6 @@ use prost::Message as _;
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::{self, EntryType, Message, MessageType};
 
-use crate::Members;
-
 /// The context of an entry that holds a command.
 const COMMAND: &[u8] = &[1];
 
@@ -111,7 +109,7 @@ pub(crate) fn entry_to_peer(entry: Entry) -> peer::Entry {
     }
 }
 
-/// Takes a message's entries, unless one makes no sense. They are copied, as they outlive their frame.
+/// Takes a message's entries, unless one cannot be read. They are copied, as they outlive their frame.
 pub(crate) fn take_entries(message: &mut peer::Raft) -> Option<Vec<Entry>> {
     let mut index = message.index;
     let entry = |entry: peer::Entry| {
@@ -120,10 +118,7 @@ pub(crate) fn take_entries(message: &mut peer::Raft) -> Option<Vec<Entry>> {
         let payload = match entry.payload? {
             entry::Payload::Batch(batch) => Payload::Data(Batch::new(copy(batch))?),
             entry::Payload::Noop(_) => Payload::Noop,
-            entry::Payload::Membership(members) => {
-                Members::decode(&members)?;
-                Payload::Membership(copy(members))
-            }
+            entry::Payload::Membership(members) => Payload::Membership(copy(members)),
             entry::Payload::Command(command) => Payload::Command(copy(command)),
             entry::Payload::Gap(gap) => {
                 count = Some(gap.entries).filter(|&entries| entries > 0)?;

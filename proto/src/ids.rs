@@ -113,6 +113,29 @@ uuid! {
     ClusterId
 }
 
+impl Offset {
+    /// Beyond any real log, and low enough that adding a count cannot overflow.
+    pub const MAX: Self = Self(1 << 62);
+
+    pub fn is_in_range(self) -> bool {
+        (0..=Self::MAX.0).contains(&self.0)
+    }
+}
+
+impl LogIndex {
+    /// As [`Offset::MAX`] is.
+    pub const MAX: Self = Self(1 << 62);
+
+    pub fn is_of_an_entry(self) -> bool {
+        (1..=Self::MAX.0).contains(&self.0)
+    }
+}
+
+impl Term {
+    /// The last that is also a leader epoch.
+    pub const MAX: Self = Self(i32::MAX as u64);
+}
+
 impl ReplicaId {
     /// `serial` is from 1. As the id names its node, a message finds its way with no metadata.
     pub fn new(node: NodeId, serial: u32) -> Self {

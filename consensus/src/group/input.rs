@@ -11,6 +11,7 @@ use raft::StateRole;
 use super::lead::Reply;
 use super::{Group, LEASE_TICKS};
 use crate::message::{from_peer, take_entries};
+use crate::sense::makes_sense;
 use crate::{Peers, Standing};
 
 /// After a lease, so that every follower has let go of a dead leader before one asks for votes.
@@ -32,10 +33,13 @@ impl Group {
         peers: &Peers,
     ) -> Result<(), Lost> {
         let (kind, from) = (message.kind(), ReplicaId(message.from));
-        let raft = &mut self.node.raft;
-        if message.to != raft.id {
+        if message.to != self.node.raft.id || self.is_premature(&message) {
             return Ok(());
         }
+        let Some(entries) = take_entries(&mut message).filter(|e| makes_sense(&message, e)) else {
+            return Ok(());
+        };
+        let raft = &mut self.node.raft;
         let last_index = raft.raft_log.last_index();
         match kind {
             RaftKind::Heartbeat if message.term >= raft.term && message.commit > last_index => {
@@ -58,9 +62,6 @@ impl Group {
             is_damaged: message.damaged,
         };
         let may_sleep = message.sleep && is_current && message.commit == last_index;
-        let Some(entries) = take_entries(&mut message) else {
-            return Ok(());
-        };
         if entries.iter().any(Entry::is_gap) {
             self.take_sparse(message, entries);
         } else if let Some(message) = from_peer(message, entries) {
@@ -82,6 +83,21 @@ impl Group {
             self.wake();
         }
         Ok(())
+    }
+
+    /// Whether it answers something that this replica cannot have sent yet, or would make it lead
+    /// with a log that is not durable.
+    fn is_premature(&self, message: &peer::Raft) -> bool {
+        let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
+        let is_writing = || self.writing.is_some() || log.persisted < log.last_index();
+        match message.kind() {
+            RaftKind::AppendReply => message.term == raft.term && message.index > log.last_index(),
+            RaftKind::PreVoteReply | RaftKind::VoteReply => {
+                matches!(raft.state, StateRole::PreCandidate | StateRole::Candidate) && is_writing()
+            }
+            RaftKind::TakeOver => raft.prs().is_singleton() && is_writing(),
+            _ => false,
+        }
     }
 
     /// A follower that a third replica wakes would take its leader's sleep for death.

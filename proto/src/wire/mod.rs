@@ -5,7 +5,7 @@ mod fetch;
 mod guard;
 mod request;
 mod response;
-mod shapes;
+pub mod shapes;
 #[cfg(test)]
 mod tests;
 

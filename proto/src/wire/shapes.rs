@@ -5,7 +5,7 @@
 
 use kafka_protocol::messages::ApiKey;
 
-pub(super) enum Kind {
+pub enum Kind {
     Fixed(usize),
     Text,
     Blob,
@@ -15,7 +15,7 @@ pub(super) enum Kind {
     Optional(&'static [Field]),
 }
 
-pub(super) struct Field {
+pub struct Field {
     pub kind: Kind,
     pub tag: Option<u32>,
     first_version: i16,
@@ -88,7 +88,7 @@ const ACL: &[Field] = &[I8, TEXT, I8, TEXT, TEXT, I8, I8];
 const CURSOR: Field = Field::new(Kind::Optional(&[TEXT, I32]));
 
 #[rustfmt::skip]
-pub(super) fn of(key: i16) -> Option<&'static [Field]> {
+pub fn of(key: i16) -> Option<&'static [Field]> {
     Some(match ApiKey::try_from(key).ok()? {
         ApiKey::Produce => shape![
             TEXT, // transactional_id
