@@ -7,6 +7,7 @@ use std::path::Path;
 
 use millrace_proto::stored::storage as pb;
 
+use crate::MAX_COUNT;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::log::Log;
@@ -48,6 +49,9 @@ pub(crate) async fn read<D: Disk>(
 ) -> Result<(Option<pb::JournalPosition>, Vec<(u64, Log)>)> {
     let mut reader = Reader::open(disk, &shard_dir.join(NAME), MAGIC).await?;
     let head: pb::CheckpointHead = reader.expect().await?;
+    if (head.replay_from).is_some_and(|from| from.sequence > MAX_COUNT) {
+        return Err(reader.damaged("its place in the journal is impossible"));
+    }
     let mut logs = Vec::new();
     while let Some(stored) = reader.next::<pb::Log>().await? {
         let sequence = stored.sequence;

@@ -35,6 +35,8 @@ pub(crate) enum FrameError {
     Checksum,
     #[error("a frame is out of sequence")]
     Sequence,
+    #[error("a frame has an impossible index, term or offset")]
+    Range,
 }
 
 impl Stored {
@@ -130,7 +132,7 @@ impl Stored {
             DATA => Batch::new(body)
                 .filter(Batch::crc_matches)
                 .map(Payload::Data),
-            NOOP => Some(Payload::Noop),
+            NOOP if body.is_empty() => Some(Payload::Noop),
             MEMBERSHIP => Some(Payload::Membership(body)),
             COMMAND => Some(Payload::Command(body)),
             GAP if body.len() == GAP_BYTES => Some(Payload::Gap(Gap {
@@ -144,9 +146,25 @@ impl Stored {
             term: Term(fields.get_u64_le()),
             payload: payload.ok_or(FrameError::Checksum)?,
         };
-        bytes.advance(end);
         let offset = Offset(fields.get_i64_le());
-        Ok(Self { offset, entry })
+        let stored = Some(Self { offset, entry }).filter(Self::is_in_range);
+        let stored = stored.ok_or(FrameError::Range)?;
+        bytes.advance(end);
+        Ok(stored)
+    }
+
+    fn is_in_range(&self) -> bool {
+        let (index, offset) = (self.entry.index, self.offset);
+        let goes_forward = match &self.entry.payload {
+            Payload::Data(batch) => batch.offset_count() > 0,
+            Payload::Gap(gap) => (1..=index.0).contains(&gap.entries) && gap.end >= offset,
+            Payload::Noop | Payload::Membership(_) | Payload::Command(_) => true,
+        };
+        goes_forward
+            && index.is_of_an_entry()
+            && self.entry.term <= Term::MAX
+            && offset.is_in_range()
+            && self.next_offset().is_in_range()
     }
 
     /// A copy that no longer keeps the buffer that it was read from alive.

@@ -42,7 +42,13 @@ pub(crate) async fn read<D: Disk>(
     let key = |s: &Segment| (s.number, s.first_index, s.durable_bytes);
     match index.segment.map(Segment::from) {
         Some(found) if index.id == Some(id.store()) && key(&found) == key(segment) => {
-            Ok(found.points)
+            match segment.is_indexed_by(&found.points) {
+                true => Ok(found.points),
+                false => Err(StorageError::damaged(
+                    &path,
+                    "its points do not fit the segment",
+                )),
+            }
         }
         _ => Err(StorageError::damaged(&path, "it is another segment's")),
     }
@@ -81,6 +87,10 @@ pub(crate) async fn rebuild(
                 return Err(StorageError::damaged(path, detail));
             }
         }
+    }
+    if !segment.is_indexed_by(&found.points) {
+        let detail = "its frames do not fit its log, and it has no index";
+        return Err(StorageError::damaged(path, detail));
     }
     Ok(found.points)
 }

@@ -15,7 +15,7 @@ use crate::disk::Disk;
 use crate::error::{Doing, Result, StorageError};
 use crate::log::Log;
 use crate::record_file::{self, Magic};
-use crate::{Recovered, checkpoint, recovery};
+use crate::{MAX_COUNT, Recovered, checkpoint, recovery};
 
 const MAGIC: &Magic = b"MILLMANI";
 const MANIFEST: &str = "manifest";
@@ -200,6 +200,10 @@ async fn read_manifest<D: Disk>(disk: &D, root: &Path, node: NodeId) -> Result<L
     }
     let cluster = Uuid::from_slice(&manifest.cluster_id).map(ClusterId);
     let cluster = cluster.map_err(|_| StorageError::damaged(&path, "it names no cluster"))?;
+    // With no shards there would be no logs, and every partition's files would be swept away.
+    if manifest.shard_count == 0 || manifest.layout > MAX_COUNT {
+        return Err(StorageError::damaged(&path, "it names no layout"));
+    }
     Ok(Layout {
         root: root.to_owned(),
         identity: Identity {

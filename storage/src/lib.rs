@@ -31,3 +31,5 @@ pub use store::{Append, Compaction, Need, Pace, Pass, ReadLimit, Stats, Store, T
 
 /// The version that every file of a data directory states after its magic number.
 const FORMAT_VERSION: u32 = 1;
+/// A stored count of files or records is damaged if it is above this, so adding to one cannot overflow.
+const MAX_COUNT: u64 = 1 << 62;

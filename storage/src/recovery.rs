@@ -11,6 +11,7 @@ use crate::disk::Disk;
 use crate::error::{Doing, Result, StorageError};
 use crate::journal::Record;
 use crate::journal::replay::{Found, replay};
+use crate::log::check::require;
 use crate::log::codec::Invalid;
 use crate::log::{Applied, Extent, Log, Passes};
 
@@ -37,7 +38,8 @@ pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recov
         let whole = join_state(&mut parts, record);
         whole.map_or(Ok(()), |record| apply(&mut logs, sequence, id, record))
     };
-    match replay(disk, shard_dir, replay_from, each).await {
+    let replayed = replay(disk, shard_dir, replay_from, each).await;
+    match replayed.and_then(|found| check(&logs, shard_dir).map(|()| found)) {
         Ok(journal_files) => Ok(Recovered {
             logs: logs.into_values().map(|(_, log)| log).collect(),
             journal_files,
@@ -74,7 +76,9 @@ fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Res
     };
     match (record, log) {
         (Record::Change(Kind::Create(stored)), _) => {
-            logs.insert(id, (sequence, Log::load(stored)?));
+            let log = Log::load(stored)?;
+            require(log.id == id, "the partition")?;
+            logs.insert(id, (sequence, log));
         }
         // The log was removed while the checkpoint was being written.
         (_, None) | (Record::Change(Kind::StatePart(_)), _) => {}
@@ -85,24 +89,41 @@ fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Res
         }
         (Record::Change(Kind::Vote(vote)), Some(log)) => log.vote = vote.into(),
         (Record::Change(Kind::Truncate(cut)), Some(log)) => {
-            log.truncate(LogIndex(cut.index), Offset(cut.offset));
+            let (index, offset) = (LogIndex(cut.index), Offset(cut.offset));
+            log.check_truncate(index, offset)?;
+            log.truncate(index, offset);
         }
         (Record::Change(Kind::Trim(trim)), Some(log)) => {
             let applied = Applied {
                 index: LogIndex(trim.applied_index),
                 state: trim.applied_state,
             };
-            log.trim(LogIndex(trim.index), Offset(trim.offset), applied);
+            let (index, offset) = (LogIndex(trim.index), Offset(trim.offset));
+            log.check_trim((index, offset), applied.index)?;
+            log.trim(index, offset, applied);
         }
-        (Record::Change(Kind::Swap(segment)), Some(log)) => drop(log.swap(segment.into())),
+        (Record::Change(Kind::Swap(segment)), Some(log)) => {
+            let segment = segment.into();
+            log.check_swap(&segment)?;
+            log.swap(segment);
+        }
         (Record::Change(Kind::Passes(new)), Some(log)) => log.passes = Passes::load(&new.passes),
         (Record::Change(Kind::Extent(extent)), Some(log)) => {
             log.commit = log.commit.max(LogIndex(extent.commit));
-            log.extend(Extent::load(extent)?);
+            let extent = Extent::load(extent)?;
+            log.check_extent(&extent.segment)?;
+            log.extend(extent);
             log.evict(log.flushed());
         }
     }
-    Ok(())
+    logs.get(&id).map_or(Ok(()), |(_, log)| log.check_ends())
+}
+
+fn check(logs: &Logs, shard_dir: &Path) -> Result<()> {
+    logs.iter().try_for_each(|(id, (_, log))| {
+        let detail = |why| format!("in what the journal says of partition {id}, {why}");
+        (log.check()).map_err(|why| StorageError::damaged(shard_dir, detail(why)))
+    })
 }
 
 /// Any log may have had records in an unreadable write.

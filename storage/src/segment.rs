@@ -8,6 +8,7 @@ use std::path::Path;
 use bytes::{Buf, BufMut, Bytes};
 use millrace_proto::{LogIndex, Offset, PartitionId, Timestamp};
 
+use crate::MAX_COUNT;
 use crate::disk::{BLOCK_BYTES, whole_blocks};
 use crate::error::{Result, StorageError};
 use crate::frame::{self, FrameError, Stored};
@@ -50,6 +51,8 @@ pub(crate) struct Point {
 }
 
 impl Segment {
+    const MAX_BYTES: u64 = 1 << 50;
+
     pub fn empty(number: u64, first_index: LogIndex, base_offset: Offset) -> Self {
         Self {
             number,
@@ -65,6 +68,43 @@ impl Segment {
             sealed: false,
             points: Vec::new(),
         }
+    }
+
+    /// Where its first entry stands.
+    pub fn start(&self) -> (LogIndex, Offset) {
+        (self.first_index, self.base_offset)
+    }
+
+    /// Where the entry after its last stands.
+    pub fn end(&self) -> (LogIndex, Offset) {
+        (self.last_index + 1, self.next_offset)
+    }
+
+    /// Whether a segment with entries can be like this, its points aside.
+    pub fn is_sound(&self) -> bool {
+        [
+            LogIndex(1),
+            self.first_index,
+            self.last_index,
+            LogIndex::MAX,
+        ]
+        .is_sorted()
+            && [Offset(0), self.base_offset, self.next_offset, Offset::MAX].is_sorted()
+            && (1..=Self::MAX_BYTES).contains(&self.durable_bytes)
+            && self.durable_bytes.is_multiple_of(BLOCK_BYTES as u64)
+            && self.number < MAX_COUNT
+    }
+
+    /// Whether the points divide it into chunks. Those after a truncation's cut only end the last.
+    pub fn is_indexed_by(&self, points: &[Point]) -> bool {
+        let is_inside = |p: &Point| {
+            (HEADER_BYTES as u64..self.durable_bytes).contains(&p.byte)
+                && (p.index > self.last_index || p.offset <= self.next_offset)
+        };
+        (points.first()).is_some_and(|first| (first.index, first.offset) == self.start())
+            && points
+                .is_sorted_by(|a, b| a.byte < b.byte && a.index < b.index && a.offset <= b.offset)
+            && points.iter().all(is_inside)
     }
 
     pub fn without_points(&self) -> Self {
@@ -197,6 +237,16 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    /// Whether an entry that starts in it ends where it may.
+    pub fn holds(&self, stored: &Stored) -> bool {
+        match stored.entry.index == self.last_index {
+            true => stored.next_offset() == self.next_offset,
+            false => {
+                stored.entry.index < self.last_index && stored.next_offset() <= self.next_offset
+            }
+        }
+    }
+
     /// A gap makes the indexes no guide.
     pub fn most_entries(&self) -> usize {
         let by_size = (self.end_byte - self.start_byte) / frame::HEADER_BYTES as u64;

@@ -12,6 +12,7 @@ use millrace_proto::stored::storage::JournalPosition;
 
 use super::files::{self, Slot};
 use super::format::{self, FILE_HEADER_BYTES, FileHeader, Record};
+use crate::MAX_COUNT;
 use crate::disk::{BLOCK_BYTES, Disk, File, Open, whole_blocks};
 use crate::error::{Doing, Result, StorageError};
 use crate::log::codec::Invalid;
@@ -108,6 +109,9 @@ async fn inspect<D: Disk>(
         .doing("open", &path)?;
     let blocks = file.read(0, FILE_HEADER_BYTES).await.doing("read", &path)?;
     let header = FileHeader::decode(&blocks, &path)?;
+    if header.is_some_and(|header| header.generation > MAX_COUNT) {
+        return Err(StorageError::damaged(&path, "its generation is impossible"));
+    }
     let size = file.size().await.doing("measure", &path)? as usize;
     let slot = Slot {
         number,

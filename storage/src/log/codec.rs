@@ -13,6 +13,8 @@ use crate::segment::{Point, Segment};
 pub(crate) enum Invalid {
     #[error("a record lacks its {0}")]
     Missing(&'static str),
+    #[error("{0} does not fit the rest of its log")]
+    Senseless(&'static str),
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -63,9 +65,11 @@ impl Log {
             passes: Passes::load(&stored.passes),
             ..Self::new(id, ReplicaId(stored.replica), Bytes::new())
         };
+        log.check_segments()?;
         log.last_index = log.flushed();
         log.next_offset = (log.segments.last()).map_or(log.start_offset, |s| s.next_offset);
         log.load_frames(stored.tail)?;
+        log.check()?;
         Ok(log)
     }
 

@@ -4,6 +4,7 @@
 //! one, and has all that are unflushed or uncommitted; what it has besides is cache. The live store
 //! and recovery change a log through the same methods.
 
+pub(crate) mod check;
 pub(crate) mod codec;
 mod passes;
 

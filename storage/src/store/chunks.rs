@@ -15,9 +15,12 @@ use super::cache::Weighted;
 use super::{Store, enqueue};
 use crate::disk::{Disk, File, Open, whole_blocks};
 use crate::error::{Doing, Result, StorageError};
-use crate::frame::{FrameError, Stored};
+use crate::frame::{self, FrameError, Stored};
 use crate::index;
 use crate::segment::{self, Frames, Point, Segment, Span, block_start};
+
+/// A chunk is this long only if one batch is. Past it, no buffer is made for more than the file has.
+const MAX_UNMEASURED_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct SegmentRef {
@@ -178,7 +181,12 @@ impl<D: Disk> Store<D> {
         let path = self.segment_path(at);
         let start = block_start(span.start_byte);
         let file = self.open_segment(at).await?;
-        let blocks = file.read(start, whole_blocks((span.end_byte - start) as usize));
+        let mut bytes = span.end_byte - start;
+        if bytes > MAX_UNMEASURED_BYTES {
+            let file_bytes = file.size().await.doing("measure", &path)?;
+            bytes = bytes.min(file_bytes.saturating_sub(start).max(1));
+        }
+        let blocks = file.read(start, whole_blocks(bytes as usize));
         let blocks = blocks.await.doing("read", &path)?;
         if start == 0 {
             segment::check_header(&blocks, at.id, at.number, &path)?;
@@ -189,12 +197,15 @@ impl<D: Disk> Store<D> {
 
         let mut frames = Frames::new(span.start_byte, span.first_index, span.base_offset);
         frames.feed(&blocks);
-        let mut entries = Vec::with_capacity(span.most_entries());
+        let most_entries = span.most_entries().min(blocks.len() / frame::HEADER_BYTES);
+        let mut entries = Vec::with_capacity(most_entries);
         // Entries that were truncated during the read are no longer the log's.
         while frames.index <= span.last_index.min(log.flushed()) {
             let (byte, offset) = (frames.byte, frames.offset);
             let why = match frames.next() {
-                Ok((_, s)) if log.term_at(s.entry.index) == Some(s.entry.term) => {
+                Ok((_, s))
+                    if span.holds(&s) && log.term_at(s.entry.index) == Some(s.entry.term) =>
+                {
                     entries.push(s);
                     continue;
                 }

@@ -172,6 +172,11 @@ impl<D: Disk> Store<D> {
         let mut state = self.0.state.borrow_mut();
         let slot = state.logs.get_mut(&id).expect("nothing is removed yet");
         for stored in entries.into_iter().rev() {
+            // A gap is committed, with all before it, whatever the stored commit index says.
+            if stored.entry.is_gap() {
+                slot.log.commit = stored.entry.index;
+                break;
+            }
             slot.log.tail.push_front(stored);
         }
         slot.cached = slot.log.before_tail();
