@@ -7,8 +7,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::compat::suites;
-use crate::process;
 use crate::workspace::{self, INSTALL_TIMEOUT};
+use crate::{fuzz, process};
 
 fn command(dir: &Path, program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = Command::new(program);
@@ -21,6 +21,8 @@ pub fn run() -> Result<()> {
     let (go, node) = (suites::sources("go"), suites::install_node()?);
     let linters = [
         command(workspace::root(), "shellcheck", ".ci/run"),
+        // It is Rust, but outside the workspace.
+        command(&fuzz::project(), "cargo", "fmt --check"),
         command(&python, venv.join("ruff"), "check --no-cache"),
         command(&python, venv.join("ruff"), "format --no-cache --diff"),
         command(&python, venv.join("mypy"), "--cache-dir=/dev/null ."),

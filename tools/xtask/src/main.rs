@@ -4,6 +4,7 @@ mod chaos;
 mod compare;
 mod compat;
 mod conform;
+mod fuzz;
 mod hops;
 mod kafka;
 mod lint;
@@ -30,6 +31,8 @@ enum Task {
     Compare(Box<compare::Args>),
     /// Send the same requests to Apache Kafka and Millrace, and compare the replies
     Conform(conform::Args),
+    /// Fuzz what the broker parses, with cargo-fuzz
+    Fuzz(fuzz::Args),
     /// Count the messages between shards for each kind of request, in the simulator
     Hops,
     /// Run Apache Kafka in the foreground, as the reference for behaviour
@@ -50,6 +53,7 @@ fn main() -> Result<()> {
         Task::Compat(args) => compat::run(args),
         Task::Compare(args) => compare::run(*args),
         Task::Conform(args) => conform::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         Task::Hops => hops::run(),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),

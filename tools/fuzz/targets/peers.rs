@@ -1,0 +1,5 @@
+#![no_main]
+
+mod entry;
+
+use millrace_fuzz::peers::TARGET;
