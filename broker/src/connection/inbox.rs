@@ -16,6 +16,7 @@ use millrace_shard::env::Stream;
 use smallvec::SmallVec;
 
 use super::memory::{Lease, Memory, Queued};
+use super::record::{self, Leave, Record};
 use super::{Clients, Close};
 
 /// The largest small frame, and the most that one read into the scratch buffer takes.
@@ -62,6 +63,7 @@ pub(super) struct Inbox {
     /// The start of the next frame's length.
     length: SmallVec<[u8; LENGTH_BYTES]>,
     partial: Option<Partial>,
+    record: Record,
     queued: Option<Queued>,
     last_was_large: bool,
     /// Whether a frame of more than a peek has come whole.
@@ -76,6 +78,7 @@ impl Inbox {
             whole_bytes: 0,
             length: SmallVec::new(),
             partial: None,
+            record: Record::default(),
             queued: None,
             last_was_large: false,
             is_regular: false,
@@ -100,21 +103,31 @@ impl Inbox {
         self.whole_bytes
     }
 
-    /// The bytes that have come of a frame that is half sent.
+    /// The bytes that have come of a frame that is half sent, or have been set aside for it.
     pub fn partial_bytes(&self) -> usize {
         let partial = self.partial.as_ref();
-        partial.map_or(self.length.len(), |partial| {
+        let read_bytes = partial.map_or(self.length.len(), |partial| {
             LENGTH_BYTES + partial.buffer.len()
-        })
+        });
+        read_bytes + self.record.given_bytes()
     }
 
     pub fn is_in_large_frame(&self) -> bool {
         (self.partial.as_ref()).is_some_and(|partial| partial.is_large)
     }
 
+    /// Whether reading on may take an overdraft, which must not be held by a frame that cannot start.
+    pub fn may_overdraw(&self) -> bool {
+        self.is_in_large_frame() || matches!(self.record.leave, Leave::Wanted(_))
+    }
+
     /// Whether the frame that is half sent has waited for memory, and so had time to arrive.
     pub fn has_waited(&self) -> bool {
-        (self.partial.as_ref()).is_some_and(|partial| partial.place.is_some())
+        (self
+            .partial
+            .as_ref()
+            .map_or(self.record.place, |partial| partial.place))
+        .is_some()
     }
 
     pub fn waits_for_memory(&self) -> bool {
@@ -129,11 +142,68 @@ impl Inbox {
     /// Drops a frame that will never be whole.
     pub fn end(&mut self) {
         (self.partial, self.queued) = (None, None);
+        self.record = Record::default();
         self.length.clear();
     }
 
     /// Reads once, and returns how many bytes came. Frames before an error are kept.
     pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &impl Stream,
+        clients: &Clients,
+        now: impl Fn() -> Instant,
+    ) -> Poll<Result<usize, Close>> {
+        if !ready!(self.poll_leave(cx, stream, &clients.memory))? {
+            return Poll::Ready(Ok(0));
+        }
+        let outcome = self.poll_read_frames(cx, stream, clients, now);
+        if matches!(outcome, Poll::Ready(Ok(1..))) {
+            self.record.finish();
+        }
+        self.record.charge(stream.held_bytes(), &clients.memory);
+        outcome
+    }
+
+    /// Waits until the stream's next record may be read. False asks the caller to decide anew.
+    fn poll_leave(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &impl Stream,
+        memory: &Memory,
+    ) -> Poll<Result<bool, Close>> {
+        let is_paid =
+            |frame: &Partial| frame.lease.overdraft.is_some() || frame.lease.reserve.is_some();
+        let is_paid = self.partial.as_ref().is_some_and(is_paid);
+        let record = &mut self.record;
+        let (place, overdraft, length) = match &mut self.partial {
+            Some(frame) => (&mut frame.place, &mut frame.lease.overdraft, frame.length),
+            None => (&mut record.place, &mut record.overdraft, 0),
+        };
+        match record.leave {
+            Leave::Given(_) => {}
+            Leave::Wanted(bytes) => {
+                let is_regular = self.is_regular && length <= MAX_AHEAD_BYTES;
+                let join = || memory.queue(place, is_regular);
+                *overdraft = ready!(self.queued.get_or_insert_with(join).poll_unpin(cx));
+                (self.queued, record.leave) = (None, Leave::Given(bytes));
+                if let Some(partial) = &mut self.partial {
+                    partial.proof_bytes = bytes;
+                }
+            }
+            _ if self.queued.is_some() || is_paid || memory.has_room_for_requests() => {}
+            Leave::NotNeeded => {
+                let bytes = ready!(stream.poll_record_bytes(cx))?;
+                if bytes > record::MAX_FREE_BYTES {
+                    record.leave = Leave::Wanted(bytes);
+                    return Poll::Ready(Ok(false));
+                }
+            }
+        }
+        Poll::Ready(Ok(true))
+    }
+
+    fn poll_read_frames(
         &mut self,
         cx: &mut Context<'_>,
         stream: &impl Stream,
@@ -221,7 +291,7 @@ impl Inbox {
         Ok(())
     }
 
-    fn begin(&self, claimed: i32, memory: &Memory) -> Result<Partial, Close> {
+    fn begin(&mut self, claimed: i32, memory: &Memory) -> Result<Partial, Close> {
         let (limit, setting) = match self.frame_limit {
             (limit, _) if limit > memory.max_frame_bytes => {
                 (memory.max_frame_bytes, "a quarter of a shard's --memory")
@@ -236,16 +306,20 @@ impl Inbox {
             limit,
             setting,
         })?;
+        let mut lease = Lease::new(memory);
+        // Small frames have the reserve, and the largest may not have the regulars' overdraft.
+        let can_use = (SMALL_BYTES + 1..=MAX_AHEAD_BYTES).contains(&length);
+        lease.overdraft = self.record.overdraft.take_if(|_| can_use);
         Ok(Partial {
             length,
             buffer: BytesMut::new(),
-            lease: Lease::new(memory),
+            lease,
             ahead: (length <= MAX_AHEAD_BYTES)
                 .then(|| memory.ahead.try_acquire(length))
                 .flatten(),
             proof_bytes: PEEK_BYTES,
             is_large: length > SMALL_BYTES,
-            place: None,
+            place: self.record.place,
         })
     }
 

@@ -10,6 +10,7 @@ mod listing;
 mod memory;
 mod open;
 mod outbox;
+mod record;
 mod task;
 mod watchdog;
 

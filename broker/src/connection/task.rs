@@ -235,7 +235,7 @@ impl<E: Env, S: Stream> Connection<E, S> {
         if self.ending.is_some() {
             return false;
         }
-        if self.inbox.is_in_large_frame() {
+        if self.inbox.may_overdraw() {
             return self.inbox.front().is_none() && self.may_start(true);
         }
         // Reading a little past a request that is waiting shows when its client has gone.

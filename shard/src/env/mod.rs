@@ -103,6 +103,12 @@ pub trait Stream: 'static {
     fn held_bytes(&self) -> usize {
         0
     }
+
+    /// How much the next read must hold at once, however little it is asked for. It takes no more
+    /// from the network than it needs to know that.
+    fn poll_record_bytes(&self, _: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        Poll::Ready(Ok(0))
+    }
 }
 
 /// The future's output, or None if the deadline comes first. A future that is ready always wins.

@@ -57,6 +57,13 @@ impl<S: Stream> Stream for Socket<S> {
     fn held_bytes(&self) -> usize {
         (self.tls.as_ref()).map_or(0, |tls| tls.borrow().unread_bytes())
     }
+
+    fn poll_record_bytes(&self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        match &self.tls {
+            Some(tls) => tls.borrow_mut().poll_record_bytes(cx, &self.stream),
+            None => Poll::Ready(Ok(0)),
+        }
+    }
 }
 
 impl<S: Stream> Drop for Socket<S> {

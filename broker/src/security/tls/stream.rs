@@ -120,13 +120,38 @@ impl Encrypted {
         })
     }
 
+    /// The size of the record that is next, once its header is held.
+    fn record_bytes(&self) -> Option<usize> {
+        match self.held[..] {
+            [_, _, _, high, low, ..] => {
+                Some(HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
+            }
+            _ => None,
+        }
+    }
+
+    /// Reads no further than a header. It is zero if the next read needs no new record.
+    pub fn poll_record_bytes(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &impl Stream,
+    ) -> Poll<io::Result<usize>> {
+        self.check()?;
+        while self.plain.is_empty() && !self.has_ended {
+            if let Some(bytes) = self.record_bytes() {
+                return Poll::Ready(Ok(bytes));
+            }
+            match ready!(self.poll_hold(cx, stream, HEADER_BYTES - self.held.len())) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.has_ended = true,
+                outcome => outcome?,
+            }
+        }
+        Poll::Ready(Ok(0))
+    }
+
     /// About what the reader has room for, so that no more than a record is ever left over.
     fn bytes_to_read(&self, limit: usize) -> usize {
-        let record_bytes = match self.held[..] {
-            [_, _, _, high, low, ..] => HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])),
-            _ => 0,
-        };
-        let rest_of_record = record_bytes.saturating_sub(self.held.len());
+        let rest_of_record = (self.record_bytes().unwrap_or(0)).saturating_sub(self.held.len());
         let wanted = limit + limit.div_ceil(RECORD_BYTES) * OVERHEAD_BYTES;
         // One more, as a read that falls short spares the one that would find nothing.
         (wanted.max(rest_of_record) + 1).min(MAX_READ_BYTES)

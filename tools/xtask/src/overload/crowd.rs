@@ -1,12 +1,13 @@
 //! Thousands of connections on one thread, each of which sends prepared bytes.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use millrace_client::{Security, Stream};
 use rustix::net::sockopt;
 
 /// So that the crowd's bytes wait in the crowd, and do not exhaust the kernel's memory for sockets.
@@ -26,7 +27,7 @@ pub enum Habit {
 }
 
 struct Member {
-    stream: TcpStream,
+    stream: Stream,
     script: Bytes,
     sent: usize,
     habit: Habit,
@@ -34,6 +35,7 @@ struct Member {
 
 #[derive(Default)]
 pub struct Crowd {
+    security: Security,
     members: Vec<Member>,
     pub joined: usize,
     pub sent_bytes: usize,
@@ -41,6 +43,13 @@ pub struct Crowd {
 }
 
 impl Crowd {
+    pub fn new(security: Security) -> Self {
+        Self {
+            security,
+            ..Self::default()
+        }
+    }
+
     pub fn add(
         &mut self,
         count: usize,
@@ -49,10 +58,10 @@ impl Crowd {
         script: &Bytes,
     ) -> Result<()> {
         for _ in 0..count {
-            let stream = TcpStream::connect_timeout(&to, CONNECT_TIMEOUT);
+            let stream = Stream::open(&to.to_string(), CONNECT_TIMEOUT, &self.security);
             let stream = stream.with_context(|| format!("connection {}", self.joined + 1))?;
-            stream.set_nonblocking(true)?;
-            sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES)?;
+            stream.socket.set_nonblocking(true)?;
+            sockopt::set_socket_send_buffer_size(&stream.socket, SEND_BUFFER_BYTES)?;
             self.members.push(Member {
                 stream,
                 script: script.clone(),
@@ -116,14 +125,40 @@ impl Member {
         if self.sent == self.script.len() && self.habit != Habit::Once {
             self.sent = 0;
         }
-        let sent_bytes = match &self.script[self.sent..] {
-            [] => 0,
-            rest => count(self.stream.write(rest))?,
+        let (rest, Stream { socket, tls }) = (&self.script[self.sent..], &mut self.stream);
+        let sent_bytes = match tls {
+            Some(tls) => {
+                let taken_bytes = tls.writer().write(rest).ok()?;
+                while tls.wants_write() && count(tls.write_tls(socket))? > 0 {}
+                taken_bytes
+            }
+            None if rest.is_empty() => 0,
+            None => count(socket.write(rest))?,
         };
         self.sent += sent_bytes;
         match self.habit {
             Habit::Deaf => Some((sent_bytes, 0)),
-            _ => Some((sent_bytes, count(self.stream.read(buffer))?)),
+            _ => Some((sent_bytes, count(self.receive(buffer))?)),
         }
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let Stream { socket, tls } = &mut self.stream;
+        let Some(tls) = tls else {
+            return socket.read(buffer);
+        };
+        let mut received_bytes = 0;
+        while received_bytes < buffer.len() {
+            match tls.read_tls(socket) {
+                Ok(1..) => {}
+                _ if received_bytes > 0 => break,
+                outcome => return outcome,
+            }
+            let state = tls.process_new_packets().map_err(std::io::Error::other)?;
+            let plain = &mut buffer[..state.plaintext_bytes_to_read()];
+            tls.reader().read_exact(plain)?;
+            received_bytes += plain.len();
+        }
+        Ok(received_bytes)
     }
 }

@@ -35,6 +35,9 @@ pub struct Args {
     /// How long each crowd keeps at it, from 3s to 1m
     #[arg(long, default_value = "8s", value_parser = parse_time)]
     time: Duration,
+    /// Every client speaks TLS
+    #[arg(long)]
+    tls: bool,
     /// A millrace binary to use [default: a release build of this tree]
     #[arg(long)]
     binary: Option<PathBuf>,
@@ -109,7 +112,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut failed = Vec::new();
     for scenario in scenarios {
         println!("{}", scenario.name());
-        let outcome = scenario.play(&millrace, args.time).inspect(Outcome::print);
+        let outcome = scenario
+            .play(&millrace, args.time, args.tls)
+            .inspect(Outcome::print);
         if let Err(error) = outcome.and_then(|outcome| outcome.check()) {
             println!("  FAILED: {error:#}");
             failed.push(scenario.name());

@@ -48,9 +48,9 @@ impl Scenario {
         value.get_name().to_owned()
     }
 
-    pub(super) fn play(self, millrace: &Millrace, time: Duration) -> Result<Outcome> {
+    pub(super) fn play(self, millrace: &Millrace, time: Duration, tls: bool) -> Result<Outcome> {
         let node_count = if self == Self::StalledFollower { 3 } else { 1 };
-        let mut stage = Stage::new(millrace, &self.name(), node_count)?;
+        let mut stage = Stage::new(millrace, &self.name(), node_count, tls)?;
         if self == Self::WideFetches {
             stage.create(WIDE, WIDE_PARTITIONS)?;
             stage.write(WIDE, 0..WIDE_PARTITIONS, 2500)?;

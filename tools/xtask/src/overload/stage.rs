@@ -10,13 +10,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest};
-use millrace_client::{Client, Connection, Edge, topic_name};
+use millrace_client::{Client, Connection, Edge, Security, topic_name};
 
 use super::crowd::Crowd;
 use super::requests::{VERSION, batch, fetch, produce};
 use super::witness::WITNESSES;
 use super::{MEMORY_MIB, Outcome};
 use crate::millrace::Millrace;
+use crate::secured::Secrets;
 use crate::server::{Options, Server};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,20 +30,31 @@ const BULK_RECORD_BYTES: usize = 20_000;
 pub struct Stage {
     /// The first leads every topic.
     pub nodes: Vec<Server>,
+    security: Security,
+    _secrets: Secrets,
 }
 
 impl Stage {
-    pub fn new(millrace: &Millrace, name: &str, node_count: usize) -> Result<Self> {
+    pub fn new(millrace: &Millrace, name: &str, node_count: usize, tls: bool) -> Result<Self> {
         let mut options = Options::named(&format!("overload-{name}"));
         let memory = format!("{MEMORY_MIB}MiB");
         options.flags = ["--memory", &memory, "--shards", "2"]
             .map(String::from)
             .into();
+        let (secrets, mut security) = (Secrets::new()?, Security::default());
+        if tls {
+            options.flags.extend(secrets.tls_flags());
+            security = security.with_tls(&secrets.authority.pem(), None)?;
+        }
         let nodes = match node_count {
             1 => vec![millrace.start(&options, None)?],
             _ => millrace.start_cluster(&options, node_count)?,
         };
-        let stage = Self { nodes };
+        let stage = Self {
+            nodes,
+            security,
+            _secrets: secrets,
+        };
         for witness in &WITNESSES {
             stage.create(witness.topic, 1)?;
         }
@@ -62,11 +74,23 @@ impl Stage {
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        Ok(Connection::open(&self.address().to_string(), PATIENCE)?)
+        self.connect_within(PATIENCE)
+    }
+
+    pub fn connect_within(&self, time: Duration) -> Result<Connection> {
+        Ok(Connection::open_with(
+            &self.address().to_string(),
+            time,
+            &self.security,
+        )?)
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&[self.address().to_string()], PATIENCE)?)
+        Ok(Client::connect_with(
+            &[self.address().to_string()],
+            PATIENCE,
+            &self.security,
+        )?)
     }
 
     /// With a replica on every node.
@@ -129,14 +153,14 @@ impl Stage {
         &mut self,
         load: impl FnOnce(&Self, &mut Crowd) -> Result<()>,
     ) -> Result<Outcome> {
-        let (leader, is_over) = (self.address(), &AtomicBool::new(false));
-        let (before_mib, mut crowd) = (self.peak_mib()?, Crowd::default());
-        let connections = WITNESSES.iter().map(|witness| witness.arrive(leader));
+        let (stage, is_over) = (&*self, &AtomicBool::new(false));
+        let (before_mib, mut crowd) = (self.peak_mib()?, Crowd::new(self.security.clone()));
+        let connections = WITNESSES.iter().map(|witness| witness.arrive(stage));
         let connections = connections.collect::<Result<Vec<_>>>()?;
         let (loaded, testimonies) = thread::scope(|scope| {
             let watching = Vec::from_iter(WITNESSES.iter().zip(connections).map(
                 |(witness, connection)| {
-                    scope.spawn(move || witness.watch((leader, connection), is_over))
+                    scope.spawn(move || witness.watch((stage, connection), is_over))
                 },
             ));
             let loaded = load(self, &mut crowd);

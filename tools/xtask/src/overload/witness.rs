@@ -1,6 +1,5 @@
 //! Clients that behave: each writes a record, reads it back, and rests. Any error is a failure.
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,6 +10,7 @@ use millrace_proto::batch::CHECKED_FROM;
 
 use super::MAX_ROUND;
 use super::requests::{VERSION, batch, fetch, produce};
+use super::stage::Stage;
 
 const REST: Duration = Duration::from_millis(50);
 
@@ -52,22 +52,22 @@ pub struct Testimony {
 
 impl Witness {
     /// Makes a first round trip.
-    pub fn arrive(&self, leader: SocketAddr) -> Result<Connection> {
-        let mut connection = Connection::open(&leader.to_string(), 2 * MAX_ROUND)?;
+    pub fn arrive(&self, stage: &Stage) -> Result<Connection> {
+        let mut connection = stage.connect_within(2 * MAX_ROUND)?;
         self.round_trip(&mut connection)?;
         Ok(connection)
     }
 
     pub fn watch(
         &self,
-        (leader, mut connection): (SocketAddr, Connection),
+        (stage, mut connection): (&Stage, Connection),
         is_over: &AtomicBool,
     ) -> Result<Testimony> {
         let (name, mut rounds, mut longest) = (self.name, 0, Duration::ZERO);
         while !is_over.load(Ordering::Relaxed) {
             let began = Instant::now();
             let round = match self.reconnects {
-                true => self.arrive(leader).map(drop),
+                true => self.arrive(stage).map(drop),
                 false => self.round_trip(&mut connection),
             };
             round.with_context(|| format!("the witness with {name}"))?;

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use kafka_protocol::messages::ApiVersionsRequest;
-use millrace_client::{Error, Security};
+use millrace_client::{Error, Security, encode_request};
 use millrace_pki::Authority;
 
 use super::{logged, small, trusting, until_logged};
@@ -161,4 +161,31 @@ fn an_idle_connection_keeps_no_buffers() {
         .saturating_sub(before)
         / COUNT;
     assert!(each < 16 << 10, "{each} bytes for each");
+}
+
+#[test]
+fn records_of_every_size_get_in_while_a_stalled_crowd_has_the_memory() {
+    let broker = small().tls(&Authority::new("root")).start();
+    let (topic, mut frame) = (broker.topic("a", 1, &[]), Vec::new());
+    let request = topic.produce(&[(0, &batch(vec![1; 100_000]))]);
+    encode_request(&mut frame, 1, 9, &request).unwrap();
+    // Half stop between two records, and half within the first.
+    let stall = |number| {
+        let (mut stream, _) = broker.connect().into_parts();
+        match number % 2 {
+            0 => stream.write_all(&frame[..50_000]).unwrap(),
+            _ => (stream.socket.write_all(b"\x17\x03\x03\x40\x00half")).unwrap(),
+        }
+        stream
+    };
+    let _stalled = Vec::from_iter((0..560).map(stall));
+    let sent = [100, 2_000, 20_000, 900_000].map(|size| vec![2; size]);
+    for (offset, value) in (0..).zip(&sent) {
+        assert_eq!(
+            topic.append(&mut broker.connect(), 0, &batch(value)),
+            Ok(offset)
+        );
+    }
+    assert!(values(&topic.read(&mut broker.connect(), 0)) == sent);
+    until_logged(&broker, &["too slow"]);
 }
