@@ -31,6 +31,7 @@ pub(crate) async fn handle<E: Env>(
             .with_error_code(refusal.error.code())
             .with_error_message(Some(refusal.message.into()));
     }
+    let _turn = broker.clients.memory.metadata_listings.acquire(1).await;
     let asked: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
         let partitions = topics
             .iter()

@@ -40,6 +40,7 @@ impl Layers<'_> {
                 cleaner_map_bytes: map_bytes as usize / shards,
                 producer_expiry: duration("producer.id.expiration.ms"),
                 producer_check: duration("producer.id.expiration.check.interval.ms"),
+                producer_quiet: duration("producer.id.eviction.ms"),
             },
             assignment_interval: duration("group.consumer.assignment.interval.ms"),
         }

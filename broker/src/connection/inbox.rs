@@ -116,6 +116,15 @@ impl Inbox {
         (self.partial.as_ref()).is_some_and(|partial| partial.is_large)
     }
 
+    /// Whether a frame that has not started holds memory that others would miss.
+    pub fn holds_much(&self) -> bool {
+        let is_much =
+            |lease: &Lease| lease.overdraft.is_some() || lease.frame_bytes() > SMALL_BYTES;
+        self.record.overdraft.is_some()
+            || (self.partial.as_ref()).is_some_and(|partial| is_much(&partial.lease))
+            || self.front().is_some_and(|frame| is_much(&frame.lease))
+    }
+
     /// Whether reading on may take an overdraft, which must not be held by a frame that cannot start.
     pub fn may_overdraw(&self) -> bool {
         self.is_in_large_frame() || matches!(self.record.leave, Leave::Wanted(_))

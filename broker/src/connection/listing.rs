@@ -10,8 +10,9 @@ use super::Frame;
 use super::memory::Memory;
 use crate::api::Work;
 
-/// Metadata takes its turn itself, as it may first wait for a topic to be created.
-const LISTINGS: [ApiKey; 12] = [
+/// Metadata and ListPartitionReassignments take their turns themselves, after they have waited for
+/// the controller.
+const LISTINGS: [ApiKey; 11] = [
     ConsumerGroupDescribe,
     DescribeAcls,
     DescribeConfigs,
@@ -21,7 +22,6 @@ const LISTINGS: [ApiKey; 12] = [
     DescribeTopicPartitions,
     DescribeTransactions,
     ListGroups,
-    ListPartitionReassignments,
     ListTransactions,
     OffsetFetch,
 ];

@@ -44,6 +44,7 @@ pub(super) async fn run<E: Env>(
         inbox: Inbox::new(login.frame_limit(&broker.config)),
         in_flight: VecDeque::new(),
         runs_alone: false,
+        due_pause: None,
         outbox: Outbox::new(&broker.clients.memory),
         watchdog: Watchdog::new(broker.env.clone(), broker.config.connections_max_idle),
         ending: None,
@@ -96,6 +97,8 @@ struct Connection<E: Env, S> {
     in_flight: VecDeque<Work>,
     /// Whether the newest request in flight is one that no other may join.
     runs_alone: bool,
+    /// The end of a quota's pause that has yet to begin.
+    due_pause: Option<Instant>,
     outbox: Outbox,
     watchdog: Watchdog<E>,
     /// Why no more is read. The requests that came before are still served.
@@ -112,6 +115,11 @@ impl<E: Env, S: Stream> Connection<E, S> {
             return Poll::Ready(Err(error.into()));
         }
         self.collect_responses(cx);
+        // A pause may be long, so a large request that has begun to arrive is served first.
+        if let Some(until) = self.due_pause.take_if(|_| !self.inbox.holds_much()) {
+            self.pause_until(until);
+            return Poll::Ready(Ok(()));
+        }
         self.record_traces();
         // Starting comes before writing, so that quick responses share a write.
         if self.start_request() || self.write(cx) || self.read(cx) {
@@ -146,9 +154,7 @@ impl<E: Env, S: Stream> Connection<E, S> {
             if let Some(reason) = self.client.login.failure() {
                 self.refuse_the_rest(reason);
             }
-            if let Some(until) = self.client.muted_until.take() {
-                self.pause_until(until);
-            }
+            self.due_pause = self.due_pause.max(self.client.muted_until.take());
         }
     }
 

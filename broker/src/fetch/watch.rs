@@ -359,13 +359,24 @@ impl Look {
         let _charge = broker.clients.memory.disk_reads.acquire(bytes).await;
         let reads = self.disk_reads.iter().map(async |read| {
             let fetch = (broker.replicas).fetch(read.id, read.offset, read.reach, read.limit);
-            (read, fetch.await)
+            (read, fetch.await.map(detach))
         });
         let mut reads: FuturesUnordered<_> = reads.collect();
         while let Some((read, fetched)) = reads.next().await {
             self.answer.fill(read.news, read.reach, fetched);
         }
     }
+}
+
+/// Copies a short read out of its chunk, as a reply is charged only for its own bytes.
+fn detach(mut fetched: Fetched) -> Fetched {
+    let sizes = fetched.batches.iter().map(|placed| placed.batch.size());
+    if sizes.sum::<usize>() < CHUNK_BYTES / 2 {
+        for placed in &mut fetched.batches {
+            placed.batch = placed.batch.copy_to(placed.offset, placed.epoch);
+        }
+    }
+    fetched
 }
 
 impl Answer {

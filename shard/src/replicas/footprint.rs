@@ -1,11 +1,11 @@
 //! The bound on what a shard's replicas remember of producers and aborted transactions.
 //!
 //! A producer that is forgotten may have a resend stored twice. So a full shard refuses newcomers,
-//! and makes room only by forgetting those that have been quiet for longer than clients retry.
+//! and makes room only by forgetting those that have been quiet for long, under one leader.
 
 use std::time::Duration;
 
-use millrace_proto::{Offset, PartitionId, Timestamp};
+use millrace_proto::{Offset, PartitionId, Term, Timestamp};
 
 use super::replica::{Replica, Request};
 use super::state::State;
@@ -17,8 +17,6 @@ const PRODUCER_BYTES: usize = 400;
 const ABORTED_BYTES: usize = 32;
 /// A partition with no more aborted transactions than this does not suffer for the others'.
 const FREE_ABORTED: usize = 128;
-/// librdkafka gives up on a record after this long, and the Java client sooner.
-const QUIET_TIME: Duration = Duration::from_secs(300);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One replica's counts, or their sums.
@@ -87,51 +85,46 @@ impl<E: Env> Replicas<E> {
         }
     }
 
-    /// Followers and markers refuse nobody. So at twice the limit, less quiet time has to do.
+    /// Followers and markers refuse nobody, so they may take a shard beyond its limit.
     pub(super) async fn make_room_for_producers_forever(self) {
         let (env, limit) = (&self.env, self.max_producers());
         let count = || self.table.borrow().footprint.producers;
-        let look = || env.sleep_until(env.now().next_round(LOOK_INTERVAL));
+        // Whoever has not written since the `ripe` marks has been quiet for long enough.
+        let (mut ripe, mut fresh, mut marked_at) = (Vec::new(), Vec::new(), env.now());
         loop {
-            look().await;
-            if count() < limit / 4 * 3 {
-                continue;
-            }
-            let ids = self.ids_where(|replica| replica.state.producers.count() > 0);
-            let end = |id| {
-                Some((
-                    id,
-                    self.table
-                        .borrow_mut()
-                        .slot(id)
-                        .ok()?
-                        .replica
-                        .state
-                        .high_watermark,
-                ))
-            };
-            let ends = Vec::from_iter(ids.into_iter().filter_map(end));
-            let began = env.now();
-            let quiet_time = || QUIET_TIME.min(self.shared.upkeep.get().producer_check);
-            look().await;
-            while env.now() < began + quiet_time() && count() < 2 * limit {
-                look().await;
+            env.sleep_until(env.now().next_round(LOOK_INTERVAL)).await;
+            if env.now().since(marked_at) >= self.shared.upkeep.get().producer_quiet {
+                let ids = self.ids_where(|replica| replica.state.producers.count() > 0);
+                let marks = ids.into_iter().filter_map(|id| Some((id, self.mark(id)?)));
+                ripe = std::mem::replace(&mut fresh, marks.collect());
+                marked_at = env.now();
             }
             let before = count();
             if before < limit / 4 * 3 {
                 continue;
             }
-            for (id, end) in ends {
-                (self.table.borrow_mut()).forget_producers(id, end, Timestamp(i64::MAX));
+            for (id, (term, end)) in std::mem::take(&mut ripe) {
+                // After an outage, those that seem quiet may be waiting to send a batch again.
+                if self.mark(id).is_some_and(|(present, _)| present == term) {
+                    (self.table.borrow_mut()).forget_producers(id, end, Timestamp(i64::MAX));
+                }
                 env.yield_if_needed().await;
             }
-            tracing::warn!(
-                before,
-                after = count(),
-                limit,
-                quiet_s = env.now().since(began).as_secs(),
-                "a shard forgot the idempotent producers that were quiet; more --memory holds more"
-            );
+            if count() < before {
+                tracing::warn!(
+                    before,
+                    after = count(),
+                    limit,
+                    "a shard forgot the idempotent producers that were quiet; more --memory holds more"
+                );
+            }
         }
+    }
+
+    /// The leader's term and the high watermark, if there is a leader.
+    fn mark(&self, id: PartitionId) -> Option<(Term, Offset)> {
+        let mut table = self.table.borrow_mut();
+        let replica = &table.slot(id).ok()?.replica;
+        Some((replica.group.leader()?.1, replica.state.high_watermark))
     }
 }

@@ -57,4 +57,6 @@ pub struct Upkeep {
     pub cleaner_map_bytes: usize,
     pub producer_expiry: Duration,
     pub producer_check: Duration,
+    /// After this, a shard that is short of memory may forget a producer.
+    pub producer_quiet: Duration,
 }

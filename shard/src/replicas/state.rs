@@ -1,5 +1,5 @@
 //! What follows from a partition's committed entries. Only `apply` changes it, so every replica,
-//! and every recovery, arrives at the same.
+//! and every recovery, arrives at the same. But each forgets old producers in its own time.
 
 use bytes::Bytes;
 use millrace_consensus::Members;

@@ -18,6 +18,9 @@ pub(super) const SETTINGS: &[Setting] = &[
         "The same for each IP address.").live(),
     broker("max.connections.per.ip.overrides", Kind::Text, "",
         "Addresses with a limit of their own, such as `10.0.0.7:200,[::1]:50`.").live(),
+    broker("producer.id.eviction.ms", int(1), "300000",
+        "How long an idempotent producer must have stored nothing in a partition before a shard \
+         that is short of memory forgets it. A batch that it then sends again is stored twice."),
     broker("quota.window.num", Int(1, 1000), "11",
         "A client that has been quiet may use its quota for one less than this many windows at once."),
     broker("quota.window.size.seconds", Int(1, 3600), "1",

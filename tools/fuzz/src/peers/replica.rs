@@ -126,6 +126,7 @@ fn open(sim: &Sim, disk: &FakeDisk) -> Result<(FakeEnv, Replicas<FakeEnv>), Stor
         queue_bytes: 1 << 20,
         catch_up_bytes_per_second: 1 << 30,
         balance_leaders: false,
+        producer_bytes: 1 << 20,
         upkeep: Upkeep {
             retention_check: HOUR,
             cleaner_enabled: false,
@@ -134,6 +135,7 @@ fn open(sim: &Sim, disk: &FakeDisk) -> Result<(FakeEnv, Replicas<FakeEnv>), Stor
             cleaner_map_bytes: 1024,
             producer_expiry: HOUR,
             producer_check: HOUR,
+            producer_quiet: HOUR,
         },
     };
     let (env, disk) = (sim.process(disk.clone()), disk.clone());

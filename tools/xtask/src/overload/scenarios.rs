@@ -32,7 +32,7 @@ pub enum Scenario {
     HalfSent,
     /// 2,304 producers that never wait for an answer
     FastProducers,
-    /// 256 consumers of old records that never read their sockets
+    /// 320 consumers of old records that never read their sockets
     DeafConsumers,
     /// 64 consumers of 5,000 partitions each, and 16 clients that never read their metadata
     WideFetches,
@@ -137,6 +137,21 @@ fn deaf_consumers(stage: &Stage, crowd: &mut Crowd, time: Duration) -> Result<()
         let offsets = (0..BULK_RECORDS).map(|step| (i64::from(number) + 7 * step) % BULK_RECORDS);
         let script = frames(VERSION, offsets.map(|at| fetch(BULK, first..first + 8, at)))?;
         crowd.add(1, stage.address(), Habit::Deaf, &script)?;
+    }
+    // These take one record from each of many reads.
+    for number in 0..64 {
+        let sips = (0..BULK_RECORDS).map(|step| {
+            let mut request = fetch(
+                BULK,
+                0..BULK_PARTITIONS,
+                (number + 31 * step) % BULK_RECORDS,
+            );
+            for partition in &mut request.topics[0].partitions {
+                partition.partition_max_bytes = 24 << 10;
+            }
+            request
+        });
+        crowd.add(1, stage.address(), Habit::Deaf, &frames(VERSION, sips)?)?;
     }
     crowd.run_for(time);
     crowd.run_until("a client to be cut off", || stage.has_logged("too slow"))

@@ -63,7 +63,7 @@ fn a_shard_full_of_producers_refuses_new_ones_and_still_knows_the_old() {
 
 #[test]
 fn quiet_producers_make_room_long_before_they_expire() {
-    let broker = smallest(&[("producer.id.expiration.check.interval.ms", "2500")]);
+    let broker = smallest(&[("producer.id.eviction.ms", "2500")]);
     let topic = broker.topic("a", 100, &[]);
     let (refused, connection) = (fill_with_producers(&broker, &topic), &mut broker.connect());
     eventually("room", || {

@@ -129,3 +129,23 @@ fn a_consumer_over_its_quota_gets_no_records_and_keeps_its_session() {
         2
     );
 }
+
+#[test]
+fn muted_producers_keep_no_memory_from_others() {
+    let launch = Launch::new().flag("shards", "1").flag("memory", "64MiB");
+    let broker = launch.start();
+    let topic = broker.topic("t", 1, &[]);
+    set(&broker, "client-id=a", PRODUCE, Some(1.0));
+    let large = topic.produce(&[(0, &batch(vec![0; 900_000]))]);
+    // Each is muted with most of its second request read, and together those pass the budget.
+    let muted = [(); 24].map(|()| {
+        let mut connection = broker.connect();
+        send(&mut connection, "a", &large);
+        send(&mut connection, "a", &large);
+        connection.read_frame().unwrap();
+        connection
+    });
+    let reply = call(&mut broker.connect(), "b", &large);
+    assert!(outcomes(&reply)[0].is_ok());
+    drop(muted);
+}
