@@ -76,7 +76,8 @@ fn build(args: &Args) -> Result<PathBuf> {
     let host = ask(&["rustc", "--print", "host-tuple"]);
     let host = host.context("fuzzing needs `rustup toolchain install nightly`")?;
     let host = String::from_utf8(host)?.trim().to_owned();
-    ask(&["cargo", "fuzz", "--version"]).context("fuzzing needs `cargo install cargo-fuzz`")?;
+    ask(&["cargo", "fuzz", "--version"])
+        .context("fuzzing needs `cargo install --locked cargo-fuzz`")?;
 
     // So that the dependencies that are fuzzed are those that are shipped.
     let lock = project().join("Cargo.lock");
