@@ -109,7 +109,7 @@ impl Node {
         for frame in shape::preparations() {
             node.send(
                 &stream,
-                [&(frame.len() as u32).to_be_bytes()[..], &frame].concat(),
+                [&(frame.len() as u32).to_be_bytes()[..], frame].concat(),
             );
             assert!(matches!(node.receive(&stream), Heard::Frame(_)));
         }

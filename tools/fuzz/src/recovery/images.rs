@@ -152,7 +152,7 @@ fn make() -> Images {
     let store = maker.run.store.clone();
     assert!(
         store
-            .trim(partition(0), Offset(7), applied(15, 4))
+            .trim(partition(0), Offset(13), applied(15, 4))
             .is_some()
     );
     maker.write(0, (16, 2), vec![data(4, 800), data(5, 800)], 16);
