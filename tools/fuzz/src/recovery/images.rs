@@ -83,6 +83,8 @@ impl Maker {
                 payload,
             }
         };
+        let rolling = millrace_storage::Rolling::by_size(u64::MAX);
+        self.run.store.set_rolling(partition(log), rolling);
         self.run
             .append(partition(log), payloads.into_iter().map(entry).collect());
         self.run.store.commit(partition(log), LogIndex(commit));
@@ -152,7 +154,7 @@ fn make() -> Images {
     let store = maker.run.store.clone();
     assert!(
         store
-            .trim(partition(0), Offset(13), applied(15, 4))
+            .trim(partition(0), Offset(7), applied(15, 4))
             .is_some()
     );
     maker.write(0, (16, 2), vec![data(4, 800), data(5, 800)], 16);
