@@ -112,7 +112,7 @@ fn a_frame_with_an_impossible_number_is_refused() {
     let frames = find("journal-", |kind| kind == Kind::Frame);
     check(
         SET_NUMBER,
-        &frames[..1],
+        &frames,
         &[9, 17, 25],
         &[ZERO, ALL_ONES],
         &["an impossible index"],
