@@ -9,13 +9,17 @@ use millrace_proto::{NodeId, PartitionId};
 use millrace_shard::env::{Env, timeout};
 use serde_json::{Value, json};
 
+use super::call::Call;
+use super::reply::{Answer, Failure, Reply};
 use crate::Broker;
 use crate::metadata::{Endpoint, Node, NodeState};
 
 /// Within the life of an HTTP connection.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-pub(super) type Answer = Result<Value, (StatusCode, String)>;
+pub(super) async fn show<E: Env>(call: &Call<E>) -> Answer {
+    Ok(Reply::json(&cluster(&call.broker)))
+}
 
 pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
     let (image, view) = (broker.image(), &broker.metadata);
@@ -61,18 +65,20 @@ pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
     })
 }
 
-pub(super) async fn decommission<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
-    let submitted = broker.decommission(node);
+pub(super) async fn decommission<E: Env>(call: &Call<E>) -> Answer {
+    let broker = &call.broker;
+    let submitted = broker.decommission(call.node()?);
     let Some(outcome) = timeout(&broker.env, broker.env.now() + PATIENCE, submitted).await else {
         let message = "the metadata group has no leader that this node can reach; the request may yet take effect";
-        return Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()));
+        return Err(Failure::unavailable(message));
     };
-    outcome.map(|()| cluster(broker)).map_err(|refusal| {
+    outcome.map_err(|refusal| {
         let status = match refusal.error {
             ResponseError::BrokerIdNotRegistered => StatusCode::NOT_FOUND,
             ResponseError::RequestTimedOut => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::CONFLICT,
         };
-        (status, refusal.message)
-    })
+        Failure::new(status, refusal.message)
+    })?;
+    show(call).await
 }

@@ -6,11 +6,13 @@ use hdrhistogram::Histogram;
 use millrace_shard::env::Env;
 use serde_json::{Value, json};
 
-use crate::Broker;
+use super::call::Call;
+use super::reply::{Answer, Reply};
 use crate::latency::{Figures, STAGES, Slow};
 use crate::metadata::Image;
 
-pub(super) async fn report<E: Env>(broker: &Broker<E>) -> Value {
+pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
+    let broker = &call.broker;
     let (mut recent, mut since_start) = (Figures::default(), Figures::default());
     for shard in broker.shards() {
         let figures = broker.mesh.call(shard, |there| {
@@ -21,11 +23,11 @@ pub(super) async fn report<E: Env>(broker: &Broker<E>) -> Value {
         since_start.add(&its_all);
     }
     let image = broker.image();
-    json!({
+    Ok(Reply::json(&json!({
         "answered_by": broker.config.node_id.0,
         "recent": describe(&recent, &image),
         "since_start": describe(&since_start, &image),
-    })
+    })))
 }
 
 fn describe(figures: &Figures, image: &Image) -> Value {

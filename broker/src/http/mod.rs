@@ -4,10 +4,13 @@
 //! carries one request.
 
 mod admin;
+mod call;
 mod caller;
 mod latency;
+mod reply;
 mod routes;
 mod socket;
+mod table;
 
 use std::cell::OnceCell;
 use std::convert::Infallible;
@@ -93,10 +96,10 @@ impl<E: Env> Port<E> {
             Ok(opened) => opened,
             Err(error) => return Fault::of(&error).cloned().map_or(Ok(()), Err),
         };
-        let (site, fault) = (self.site.clone(), Rc::<OnceCell<Fault>>::default());
+        let fault = Rc::<OnceCell<Fault>>::default();
         let service = service_fn(move |request: hyper::Request<_>| {
-            let (site, caller) = (site.clone(), (principal.clone(), peer));
-            async move { Ok::<_, Infallible>(routes::respond(&site, caller, request.map(drop)).await) }
+            let reply = routes::respond(self, (principal.clone(), peer), request);
+            async move { Ok::<_, Infallible>(reply.await.finish()) }
         });
         let connection = http1::Builder::new()
             .keep_alive(false)

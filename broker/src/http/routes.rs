@@ -1,161 +1,136 @@
-//! Which paths there are, who may use each, and what it answers.
+//! Takes a request to its row of the table, past the checks of where it comes from and who sent it.
 //!
-//! The two probes are open to all. Every other path is a row of the table, which names the operation
-//! on the cluster that its caller needs, and is reached only past that check.
+//! Only the two probes are open to all.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
-use hyper::{Method, Request, Response, StatusCode};
-use millrace_proto::NodeId;
-use millrace_shard::env::Env;
-use serde_json::json;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE, EXPECT, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
+use hyper::{Method, Request, StatusCode};
+use millrace_shard::env::{Env, timeout};
 
-use super::admin::{self, Answer};
-use super::{Site, caller, latency};
+use super::call::{Call, Names};
+use super::reply::{Answer, Failure, JSON, Reply, TEXT};
+use super::table::{self, Needs, ROUTES};
+use super::{Port, caller};
 use crate::Broker;
 use crate::security::Principal;
-use crate::security::acl::{self, Operation};
+use crate::security::acl;
 
 const READ: &str = "GET, HEAD";
+/// For the rest of a body that nothing reads.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
-struct Route {
-    /// A `*` stands for any one segment.
-    path: &'static str,
-    methods: &'static str,
-    needs: Operation,
-    action: Action,
-}
-
-#[derive(Clone, Copy)]
-enum Action {
-    Cluster,
-    Latency,
-    Decommission,
-}
-
-#[rustfmt::skip]
-const ROUTES: &[Route] = &[
-    Route { path: "/v1/cluster", methods: READ, needs: Operation::Describe, action: Action::Cluster },
-    Route { path: "/v1/latency", methods: READ, needs: Operation::Describe, action: Action::Latency },
-    Route { path: "/v1/nodes/*/decommission", methods: "POST", needs: Operation::Alter, action: Action::Decommission },
-];
-
-type Reply = Response<Full<Bytes>>;
+type Unread = Rc<RefCell<Option<Incoming>>>;
 
 /// The caller's principal is its certificate's, or anonymous.
 pub(super) async fn respond<E: Env>(
-    site: &Site<E>,
-    (mut principal, peer): (Principal, SocketAddr),
-    request: Request<()>,
+    port: &Port<E>,
+    caller: (Principal, SocketAddr),
+    request: Request<Incoming>,
 ) -> Reply {
+    let (head, body) = request.into_parts();
+    let (request, body) = (
+        Request::from_parts(head, ()),
+        Rc::new(RefCell::new(Some(body))),
+    );
+    let answer = dispatch(port, caller, &request, &body).await;
+    // Closing a socket with unread bytes resets it, and the client may lose the reply.
+    let is_coming = !request.headers().contains_key(EXPECT);
+    if let Some(mut body) = body.take().filter(|_| is_coming) {
+        let drain = async {
+            while let Some(Ok(_)) = body.frame().await {
+                port.env.yield_if_needed().await;
+            }
+        };
+        timeout(&port.env, port.env.now() + DRAIN_TIME, drain).await;
+    }
+    answer.unwrap_or_else(Reply::from)
+}
+
+async fn dispatch<E: Env>(
+    Port { site, .. }: &Port<E>,
+    (mut principal, peer): (Principal, SocketAddr),
+    request: &Request<()>,
+    body: &Unread,
+) -> Answer {
     let broker = (site.broker.get()).filter(|_| site.is_ready.load(Ordering::Acquire));
-    let path = request.uri().path();
-    if matches!(path, "/live" | "/ready") {
-        let reply = wrong_method(READ, &request).unwrap_or_else(|| match broker {
-            _ if path == "/live" => text(StatusCode::OK, "live"),
-            Some(_) => text(StatusCode::OK, "ready"),
-            None => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
-        });
-        return allowing(READ, reply);
+    let (method, path) = (request.method(), request.uri().path());
+    if let Some(reply) = probe(path, broker.is_some()) {
+        let is_read = method == Method::GET || method == Method::HEAD;
+        return Ok(if is_read { reply } else { wrong_method(READ) });
     }
     if let Some(broker) = broker {
-        match caller::identify(broker, (principal, peer), &request).await {
+        match caller::identify(broker, (principal, peer), request).await {
             Some(known) => principal = known,
-            None => return unauthorized(broker),
+            None => return Ok(unauthorized(broker)),
         }
     }
-    let Some((route, argument)) = ROUTES.iter().find_map(|r| Some((r, r.argument(path)?))) else {
-        return text(StatusCode::NOT_FOUND, "there is no such path");
-    };
-    if let Some(reply) = wrong_method(route.methods, &request) {
-        return allowing(route.methods, reply);
-    }
-    let refused = |status, message: &str| Err((status, message.to_owned()));
-    let answer = match broker {
-        None => refused(StatusCode::SERVICE_UNAVAILABLE, "the node is not ready"),
-        Some(broker) if !acl::may_on_cluster(broker, (&principal, peer), route.needs) => {
-            let message = format!("this needs an ACL for {:?} on the cluster", route.needs);
-            refused(StatusCode::FORBIDDEN, &message)
-        }
-        Some(_) if request.method() == Method::POST && !is_from_a_program(&request) => {
-            let message = "a POST needs Content-Type: application/json, and no Origin";
-            refused(StatusCode::FORBIDDEN, message)
-        }
-        Some(broker) => route.action.run(broker, argument).await,
-    };
-    allowing(route.methods, json(answer))
-}
-
-impl Route {
-    /// If the path is this route's: what stands for its `*`, or nothing.
-    fn argument<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let Some((before, after)) = self.path.split_once('*') else {
-            return (path == self.path).then_some("");
+    let rows = (ROUTES.iter().enumerate()).filter(|(_, route)| route.arguments(path).is_some());
+    let Some((row, route)) = rows.clone().find(|(_, route)| route.takes(method)) else {
+        let methods = Vec::from_iter(rows.map(|(_, route)| match route.method.as_str() {
+            "GET" => READ,
+            other => other,
+        }));
+        return match methods.is_empty() {
+            true => Err(Failure::not_found("there is no such path")),
+            false => Ok(wrong_method(&methods.join(", "))),
         };
-        let argument = path.strip_prefix(before)?.strip_suffix(after)?;
-        (!argument.contains('/')).then_some(argument)
+    };
+    let broker = broker.ok_or_else(|| Failure::unavailable("the node is not ready"))?;
+    match route.needs {
+        Needs::Cluster(operation)
+            if !acl::may_on_cluster(broker, (&principal, peer), operation) =>
+        {
+            let message = format!("this needs an ACL for {operation:?} on the cluster");
+            return Err(Failure::forbidden(message));
+        }
+        _ => {}
     }
+    if method == Method::POST && !is_from_a_program(request) {
+        let message = "a POST needs Content-Type: application/json, and no Origin";
+        return Err(Failure::forbidden(message));
+    }
+    let call = Call {
+        broker: broker.clone(),
+        names: Names::new(route, path, request.uri().query().unwrap_or_default())?,
+        body: body.clone(),
+    };
+    table::start(row, &call).await
 }
 
-impl Action {
-    async fn run<E: Env>(self, broker: &Broker<E>, argument: &str) -> Answer {
-        match self {
-            Self::Cluster => Ok(admin::cluster(broker)),
-            Self::Latency => Ok(latency::report(broker).await),
-            Self::Decommission => match argument.parse() {
-                Ok(id) => admin::decommission(broker, NodeId(id)).await,
-                Err(_) => Err((StatusCode::NOT_FOUND, "a node's id is a number".to_owned())),
-            },
-        }
-    }
+fn probe(path: &str, is_ready: bool) -> Option<Reply> {
+    let (status, line) = match path {
+        "/live" => (StatusCode::OK, "live\n"),
+        "/ready" if is_ready => (StatusCode::OK, "ready\n"),
+        "/ready" => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+        _ => return None,
+    };
+    Some(Reply::new(TEXT, line).with_status(status))
 }
 
 /// A web page that an operator has open can send a POST here too, but not one like this.
 fn is_from_a_program(request: &Request<()>) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/json"))
+    content_type.is_some_and(|value| value.as_bytes().starts_with(JSON.as_bytes()))
         && !request.headers().contains_key(ORIGIN)
 }
 
-fn wrong_method(methods: &str, request: &Request<()>) -> Option<Reply> {
-    let is_wrong = methods.split(", ").all(|method| method != request.method());
-    is_wrong.then(|| text(StatusCode::METHOD_NOT_ALLOWED, &format!("use {methods}")))
+fn wrong_method(methods: &str) -> Reply {
+    let failure = Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {methods}"));
+    let allowed = HeaderValue::from_str(methods).expect("methods are ASCII");
+    Reply::from(failure).with_header(ALLOW, allowed)
 }
 
 fn unauthorized<E: Env>(broker: &Broker<E>) -> Reply {
     let message = "this needs a valid user and password, token or client certificate";
-    let mut reply = json(Err((StatusCode::UNAUTHORIZED, message.to_owned())));
-    for challenge in caller::challenges(&broker.config) {
-        reply.headers_mut().append(WWW_AUTHENTICATE, challenge);
-    }
-    reply
-}
-
-fn allowing(methods: &'static str, mut reply: Reply) -> Reply {
-    (reply.headers_mut()).insert(ALLOW, HeaderValue::from_static(methods));
-    reply
-}
-
-fn json(answer: Answer) -> Reply {
-    let (status, body) = match answer {
-        Ok(body) => (StatusCode::OK, body),
-        Err((status, error)) => (status, json!({ "error": error })),
-    };
-    reply(status, "application/json", format!("{body}\n"))
-}
-
-fn text(status: StatusCode, line: &str) -> Reply {
-    reply(status, "text/plain", format!("{line}\n"))
-}
-
-fn reply(status: StatusCode, kind: &str, body: String) -> Reply {
-    Response::builder()
-        .status(status)
-        .header(CONTENT_TYPE, kind)
-        .body(body.into())
-        .expect("the headers are valid")
+    let reply = Reply::from(Failure::new(StatusCode::UNAUTHORIZED, message));
+    caller::challenges(&broker.config).fold(reply, |reply, challenge| {
+        reply.with_header(WWW_AUTHENTICATE, challenge)
+    })
 }
