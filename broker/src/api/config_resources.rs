@@ -13,7 +13,7 @@ use crate::config::{Edit, Edits, MAX_SUGGESTIONS};
 use crate::controller::{Alter, Refusal, Resource, check_topic_name};
 use crate::security::acl::{Access, Denied, Operation, ResourceType};
 
-pub(super) const TOPIC: i8 = 2;
+pub(crate) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 pub(super) const LOGGER: i8 = 8;
 pub(super) const CLIENT_METRICS: i8 = 16;
@@ -24,8 +24,8 @@ pub(super) const KINDS: [i8; 5] = [TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP]
 pub(super) const ROOT_LOGGER: &str = "root";
 
 // The operations of IncrementalAlterConfigs.
-pub(super) const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub(crate) const SET: i8 = 0;
+pub(crate) const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 

@@ -11,7 +11,7 @@ mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_user_scram_credentials;
 mod api_versions;
-mod config_resources;
+pub(crate) mod config_resources;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_acls;

@@ -16,7 +16,7 @@ use millrace_shard::links::FrameReader;
 use super::door::{Door, PeerSocket};
 use super::greeting::screen;
 use super::roster::take_welcome;
-use super::{Introduction, announce, prefer_here};
+use super::{Introduction, announce, errands, prefer_here};
 use crate::controller::{HOME, append_proposal};
 use crate::{Broker, transaction};
 
@@ -147,6 +147,8 @@ async fn read_data<E: Env>(
                 }
                 Some(Kind::Call(call)) => transaction::hear_call(broker, node, call),
                 Some(Kind::Answer(answer)) => transaction::hear_answer(broker, answer),
+                Some(Kind::Errand(errand)) => errands::hear_errand(broker, node, errand),
+                Some(Kind::Report(report)) => errands::hear_report(broker, report),
                 Some(Kind::Beat(_)) | None => {}
             }
             next = reader.buffered()?;

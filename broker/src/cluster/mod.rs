@@ -5,12 +5,15 @@
 //! - `roster` keeps one beat going with each node, and tells the shards who is alive.
 //! - `dial` and `accept` are the two ends of links, and `announce` spreads who leads.
 //! - `upkeep` acts on all that: it registers nodes, ends moves and has damaged replicas rebuilt.
+//! - `errands` carries the admin API's requests to other nodes.
 
 mod accept;
 mod announce;
 mod dial;
 mod door;
+mod errands;
 mod greeting;
+mod pending;
 mod roster;
 mod seeds;
 mod upkeep;
@@ -27,7 +30,10 @@ use millrace_shard::replicas::Standing;
 
 pub(crate) use self::accept::accept_forever;
 pub(crate) use self::announce::announce_forever;
+use self::errands::Errands;
+pub(crate) use self::errands::run_errand;
 pub(crate) use self::greeting::Introduction;
+pub(crate) use self::pending::Pending;
 pub(crate) use self::roster::{Roster, keep_roster};
 pub(crate) use self::seeds::{find_cluster, meet_seeds};
 pub(crate) use self::upkeep::keep_up;
@@ -48,6 +54,7 @@ pub(crate) struct Cluster {
     own: Introduction,
     /// Used only on shard 0.
     pub roster: Roster,
+    errands: Errands,
     /// This shard's outgoing links, each for one process at one address.
     outgoing: RefCell<BTreeMap<NodeId, Owned>>,
     /// The links that it has accepted, by node and that node's shard. A control link has no shard.
@@ -59,6 +66,7 @@ impl Cluster {
         Self {
             own,
             roster: Roster::default(),
+            errands: Errands::default(),
             outgoing: RefCell::default(),
             incoming: RefCell::default(),
         }

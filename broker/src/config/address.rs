@@ -33,7 +33,6 @@ impl FromStr for Address {
         let port = port
             .parse()
             .map_err(|_| format!("{}, with a port up to 65535", form()))?;
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let host = match host
             .strip_prefix('[')
             .and_then(|host| host.strip_suffix(']'))
@@ -41,7 +40,7 @@ impl FromStr for Address {
             Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
             // Kafka reads ":9092" as every interface.
             None if host.is_empty() => "0.0.0.0",
-            None if host.len() <= MAX_HOST_BYTES && host.chars().all(in_name) => host,
+            None if is_name(host) => host,
             _ => return Err(form()),
         };
         Ok(Self {
@@ -49,6 +48,26 @@ impl FromStr for Address {
             port,
         })
     }
+}
+
+fn is_name(host: &str) -> bool {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(in_name)
+}
+
+/// Names with commas between, each of which may start with `*.`, or be `*`.
+pub(super) fn parse_hosts(text: &str) -> Result<Vec<String>, String> {
+    let hosts = text
+        .split(',')
+        .map(str::trim)
+        .filter(|host| !host.is_empty());
+    let parse = |host: &str| match host == "*" || is_name(host.strip_prefix("*.").unwrap_or(host)) {
+        true => Ok(host.trim_end_matches('.').to_ascii_lowercase()),
+        false => Err(
+            "it must be names with no scheme or port, such as kafka.example.com,*.svc".to_owned(),
+        ),
+    };
+    hosts.map(parse).collect()
 }
 
 impl fmt::Display for Address {

@@ -73,6 +73,8 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     pub http: Address,
     pub http_tls: Option<TlsConfig>,
+    /// In lower case. One that starts with `*` is a suffix.
+    pub http_hosts: Vec<String>,
     /// None for a node that runs alone.
     pub peer: Option<Address>,
     pub peer_tls: Option<TlsConfig>,
@@ -177,6 +179,7 @@ impl Config {
                 .map(TlsConfig::of_http)
                 .transpose()?,
             http: given.parse_or_default("http", Address::from_str)?,
+            http_hosts: (given.parse("http-hosts", address::parse_hosts)?).unwrap_or_default(),
             shards,
             spin: given.parse_or_default("spin-us", parse_spin)?,
             memory,

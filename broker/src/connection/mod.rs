@@ -10,6 +10,7 @@ mod listing;
 mod memory;
 mod open;
 mod outbox;
+mod single;
 mod task;
 mod watchdog;
 
@@ -40,6 +41,7 @@ use census::Census;
 pub(crate) use inbox::Frame;
 pub(crate) use memory::Lease;
 use memory::Memory;
+pub(crate) use single::serve_one;
 
 /// What the connections of one shard share.
 pub struct Clients {
@@ -86,6 +88,26 @@ pub(crate) struct Client<E: Env> {
 }
 
 impl<E: Env> Client<E> {
+    fn new(
+        broker: Rc<Broker<E>>,
+        listener: Arc<Listener>,
+        login: Login<E>,
+        peer: SocketAddr,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            broker,
+            peer,
+            listener,
+            login,
+            muted_until: Cell::new(None),
+            sessions: RefCell::new(Sessions::new()),
+            refusals: RefCell::default(),
+            traces: RefCell::default(),
+            has_gone: Cell::new(false),
+            held: RefCell::default(),
+        })
+    }
+
     /// Whether the client will send no more. Its request is polled again when this becomes true.
     pub fn has_gone(&self) -> bool {
         self.has_gone.get()

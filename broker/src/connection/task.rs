@@ -4,7 +4,6 @@
 //! waits for those before it, and runs alone. Only the oldest request is polled, since only its
 //! response can leave. A client that does not read its responses gets no more requests started.
 
-use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -25,7 +24,6 @@ use super::{Client, Close, open};
 use crate::Broker;
 use crate::api::{self, Work};
 use crate::config::Listener;
-use crate::fetch::Sessions;
 use crate::security::Principal;
 use crate::security::login::{self, Login};
 
@@ -48,18 +46,7 @@ pub(super) async fn run<E: Env>(
         watchdog: Watchdog::new(broker.env.clone(), broker.config.connections_max_idle),
         ending: None,
         takes_responses: true,
-        client: Rc::new(Client {
-            broker: broker.clone(),
-            peer,
-            listener,
-            login,
-            muted_until: Cell::new(None),
-            sessions: RefCell::new(Sessions::new()),
-            refusals: RefCell::default(),
-            traces: RefCell::default(),
-            has_gone: Cell::new(false),
-            held: RefCell::default(),
-        }),
+        client: Client::new(broker.clone(), listener, login, peer),
     };
     let reason = loop {
         match poll_fn(|cx| connection.poll_step(cx)).await {

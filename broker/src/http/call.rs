@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -15,17 +17,50 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use super::reply::Failure;
+use super::room::{Hold, Room};
 use super::table::Route;
 use crate::Broker;
+use crate::security::Principal;
 
 /// For any body but a record.
 const MAX_BODY_BYTES: usize = 64 << 10;
+/// Items in a page of any list.
+pub(super) const DEFAULT_PAGE: usize = 100;
+pub(super) const MAX_PAGE: usize = 1000;
 
 pub(super) struct Call<E: Env> {
     /// Shard 0's.
     pub broker: Rc<Broker<E>>,
-    pub(super) names: Names,
-    pub(super) body: Rc<RefCell<Option<Incoming>>>,
+    pub caller: (Principal, SocketAddr),
+    pub names: Names,
+    pub body: Rc<RefCell<Option<Incoming>>>,
+    pub room: Rc<Room>,
+    pub hold: Rc<Hold>,
+}
+
+/// Which part of a list of names a query asks for.
+pub(super) struct Page {
+    search: String,
+    after: Option<String>,
+    pub limit: usize,
+}
+
+impl Page {
+    pub fn of<E: Env>(call: &Call<E>) -> Result<Self, Failure> {
+        let search: String = call.query("search")?.unwrap_or_default();
+        Ok(Self {
+            search: search.to_lowercase(),
+            after: call.query("after")?,
+            limit: call
+                .query_in("limit", 1..=MAX_PAGE)?
+                .unwrap_or(DEFAULT_PAGE),
+        })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.after.as_deref() < Some(name)
+            && (self.search.is_empty() || name.to_lowercase().contains(&self.search))
+    }
 }
 
 /// The decoded arguments of a path, and the parameters of its query.
@@ -81,6 +116,22 @@ impl<E: Env> Call<E> {
             text.parse().map_err(bad)
         };
         self.names.0.get(name).map(parse).transpose()
+    }
+
+    /// A query parameter that is a whole number.
+    pub fn query_in<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<Option<T>, Failure>
+    where
+        T: FromStr<Err: Display> + PartialOrd + Display,
+    {
+        let number = self.query(name).ok();
+        (number.filter(|number| number.iter().all(|number| range.contains(number)))).ok_or_else(
+            || {
+                let (least, most) = (range.start(), range.end());
+                Failure::bad_request(format!(
+                    "{name} must be a whole number from {least} to {most}"
+                ))
+            },
+        )
     }
 
     /// The body. Give `T` `#[serde(deny_unknown_fields)]`, so that a misspelt field is refused.

@@ -1,20 +1,32 @@
 //! The HTTP port. It answers from before recovery, so that a probe can tell starting from dead.
 //!
 //! `GET /ready` is 200 while the node serves Kafka requests, and 503 before and after. A connection
-//! carries one request.
+//! carries one request. `routes` checks it, and `table` has its handler. Those of topics, records
+//! and groups make Kafka requests in their caller's name, through `kafka`.
 
 mod admin;
 mod call;
 mod caller;
+mod console;
+mod groups;
+mod health;
+mod kafka;
 mod latency;
+mod openapi;
+mod origin;
+mod records;
 mod reply;
+mod room;
 mod routes;
+mod sheet;
 mod socket;
 mod table;
+mod topics;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,10 +34,12 @@ use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use millrace_proto::{Instant, NodeId};
 use millrace_shard::budget::Budget;
 use millrace_shard::env::{Env, Lane, Listener, timeout};
 use smol_hyper::rt::FuturesIo;
 
+use self::room::{Hold, Room};
 use self::socket::Socket;
 use crate::Broker;
 use crate::config::TlsConfig;
@@ -35,7 +49,9 @@ use crate::security::{Principal, RefusalLog};
 /// Only probes and operators come here. More than this wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
 /// A client that says nothing gives up its place after this.
-const CONNECTION_LIFE: Duration = Duration::from_secs(5);
+const HEAD_TIME: Duration = Duration::from_secs(5);
+/// From when a request is let in, for its body, its handler and its reply.
+const CALL_TIME: Duration = Duration::from_secs(30);
 /// Room for any probe's headers.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// Accepting fails while the process has no descriptor free, which takes time to pass.
@@ -43,6 +59,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the port speaks for.
 pub(crate) struct Site<E: Env> {
+    pub node_id: NodeId,
     pub is_ready: Arc<AtomicBool>,
     /// Shard 0's, once that listens.
     pub broker: OnceCell<Rc<Broker<E>>>,
@@ -55,6 +72,13 @@ struct Port<E: Env> {
     tls: Option<TlsConfig>,
     handshakes: Handshakes,
     refusal_log: RefusalLog,
+    room: Rc<Room>,
+}
+
+/// What lasts as long as one connection.
+struct Visit {
+    deadline: Cell<Instant>,
+    hold: Rc<Hold>,
 }
 
 pub(crate) async fn serve<E: Env>(
@@ -69,6 +93,7 @@ pub(crate) async fn serve<E: Env>(
         tls,
         handshakes: Handshakes::default(),
         refusal_log: RefusalLog::default(),
+        room: Rc::default(),
     });
     loop {
         let place = places.acquire(1).await;
@@ -76,10 +101,9 @@ pub(crate) async fn serve<E: Env>(
             env.sleep_until(env.now() + ACCEPT_PAUSE).await;
             continue;
         };
-        let (port, deadline) = (port.clone(), env.now() + CONNECTION_LIFE);
+        let port = port.clone();
         env.spawn(Lane::Client, async move {
-            if let Some(Err(fault)) = timeout(&port.env, deadline, port.answer(stream, peer)).await
-            {
+            if let Some(Err(fault)) = port.answer_in_time(stream, peer).await {
                 let (now, caller) = (port.env.now(), (&Principal::anonymous(), peer));
                 (port.refusal_log).record(now, "a connection to the HTTP port", caller, fault);
             }
@@ -89,8 +113,31 @@ pub(crate) async fn serve<E: Env>(
 }
 
 impl<E: Env> Port<E> {
+    async fn answer_in_time(
+        &self,
+        stream: E::Stream,
+        peer: SocketAddr,
+    ) -> Option<Result<(), Fault>> {
+        let visit = Visit {
+            deadline: Cell::new(self.env.now() + HEAD_TIME),
+            hold: Rc::default(),
+        };
+        let mut answer = pin!(self.answer(stream, peer, &visit));
+        while self.env.now() < visit.deadline.get() {
+            if let Some(outcome) = timeout(&self.env, visit.deadline.get(), &mut answer).await {
+                return Some(outcome);
+            }
+        }
+        None
+    }
+
     /// hyper answers a bad request, and a lost connection needs no answer, so only TLS fails.
-    async fn answer(&self, stream: E::Stream, peer: SocketAddr) -> Result<(), Fault> {
+    async fn answer(
+        &self,
+        stream: E::Stream,
+        peer: SocketAddr,
+        visit: &Visit,
+    ) -> Result<(), Fault> {
         let handshake = (self.handshakes).accept(&self.env, stream, self.tls.as_ref());
         let (socket, principal) = match handshake.await {
             Ok(opened) => opened,
@@ -98,7 +145,7 @@ impl<E: Env> Port<E> {
         };
         let fault = Rc::<OnceCell<Fault>>::default();
         let service = service_fn(move |request: hyper::Request<_>| {
-            let reply = routes::respond(self, (principal.clone(), peer), request);
+            let reply = routes::respond((self, visit), (principal.clone(), peer), request);
             async move { Ok::<_, Infallible>(reply.await.finish()) }
         });
         let connection = http1::Builder::new()

@@ -59,6 +59,10 @@ impl Reply {
         self
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.body().len()
+    }
+
     pub fn finish(mut self) -> Response<Full<Bytes>> {
         for (name, value) in ALWAYS {
             (self.0.headers_mut()).insert(name, HeaderValue::from_static(value));

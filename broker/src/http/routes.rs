@@ -1,6 +1,7 @@
 //! Takes a request to its row of the table, past the checks of where it comes from and who sent it.
 //!
-//! Only the two probes are open to all.
+//! Only the two probes and the console's files are open to all. Handlers run in the background
+//! lane, and so give way to the shard's clients whenever they yield.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -8,21 +9,24 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONTENT_TYPE, EXPECT, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
+use hyper::header::{ALLOW, EXPECT, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Method, Request, StatusCode};
-use millrace_shard::env::{Env, timeout};
+use millrace_shard::env::{Env, Lane, Owned, timeout};
 
 use super::call::{Call, Names};
-use super::reply::{Answer, Failure, JSON, Reply, TEXT};
+use super::reply::{Answer, Failure, Reply, TEXT};
 use super::table::{self, Needs, ROUTES};
-use super::{Port, caller};
+use super::{CALL_TIME, Port, Visit, caller, console, health, origin};
 use crate::Broker;
 use crate::security::Principal;
 use crate::security::acl;
 
 const READ: &str = "GET, HEAD";
+/// Within the time of a call, with some left for the reply.
+const HANDLER_TIME: Duration = Duration::from_secs(20);
 /// For the rest of a body that nothing reads.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 
@@ -30,7 +34,7 @@ type Unread = Rc<RefCell<Option<Incoming>>>;
 
 /// The caller's principal is its certificate's, or anonymous.
 pub(super) async fn respond<E: Env>(
-    port: &Port<E>,
+    (port, visit): (&Port<E>, &Visit),
     caller: (Principal, SocketAddr),
     request: Request<Incoming>,
 ) -> Reply {
@@ -39,7 +43,7 @@ pub(super) async fn respond<E: Env>(
         Request::from_parts(head, ()),
         Rc::new(RefCell::new(Some(body))),
     );
-    let answer = dispatch(port, caller, &request, &body).await;
+    let answer = dispatch((port, visit), caller, &request, &body).await;
     // Closing a socket with unread bytes resets it, and the client may lose the reply.
     let is_coming = !request.headers().contains_key(EXPECT);
     if let Some(mut body) = body.take().filter(|_| is_coming) {
@@ -50,25 +54,30 @@ pub(super) async fn respond<E: Env>(
         };
         timeout(&port.env, port.env.now() + DRAIN_TIME, drain).await;
     }
-    answer.unwrap_or_else(Reply::from)
+    let reply = answer.unwrap_or_else(Reply::from);
+    visit.hold.keep(&port.room, reply.bytes());
+    reply
 }
 
 async fn dispatch<E: Env>(
-    Port { site, .. }: &Port<E>,
+    (port, visit): (&Port<E>, &Visit),
     (mut principal, peer): (Principal, SocketAddr),
     request: &Request<()>,
     body: &Unread,
 ) -> Answer {
+    let (env, site) = (&port.env, &port.site);
     let broker = (site.broker.get()).filter(|_| site.is_ready.load(Ordering::Acquire));
     let (method, path) = (request.method(), request.uri().path());
-    if let Some(reply) = probe(path, broker.is_some()) {
+    if let Some(reply) = probe(path, broker.is_some()).or_else(|| console::file(path)) {
         let is_read = method == Method::GET || method == Method::HEAD;
         return Ok(if is_read { reply } else { wrong_method(READ) });
     }
+    origin::check_site(request)?;
     if let Some(broker) = broker {
+        origin::check_host(broker, request)?;
         match caller::identify(broker, (principal, peer), request).await {
             Some(known) => principal = known,
-            None => return Ok(unauthorized(broker)),
+            None => return Ok(unauthorized(broker, request)),
         }
     }
     let rows = (ROUTES.iter().enumerate()).filter(|(_, route)| route.arguments(path).is_some());
@@ -82,7 +91,11 @@ async fn dispatch<E: Env>(
             false => Ok(wrong_method(&methods.join(", "))),
         };
     };
-    let broker = broker.ok_or_else(|| Failure::unavailable("the node is not ready"))?;
+    let broker = match broker {
+        Some(broker) => broker,
+        None if path == "/v1/health" => return Ok(health::not_ready(site.node_id)),
+        None => return Err(Failure::unavailable("the node is not ready")),
+    };
     match route.needs {
         Needs::Cluster(operation)
             if !acl::may_on_cluster(broker, (&principal, peer), operation) =>
@@ -92,16 +105,26 @@ async fn dispatch<E: Env>(
         }
         _ => {}
     }
-    if method == Method::POST && !is_from_a_program(request) {
-        let message = "a POST needs Content-Type: application/json, and no Origin";
-        return Err(Failure::forbidden(message));
-    }
+    origin::check_type(request)?;
     let call = Call {
         broker: broker.clone(),
+        caller: (principal, peer),
         names: Names::new(route, path, request.uri().query().unwrap_or_default())?,
         body: body.clone(),
+        room: port.room.clone(),
+        hold: visit.hold.clone(),
     };
-    table::start(row, &call).await
+    visit.deadline.set(env.now() + CALL_TIME);
+    let (sender, answer) = oneshot::channel();
+    let _handler = Owned::spawn(env, Lane::Background, async move {
+        _ = sender.send(table::start(row, &call).await);
+    });
+    let answer = timeout(env, env.now() + HANDLER_TIME, answer).await;
+    answer.and_then(Result::ok).unwrap_or_else(|| {
+        let message =
+            format!("there was no answer within {HANDLER_TIME:?}; a change may yet take effect");
+        Err(Failure::unavailable(message))
+    })
 }
 
 fn probe(path: &str, is_ready: bool) -> Option<Reply> {
@@ -114,22 +137,19 @@ fn probe(path: &str, is_ready: bool) -> Option<Reply> {
     Some(Reply::new(TEXT, line).with_status(status))
 }
 
-/// A web page that an operator has open can send a POST here too, but not one like this.
-fn is_from_a_program(request: &Request<()>) -> bool {
-    let content_type = request.headers().get(CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(JSON.as_bytes()))
-        && !request.headers().contains_key(ORIGIN)
-}
-
 fn wrong_method(methods: &str) -> Reply {
     let failure = Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {methods}"));
     let allowed = HeaderValue::from_str(methods).expect("methods are ASCII");
     Reply::from(failure).with_header(ALLOW, allowed)
 }
 
-fn unauthorized<E: Env>(broker: &Broker<E>) -> Reply {
+fn unauthorized<E: Env>(broker: &Broker<E>, request: &Request<()>) -> Reply {
     let message = "this needs a valid user and password, token or client certificate";
     let reply = Reply::from(Failure::new(StatusCode::UNAUTHORIZED, message));
+    // A challenge would make the browser put its own dialog over the console's form.
+    if request.headers().contains_key("x-requested-with") {
+        return reply;
+    }
     caller::challenges(&broker.config).fold(reply, |reply, challenge| {
         reply.with_header(WWW_AUTHENTICATE, challenge)
     })

@@ -3,6 +3,7 @@
 //! A path's `{name}` stands for one segment. The names after a `?` are its query parameters, and
 //! any other is refused. A GET also answers HEAD. A handler is an
 //! `async fn<E: Env>(call: &Call<E>) -> Answer`, and is reached only past what its row needs.
+//! `openapi.json` describes each row.
 
 use futures::future::LocalBoxFuture;
 use hyper::Method;
@@ -27,9 +28,21 @@ macro_rules! routes {
 }
 
 routes! {
+    GET "/v1/openapi.json", Login, openapi::show;
+    GET "/v1/health", Cluster(Describe), health::report;
     GET "/v1/cluster", Cluster(Describe), admin::show;
     POST "/v1/nodes/{node}/decommission", Cluster(Alter), admin::decommission;
     GET "/v1/latency", Cluster(Describe), latency::report;
+    GET "/v1/topics?search&after&limit", Login, topics::list;
+    POST "/v1/topics", Login, topics::create;
+    GET "/v1/topics/{topic}?after&limit", Login, topics::describe;
+    DELETE "/v1/topics/{topic}", Login, topics::delete;
+    PATCH "/v1/topics/{topic}/configs", Login, topics::alter;
+    GET "/v1/topics/{topic}/records?partition&offset&time_ms&last&cursor&limit&wait_ms&max_bytes&read_committed",
+        Login, records::read;
+    POST "/v1/topics/{topic}/records", Login, records::write;
+    GET "/v1/groups?search&after&limit", Login, groups::list;
+    GET "/v1/groups/{group}", Login, groups::describe;
 }
 
 type Handler<E> = for<'a> fn(&'a Call<E>) -> LocalBoxFuture<'a, Answer>;
@@ -43,6 +56,8 @@ pub(super) struct Route {
 /// What a caller must have besides its credentials, where the node asks for those.
 #[derive(Clone, Copy)]
 pub(super) enum Needs {
+    /// Nothing here: its handler checks the topics and groups that it comes to.
+    Login,
     /// An ACL for this on the cluster.
     Cluster(Operation),
 }

@@ -28,6 +28,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
+use millrace_proto::NodeId;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
 
@@ -90,6 +91,7 @@ pub struct Stopper {
 struct Status {
     started: Instant,
     addresses: Addresses,
+    node_id: NodeId,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
     shards_starting: AtomicUsize,
@@ -124,10 +126,12 @@ impl Node {
         exposure::warn_of_open_ports(&config, &addresses, http.address);
 
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
+        let node_id = config.node_id;
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
             addresses,
+            node_id,
             http: http.address,
             http_tls,
             shards_starting: shard_count.into(),
@@ -242,6 +246,7 @@ async fn run_shard(
     stop: Shared<oneshot::Receiver<()>>,
 ) -> Result<(), NodeError> {
     let site = Rc::new(http::Site {
+        node_id: status.node_id,
         is_ready: status.is_ready.clone(),
         broker: OnceCell::new(),
     });

@@ -1,13 +1,10 @@
 //! Takes a step of a transaction to the leader of a partition, on this node or another, and brings
 //! its answer back. A call may take effect even though it fails.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::channel::oneshot;
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError;
 use millrace_proto::batch::Marker;
@@ -20,6 +17,7 @@ use millrace_shard::replicas::Stamp;
 use super::rules::Writer;
 use super::{gate, host, markers};
 use crate::Broker;
+use crate::cluster::Pending;
 
 /// Longer than a coordinator keeps a request waiting.
 const TIMEOUT: Duration = host::PATIENCE.saturating_mul(2);
@@ -28,19 +26,7 @@ const UNREACHABLE: ResponseError = ResponseError::NetworkException;
 type Outcome = Result<Stamp, ResponseError>;
 
 /// One shard's calls to other nodes.
-#[derive(Default)]
-pub(crate) struct Calls {
-    made: Cell<u64>,
-    waiting: RefCell<BTreeMap<u64, oneshot::Sender<Outcome>>>,
-}
-
-struct Waiting<'a>(&'a Calls, u64);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.waiting.borrow_mut().remove(&self.1);
-    }
-}
+pub(crate) type Calls = Pending<Outcome>;
 
 pub(super) async fn call<E: Env>(
     broker: &Broker<E>,
@@ -79,13 +65,9 @@ async fn call_leader<E: Env>(
         let serve = move |owner: &Rc<Broker<E>>| serve(owner.clone(), to, call);
         return broker.mesh.call(to.shard(broker.mesh.count()), serve).await;
     }
-    let calls = &broker.calls;
-    // An answer to this node's last process must not pass for one to this.
-    call.id = (broker.cluster.own().boot).wrapping_add(calls.made.replace(calls.made.get() + 1));
+    let mut ticket = broker.calls.open(&broker.cluster);
+    call.id = ticket.id;
     call.shard = broker.mesh.id().0 as u32;
-    let (sender, answer) = oneshot::channel();
-    calls.waiting.borrow_mut().insert(call.id, sender);
-    let _waiting = Waiting(calls, call.id);
     if !broker.replicas.links().send(node, Kind::Call(call)) {
         return Err(UNREACHABLE);
     }
@@ -94,7 +76,7 @@ async fn call_leader<E: Env>(
             broker.metadata.changed().await;
         }
     };
-    match select(answer, pin!(deposed)).await {
+    match select(&mut ticket.answer, pin!(deposed)).await {
         Either::Left((Ok(outcome), _)) => outcome,
         _ => Err(UNREACHABLE),
     }
@@ -157,9 +139,7 @@ pub(crate) fn hear_answer<E: Env>(broker: &Broker<E>, answer: Answer) {
     };
     let outcome = ResponseError::try_from_code(answer.error as i16).map_or(Ok(stamp), Err);
     let shard = ShardId(answer.shard as usize % broker.mesh.count());
-    broker.mesh.send(shard, move |caller| {
-        if let Some(sender) = caller.calls.waiting.borrow_mut().remove(&answer.id) {
-            _ = sender.send(outcome);
-        }
-    });
+    broker
+        .mesh
+        .send(shard, move |caller| caller.calls.settle(answer.id, outcome));
 }

@@ -1,5 +1,6 @@
 //! Kafka's v2 record batches, read in place.
 
+mod aborts;
 mod builder;
 mod codec;
 mod error;
@@ -13,6 +14,7 @@ mod sieve;
 mod tests;
 mod validate;
 
+pub use aborts::AbortFilter;
 pub use builder::BatchBuilder;
 pub use codec::{Codec, MAX_BATCH_BLOCKS, MAX_INFLATED_BATCH_BYTES};
 pub use error::BatchError;

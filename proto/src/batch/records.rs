@@ -58,6 +58,14 @@ impl Batch {
     pub fn records(
         &self,
     ) -> Result<impl Iterator<Item = Result<Record, BatchError>> + use<>, BatchError> {
+        self.records_with_headers(usize::MAX)
+    }
+
+    /// With only the first headers of each. A header takes 32 times its least size once it is read.
+    pub fn records_with_headers(
+        &self,
+        max_headers: usize,
+    ) -> Result<impl Iterator<Item = Result<Record, BatchError>> + use<>, BatchError> {
         let mut plain = self.plain(&mut Inflater::default())?;
         let batch = self.clone();
         let mut indexes = 0..self.record_count();
@@ -68,7 +76,7 @@ impl Batch {
                 indexes = 0..0;
                 return Some(Err(BatchError::Malformed(index)));
             };
-            let record = record.share(&batch, &plain);
+            let record = record.share(&batch, &plain, max_headers);
             plain.advance(plain.len() - reader.0.len());
             Some(Ok(record))
         }))
@@ -97,14 +105,15 @@ impl Batch {
 
     /// The greatest timestamp of the records from this offset delta on.
     pub fn latest_from(&self, from_delta: i64) -> Result<Timestamp, BatchError> {
-        self.records()?.try_fold(Timestamp::NONE, |latest, record| {
-            record.map(
-                |record| match i64::from(record.offset_delta) >= from_delta {
-                    true => latest.max(record.timestamp),
-                    false => latest,
-                },
-            )
-        })
+        self.records_with_headers(0)?
+            .try_fold(Timestamp::NONE, |latest, record| {
+                record.map(
+                    |record| match i64::from(record.offset_delta) >= from_delta {
+                        true => latest.max(record.timestamp),
+                        false => latest,
+                    },
+                )
+            })
     }
 
     pub(super) fn plain(&self, inflater: &mut Inflater) -> Result<Bytes, BatchError> {
@@ -138,7 +147,7 @@ impl View<'_> {
         }
     }
 
-    fn share(&self, batch: &Batch, plain: &Bytes) -> Record {
+    fn share(&self, batch: &Batch, plain: &Bytes, max_headers: usize) -> Record {
         let share = |part| plain.slice_ref(part);
         let mut headers = Reader(self.headers);
         Record {
@@ -147,6 +156,7 @@ impl View<'_> {
             key: self.key.map(share),
             value: self.value.map(share),
             headers: std::iter::from_fn(|| headers.header())
+                .take(max_headers)
                 .map(|(key, value)| (share(key), value.map(share)))
                 .collect(),
         }

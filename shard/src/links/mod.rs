@@ -81,6 +81,7 @@ impl Links {
                 matches!(raft.kind(), RaftKind::Append | RaftKind::Reset),
                 false,
             ),
+            Kind::Errand(_) | Kind::Report(_) => (true, false),
             other => (false, matches!(other, Kind::Announcement(_))),
         };
         let lane = &mut queue.lanes.borrow_mut()[usize::from(is_bulk)];

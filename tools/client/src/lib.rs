@@ -5,7 +5,6 @@
 //! calls retriable until a deadline. Both take a [`Security`], for TLS and SASL. There is no group
 //! membership.
 
-mod aborted;
 mod acls;
 mod admin;
 mod client;
@@ -24,7 +23,6 @@ mod tls;
 mod transactions;
 mod users;
 
-pub use aborted::Aborted;
 pub use acls::Acl;
 pub use admin::{NewTopic, Setting};
 pub use client::Client;
@@ -33,6 +31,7 @@ pub use error::{Error, Pem, Result};
 pub use fetch::{Edge, Fetched};
 pub use login::{Login, Progress};
 pub use metadata::{Partition, Topic, broker_address};
+pub use millrace_proto::batch::AbortFilter as Aborted;
 pub use produce::Producer;
 pub use quotas::{Entity, Quota, Rate, Who};
 pub use scram::Scram;

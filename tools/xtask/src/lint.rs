@@ -26,6 +26,13 @@ pub fn run() -> Result<()> {
         command(&python, venv.join("mypy"), "--cache-dir=/dev/null ."),
         command(&go, "go", "vet ./..."),
         command(&node, "npm", "exec --no -- eslint --max-warnings=0 ."),
+        // ESLint looks only below its working directory.
+        command(
+            workspace::root(),
+            node.join("node_modules/.bin/eslint"),
+            "--max-warnings=0 --config tests/node/eslint.config.js broker/console",
+        ),
+        command(&node, "npm", "exec --no -- tsc --project console"),
     ];
     for mut linter in linters {
         process::run(&mut linter, INSTALL_TIMEOUT)?;

@@ -51,7 +51,7 @@ const NODE_OPTIONS: &[NodeOption] = &[
         "The address that clients are told to connect to. By default it is the listening \
          address, with the machine's name in place of a wildcard."),
     option("http", "HOST:PORT", Some("127.0.0.1:9644"),
-        "Where to serve GET /ready and the admin API. Port 0 takes a free port."),
+        "Where to serve the probes, the admin API and the web console. Port 0 takes a free port."),
     option("peer", "HOST:PORT", None,
         "Where to accept other nodes. With a wildcard, they are told the advertised host. With \
          seeds, it is by default port 9093 of the listening host. Otherwise the node runs alone."),

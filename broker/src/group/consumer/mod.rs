@@ -12,7 +12,7 @@
 
 mod assignor;
 mod classic;
-mod embedded;
+pub mod embedded;
 mod heartbeat;
 mod liveness;
 mod members;

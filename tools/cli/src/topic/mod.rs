@@ -3,7 +3,6 @@
 mod admin;
 mod consume;
 mod input;
-mod partitioner;
 mod produce;
 
 use anyhow::{Result, ensure};

@@ -12,10 +12,10 @@ use kafka_protocol::ResponseError;
 use millrace_client::{Client, Producer};
 use millrace_proto::Timestamp;
 use millrace_proto::batch::{BatchBuilder, Codec, HEADER_BYTES};
+use millrace_proto::partitioner::partition_of;
 use serde_json::json;
 
 use super::input::{Input, find, surprise};
-use super::partitioner::partition_of;
 use super::{Separator, check_partition, parse_name, parse_pair};
 use crate::remote::{Remote, note};
 

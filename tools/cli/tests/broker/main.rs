@@ -2,6 +2,7 @@
 
 mod acls;
 mod admin;
+mod admin_api;
 mod api_versions;
 mod bad_input;
 mod bench_command;

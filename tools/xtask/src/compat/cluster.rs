@@ -1,4 +1,4 @@
-//! Addresses and directories for the `cluster` suite, which starts and kills its own nodes.
+//! Addresses and directories for the suites that start and kill their own nodes.
 
 use std::net::Ipv4Addr;
 
@@ -12,7 +12,7 @@ use crate::{server, workspace};
 /// Below the ephemeral range, so that no connection takes one while its node is down.
 const PORTS: [u16; 3] = [29010, 29020, 29030];
 
-pub fn run(mut runner: Runner, millrace: &Millrace) -> Result<Tally> {
+pub fn run(name: &str, mut runner: Runner, millrace: &Millrace) -> Result<Tally> {
     let data = server::new_data_dir()?;
     (runner.command)
         .env("NODE_BINARY", millrace.binary())
@@ -21,5 +21,5 @@ pub fn run(mut runner: Runner, millrace: &Millrace) -> Result<Tally> {
     // Each run has its own loopback address. A process id has 22 bits at most.
     let host = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
     let brokers = PORTS.map(|port| format!("{host}:{port}"));
-    runner.run("cluster", &brokers.join(","))
+    runner.run(name, &brokers.join(","))
 }

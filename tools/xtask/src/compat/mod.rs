@@ -2,7 +2,7 @@
 //!
 //! Each suite gets a new, empty broker or three, which must outlive the suite and then stop cleanly. The
 //! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exceptions are
-//! `cluster` and `security`, which start Millrace nodes of their own.
+//! `cluster`, `security` and `console`, which start Millrace nodes of their own.
 
 mod cluster;
 mod kgo;
@@ -143,8 +143,8 @@ fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> R
         "it runs only against Millrace"
     );
     let runner = match (suite, suite.prepare(args)?, broker) {
-        (Suite::Cluster, Some(runner), Broker::Millrace(millrace)) => {
-            *tally = cluster::run(runner, millrace)?;
+        (Suite::Cluster | Suite::Console, Some(runner), Broker::Millrace(millrace)) => {
+            *tally = cluster::run(&suite.to_string(), runner, millrace)?;
             return Ok(());
         }
         (Suite::Security, _, Broker::Millrace(millrace)) => {

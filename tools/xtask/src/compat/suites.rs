@@ -41,6 +41,8 @@ pub enum Suite {
     Streams,
     /// Java, confluent-kafka, franz-go and Kafka's tools, with TLS, SASL, ACLs and quotas
     Security,
+    /// The web console in headless Chromium
+    Console,
 }
 
 impl fmt::Display for Suite {
@@ -70,14 +72,15 @@ impl Suite {
             Self::KafkaGo => go_test("./kafkago"),
             Self::AdminTools => kafka_tools(&["test_admin_tools.py", "test_transaction_tools.py"]),
             Self::Kgo | Self::KgoCluster => kgo::runner(self.node_count(), args.kgo_records),
-            Self::Kafkajs => node_test(),
+            Self::Kafkajs => node_test("kafkajs.test.js"),
+            Self::Console => node_test("console/console.test.js"),
             Self::Cluster => kafka_tools(&["test_cluster.py"]),
         };
         runner.map(Some)
     }
 
     pub(super) fn needs_millrace(self) -> bool {
-        matches!(self, Self::Cluster | Self::Security)
+        matches!(self, Self::Cluster | Self::Security | Self::Console)
     }
 
     pub(super) fn node_count(self) -> usize {
@@ -117,7 +120,8 @@ impl Suite {
             | Self::KgoCluster
             | Self::Cluster
             | Self::Streams
-            | Self::Security => None,
+            | Self::Security
+            | Self::Console => None,
             // It has no idempotent producer.
             Self::KafkaGo => Some(stored::check_codecs(broker)),
             _ => Some(stored::check_codecs(broker).and_then(|()| stored::check_idempotent(broker))),
@@ -227,9 +231,9 @@ pub fn install_node() -> Result<PathBuf> {
     Ok(dir)
 }
 
-fn node_test() -> Result<Runner> {
+fn node_test(file: &str) -> Result<Runner> {
     let mut node = Command::new("node");
     node.current_dir(install_node()?);
-    node.args(["--test", "--test-reporter=tap", "kafkajs.test.js"]);
+    node.args(["--test", "--test-reporter=tap", file]);
     runner(node, "ok", &["not ok"])
 }

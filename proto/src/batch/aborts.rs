@@ -3,18 +3,18 @@
 
 use std::collections::BTreeSet;
 
-use millrace_proto::batch::Batch;
-use millrace_proto::{Offset, ProducerId};
+use super::Batch;
+use crate::{Offset, ProducerId};
 
 /// The aborted transactions of one fetched record set, whose batches it must see in order.
 #[derive(Clone, Debug, Default)]
-pub struct Aborted {
+pub struct AbortFilter {
     /// Those that are yet to begin, the earliest last.
     ahead: Vec<(Offset, ProducerId)>,
     begun: BTreeSet<ProducerId>,
 }
 
-impl FromIterator<(Offset, ProducerId)> for Aborted {
+impl FromIterator<(Offset, ProducerId)> for AbortFilter {
     fn from_iter<I: IntoIterator<Item = (Offset, ProducerId)>>(starts: I) -> Self {
         let mut ahead = Vec::from_iter(starts);
         ahead.sort_unstable_by(|a, b| b.cmp(a));
@@ -25,7 +25,7 @@ impl FromIterator<(Offset, ProducerId)> for Aborted {
     }
 }
 
-impl Aborted {
+impl AbortFilter {
     /// Whether the batch is a marker, or part of an aborted transaction.
     pub fn hides(&mut self, batch: &Batch) -> bool {
         let producer = batch.producer_id().filter(|_| batch.is_transactional());
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn an_abort_covers_its_own_producer_from_its_first_offset_to_its_marker() {
         let (a, b) = (ProducerId(1), ProducerId(2));
-        let mut aborted = Aborted::from_iter([(Offset(2), a), (Offset(8), a)]);
+        let mut aborted = AbortFilter::from_iter([(Offset(2), a), (Offset(8), a)]);
         let log = [
             (a, false, false),
             (a, true, false),

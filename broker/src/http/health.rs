@@ -1,0 +1,88 @@
+//! `GET /v1/health`: whether anything needs an operator, as this node sees it.
+
+use millrace_proto::{NodeId, PartitionId};
+use millrace_shard::env::Env;
+use millrace_shard::replicas::Standing;
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::reply::{Answer, Reply};
+use crate::Broker;
+use crate::metadata::Topic;
+
+/// Counts of partitions.
+#[derive(Default)]
+pub(super) struct Ailing {
+    pub leaderless: usize,
+    pub under_replicated: usize,
+}
+
+impl Ailing {
+    pub async fn add<E: Env>(&mut self, broker: &Broker<E>, topic: &Topic) {
+        for (id, partition) in topic.partitions_by_id() {
+            match broker.metadata.leader(id) {
+                None => self.leaderless += 1,
+                Some(leader) => {
+                    let lags = partition.nodes().any(|n| !leader.in_sync.contains(&n));
+                    self.under_replicated += usize::from(lags);
+                }
+            }
+            broker.env.yield_if_needed().await;
+        }
+    }
+}
+
+pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
+    let broker = &call.broker;
+    let (image, peers) = (broker.image(), broker.metadata.peers());
+    let mut problems = Vec::new();
+    if broker.metadata.leader(PartitionId::METADATA).is_none() {
+        let message = "the metadata group has no leader that this node can reach, so topics and settings cannot change";
+        problems.push(problem("no_metadata_leader", message));
+    }
+    for id in image.nodes().map(|node| node.id) {
+        let (kind, words) = match peers.get(&id).map(|peer| peer.standing).unwrap_or_default() {
+            Standing::Silent => ("node_down", "is down, or cut off from this one"),
+            Standing::Full => ("disk_full", "has a full disk, and takes no writes"),
+            Standing::Unfit | Standing::Fit => continue,
+        };
+        problems.push(problem(kind, &format!("node {id} {words}")));
+    }
+    let mut ailing = Ailing::default();
+    for topic in image.topics() {
+        ailing.add(broker, topic).await;
+    }
+    for (kind, count, words) in [
+        ("leaderless", ailing.leaderless, "no leader"),
+        (
+            "under_replicated",
+            ailing.under_replicated,
+            "a replica out of sync",
+        ),
+    ] {
+        match count {
+            0 => {}
+            1 => problems.push(problem(kind, &format!("1 partition has {words}"))),
+            _ => problems.push(problem(kind, &format!("{count} partitions have {words}"))),
+        }
+    }
+    Ok(verdict(broker.config.node_id, &problems))
+}
+
+/// It says no more than `/ready` does, so its caller need not be known.
+pub(super) fn not_ready(node: NodeId) -> Reply {
+    let message = format!("node {node} is starting or stopping, or is waiting for other nodes");
+    verdict(node, &[problem("not_ready", &message)])
+}
+
+fn problem(kind: &str, message: &str) -> Value {
+    json!({ "kind": kind, "message": message })
+}
+
+fn verdict(node: NodeId, problems: &[Value]) -> Reply {
+    Reply::json(&json!({
+        "healthy": problems.is_empty(),
+        "answered_by": node.0,
+        "problems": problems,
+    }))
+}

@@ -1,0 +1,74 @@
+//! The memory of the HTTP port, which is apart from that of Kafka's clients.
+//!
+//! A call whose body or reply may be large first reserves a share. Its reply then counts for what it
+//! is until the connection ends, so callers that do not read stop the next large calls, and no other.
+
+use std::cell::RefCell;
+
+use hyper::StatusCode;
+use millrace_shard::budget::{Budget, Charge};
+use millrace_shard::env::Env;
+
+use super::call::Call;
+use super::reply::Failure;
+
+/// A fetch, a page of JSON, and a copy of each.
+const SHARE_BYTES: usize = 4 << 20;
+const TOTAL_BYTES: usize = 4 * SHARE_BYTES + (1 << 20);
+/// A quarter of the connections, so that tails cannot shut the probes out.
+const MAX_WAITING: usize = super::MAX_CONNECTIONS / 4;
+
+pub(super) struct Room {
+    bytes: Budget,
+    waiting: Budget,
+    unpacking: Budget,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self {
+            bytes: Budget::new(TOTAL_BYTES),
+            waiting: Budget::new(MAX_WAITING),
+            unpacking: Budget::new(1),
+        }
+    }
+}
+
+/// One connection's part of the room.
+#[derive(Default)]
+pub(super) struct Hold(RefCell<Option<Charge>>);
+
+impl Hold {
+    /// For a reply that has been made.
+    pub fn keep(&self, room: &Room, bytes: usize) {
+        self.0.replace(Some(room.bytes.force(bytes)));
+    }
+}
+
+impl<E: Env> Call<E> {
+    /// Waits for a share, unless it has one.
+    pub async fn reserve(&self) {
+        if self.hold.0.borrow().is_none() {
+            let share = self.room.bytes.acquire(SHARE_BYTES).await;
+            self.hold.0.replace(Some(share));
+        }
+    }
+
+    pub fn release(&self) {
+        self.hold.0.take();
+    }
+
+    /// A batch may inflate to many shares, so one is open at a time.
+    pub async fn unpacking_turn(&self) -> Charge {
+        self.room.unpacking.acquire(1).await
+    }
+
+    /// For a call that may wait for records.
+    pub fn wait_place(&self) -> Result<Charge, Failure> {
+        self.room.waiting.try_acquire(1).ok_or_else(|| {
+            let message =
+                format!("{MAX_WAITING} reads are waiting already; try again, or leave wait_ms out");
+            Failure::new(StatusCode::TOO_MANY_REQUESTS, message)
+        })
+    }
+}
