@@ -11,7 +11,8 @@ pub enum Standing {
     Silent,
     /// Like `Unfit`, and its disk has no room for clients' writes.
     Full,
-    /// It replicates but should not lead: it is starting or stopping, or its disk is in trouble.
+    /// It replicates but should not lead: it is starting, stopping or in maintenance, or its disk
+    /// is in trouble.
     Unfit,
     Fit,
 }

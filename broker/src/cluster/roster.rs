@@ -34,6 +34,8 @@ pub(crate) struct Roster {
     entries: RefCell<BTreeMap<NodeId, Entry>>,
     /// Whether the node serves clients, and is not stopping.
     pub is_serving: Cell<bool>,
+    /// As the image had it at the last review, so that a change is logged once.
+    is_in_maintenance: Cell<bool>,
     /// When the shards last all answered, and the standing that trouble with a disk leaves.
     pub(super) checked: Cell<(Instant, Option<Standing>)>,
     /// This node's replica of the metadata group, if that is damaged.
@@ -150,10 +152,10 @@ impl Roster {
         entries.iter().filter_map(end).collect()
     }
 
-    fn standing(&self) -> Standing {
+    fn standing(&self, is_in_maintenance: bool) -> Standing {
         match self.checked.get().1 {
             Some(troubled) => troubled,
-            None if self.is_serving.get() => Standing::Fit,
+            None if self.is_serving.get() && !is_in_maintenance => Standing::Fit,
             None => Standing::Unfit,
         }
     }
@@ -164,10 +166,11 @@ pub(super) fn beat_for<E: Env>(home: &Broker<E>, node: NodeId) -> Option<Beat> {
     let (roster, image, now) = (&home.cluster.roster, home.image(), home.env.now());
     let replica = image.quorum().and_then(|quorum| quorum.replica_on(node));
     let committed = home.replicas.committed(PartitionId::METADATA);
+    let standing = roster.standing(image.is_in_maintenance(home.config.node_id));
     (now.since(roster.checked.get().0) < STUCK).then(|| Beat {
         hears_you: (roster.entries.borrow().get(&node)).is_some_and(|e| e.beat(now).is_some()),
-        fit: roster.standing() == Standing::Fit,
-        full: roster.standing() == Standing::Full,
+        fit: standing == Standing::Fit,
+        full: standing == Standing::Full,
         your_incarnation: image.node(node).map_or(0, |node| node.incarnation),
         your_metadata_replica: replica.unwrap_or_default().0,
         metadata_offset: committed.map_or(0, |committed| committed.end.0),
@@ -228,11 +231,20 @@ fn review<E: Env>(home: &Rc<Broker<E>>, image: &Image) -> PeerTable {
         }
         peers.insert(id, entry.peer(now));
     }
+    let is_in_maintenance = image.is_in_maintenance(own.node.id);
+    match (
+        roster.is_in_maintenance.replace(is_in_maintenance),
+        is_in_maintenance,
+    ) {
+        (false, true) => tracing::info!("this node is in maintenance, and gives up its leadership"),
+        (true, false) => tracing::info!("this node's maintenance has ended"),
+        _ => {}
+    }
     let itself = Peer {
         address: None,
         boot: own.boot,
         is_heard: false,
-        standing: roster.standing(),
+        standing: roster.standing(is_in_maintenance),
     };
     peers.insert(own.node.id, itself);
     peers

@@ -110,6 +110,12 @@ pub struct RegisterNode {
 #[derive(Clone, Copy, Debug)]
 pub struct Decommission(pub NodeId);
 
+#[derive(Clone, Copy, Debug)]
+pub struct SetMaintenance {
+    pub node: NodeId,
+    pub is_on: bool,
+}
+
 /// Asks for a block of producer ids for a node.
 #[derive(Clone, Copy, Debug)]
 pub struct AllocateProducerIds(pub NodeId);

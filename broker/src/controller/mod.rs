@@ -6,6 +6,7 @@
 
 mod command;
 mod machine;
+mod maintenance;
 mod moves;
 mod names;
 mod nodes;
@@ -26,7 +27,8 @@ use millrace_shard::env::Env;
 
 pub(crate) use command::{
     Alter, Arrive, CreateTopic, CreatedTopic, Decommission, DeleteTopic, GrowTopic, Reassign,
-    Rebalance, Rebuild, Refresh, Refusal, RegisterNode, Resource, TakeSnapshot, TopicLayout,
+    Rebalance, Rebuild, Refresh, Refusal, RegisterNode, Resource, SetMaintenance, TakeSnapshot,
+    TopicLayout,
 };
 pub(crate) use machine::{Command, Decision, Machine};
 pub(crate) use moves::{has_arrived, may_rebuild};

@@ -45,6 +45,7 @@ impl Command for RegisterNode {
             None if image.partition_count() > 0 => NodeState::Filling,
             None => NodeState::Active,
         };
+        node.is_in_maintenance = image.is_in_maintenance(id);
         changes.extend((old != Some(&node)).then(|| Change::Node((&node).into())));
         Ok((changes, ()))
     }
@@ -60,13 +61,17 @@ fn wipe(image: &Image, node: NodeId) -> Vec<Change> {
         .collect()
 }
 
+pub(super) fn known_node(image: &Image, id: NodeId) -> Result<&Node, Refusal> {
+    let unknown = || Refusal::new(BrokerIdNotRegistered, format!("there is no node {id}"));
+    image.node(id).ok_or_else(unknown)
+}
+
 impl Command for Decommission {
     type Reply = ();
 
     fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<()> {
         let (image, id) = (&machine.image, self.0);
-        let unknown = || Refusal::new(BrokerIdNotRegistered, format!("there is no node {id}"));
-        let node = image.node(id).ok_or_else(unknown)?;
+        let node = known_node(image, id)?;
         if node.state == NodeState::Draining {
             return Ok((Vec::new(), ()));
         }
@@ -76,6 +81,9 @@ impl Command for Decommission {
         });
         let fault = match factors.max() {
             _ if left == 0 => "it is the last".to_owned(),
+            _ if (image.usable_nodes()).all(|n| n.id == id || n.is_in_maintenance) => {
+                "the only node that would be left is in maintenance; end that first".to_owned()
+            }
             Some((factor, topic)) if factor > left => format!(
                 "topic {} has {factor} replicas, and {left} node(s) would be left; add a node first, or reassign the topic to fewer replicas",
                 topic.0

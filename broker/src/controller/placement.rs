@@ -10,8 +10,9 @@ use crate::metadata::{Image, Load, NodeState, Partition};
 
 /// Chooses nodes for replicas, and counts its own choices as it goes.
 ///
-/// A partition gets live nodes before silent ones, and then as many racks as there are. Among the
-/// rest, one run of choices is spread evenly, starting with the nodes that hold least.
+/// A partition gets live nodes before silent ones, a node in maintenance as the last of those, and
+/// then as many racks as there are. Among the rest, one run of choices is spread evenly, starting
+/// with the nodes that hold least.
 pub struct Placer<'a> {
     image: &'a Image,
     live: &'a BTreeSet<NodeId>,
@@ -72,6 +73,7 @@ impl<'a> Placer<'a> {
             let chosen = self.chosen.get(&node).copied().unwrap_or_default();
             (
                 !self.live.contains(&node),
+                self.image.is_in_maintenance(node),
                 in_rack.count(),
                 count(chosen),
                 chosen.replicas,

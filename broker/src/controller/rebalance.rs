@@ -138,7 +138,7 @@ impl Planner<'_> {
 
     fn fill(&self, node: &Node) -> Vec<Change> {
         let image = self.image;
-        if !self.live.contains(&node.id) || self.room == 0 {
+        if !self.live.contains(&node.id) || node.is_in_maintenance || self.room == 0 {
             return Vec::new();
         }
         let mut loads: BTreeMap<_, _> = image.nodes().map(|n| (n.id, image.load(n.id))).collect();

@@ -11,7 +11,7 @@ use super::{Cursor, Marks};
 use crate::Broker;
 use crate::api::partition::error_code;
 
-/// The nodes in the consumer's rack, if it has named one.
+/// The nodes in the consumer's rack, if it has named one, except one that is in maintenance.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Nearby(Option<Arc<[NodeId]>>);
 
@@ -20,6 +20,7 @@ impl Nearby {
         Self((!rack.is_empty()).then(|| {
             let image = broker.image();
             let nodes = image.nodes().filter(|n| n.rack.as_deref() == Some(rack));
+            let nodes = nodes.filter(|n| !n.is_in_maintenance);
             nodes.map(|node| node.id).collect()
         }))
     }

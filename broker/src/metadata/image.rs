@@ -61,6 +61,8 @@ pub struct Node {
     /// None for a node that runs alone.
     pub peer: Option<Address>,
     pub state: NodeState,
+    /// It leads nothing that another node can, and is the last choice for a new replica.
+    pub is_in_maintenance: bool,
 }
 
 /// What the clients of one listener are told.
@@ -193,6 +195,10 @@ impl Image {
     /// In order of id.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
         self.nodes.values()
+    }
+
+    pub fn is_in_maintenance(&self, id: NodeId) -> bool {
+        self.node(id).is_some_and(|node| node.is_in_maintenance)
     }
 
     /// Those that may be given replicas.
@@ -400,6 +406,7 @@ impl From<&stored::Node> for Node {
             incarnation: node.incarnation,
             peer: node.peer.parse().ok(),
             state: node.state(),
+            is_in_maintenance: node.maintenance,
         }
     }
 }
@@ -424,6 +431,7 @@ impl From<&Node> for stored::Node {
                 .map(Address::to_string)
                 .unwrap_or_default(),
             state: node.state.into(),
+            maintenance: node.is_in_maintenance,
         }
     }
 }

@@ -180,6 +180,7 @@ impl<E: Env> Opening<'_, E> {
                 incarnation: self.env.random().max(1),
                 peer: self.addresses.peer.as_ref().map(|(_, told)| told.clone()),
                 state: NodeState::Active,
+                is_in_maintenance: false,
             },
             boot: self.env.random().max(1),
             shard_count: config.shards,

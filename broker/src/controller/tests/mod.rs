@@ -13,6 +13,7 @@ use super::*;
 use crate::config::Config;
 use crate::metadata::Image;
 
+mod maintenance;
 mod moves;
 
 struct Cluster {
