@@ -1,18 +1,23 @@
-//! Creating, deleting and describing topics.
+//! Creating, growing, trimming and deleting topics.
 
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+};
 use kafka_protocol::protocol::StrBytes;
+use millrace_proto::Offset;
 
-use crate::metadata::topic_subject;
+use crate::metadata::{partition_subject, topic_subject};
 use crate::{Client, Edge, Error, Result, Topic, topic_name};
 
 /// The last version of DeleteTopics with a plain list of names.
 const DELETE_BY_NAME_VERSION: i16 = 5;
-const TOPIC_RESOURCE: i8 = 2;
-/// Kafka's `DYNAMIC_TOPIC_CONFIG`.
-const SET_ON_TOPIC: i8 = 1;
 
 /// A topic to create. What is `None` takes the broker's default.
 #[derive(Clone, Debug, Default)]
@@ -21,14 +26,6 @@ pub struct NewTopic {
     pub partitions: Option<i32>,
     pub replicas: Option<i16>,
     pub settings: Vec<(String, String)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Setting {
-    pub name: String,
-    pub value: Option<String>,
-    /// False for a value that comes from the broker.
-    pub set_on_topic: bool,
 }
 
 impl Client {
@@ -74,26 +71,48 @@ impl Client {
         })
     }
 
-    /// Every setting in effect on a topic, by name.
-    pub fn topic_settings(&mut self, name: &str) -> Result<Vec<Setting>> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(topic_name(name).0)
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    /// Gives a topic `count` partitions in all, and waits until each serves.
+    pub fn grow_topic(&mut self, name: &str, count: i32) -> Result<()> {
+        let topic = CreatePartitionsTopic::default()
+            .with_name(topic_name(name))
+            .with_count(count)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
-            let mut settings = Vec::new();
-            for result in client.call_any(i16::MAX, &request)?.results {
+            let reply = client.call_any(i16::MAX, &request)?;
+            reply.results.iter().try_for_each(|result| {
                 let message = result.error_message.as_deref();
-                Error::check(result.error_code, message, || topic_subject(name))?;
-                settings.extend(result.configs.iter().map(|config| Setting {
-                    name: config.name.to_string(),
-                    value: config.value.as_deref().map(str::to_owned),
-                    set_on_topic: config.config_source == SET_ON_TOPIC,
-                }));
+                Error::check(result.error_code, message, || topic_subject(name))
+            })
+        })?;
+        self.offsets_of(name, &[count - 1], Edge::End)?;
+        self.offsets(name, Edge::End).map(drop)
+    }
+
+    /// Deletes each partition's records below its offset. After an error, some may be gone.
+    pub fn trim(&mut self, name: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
+        self.retry(|client| {
+            for (address, led) in client.route(name, offsets.clone())? {
+                let partitions = led.iter().map(|&(index, offset)| {
+                    DeleteRecordsPartition::default()
+                        .with_partition_index(index)
+                        .with_offset(offset.0)
+                });
+                let topic = DeleteRecordsTopic::default()
+                    .with_name(topic_name(name))
+                    .with_partitions(partitions.collect());
+                let request = DeleteRecordsRequest::default()
+                    .with_topics(vec![topic])
+                    .with_timeout_ms(client.timeout_ms());
+                let reply = client.call(&address, i16::MAX, &request)?;
+                for result in reply.topics.iter().flat_map(|each| &each.partitions) {
+                    let subject = || partition_subject(name, result.partition_index);
+                    Error::check(result.error_code, None, subject)?;
+                }
             }
-            settings.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(settings)
+            Ok(())
         })
     }
 }

@@ -146,6 +146,8 @@ fn meaning(code: ResponseError) -> &'static str {
             "a name is 1 to 249 letters, digits, '.', '_' or '-', and internal topics are read-only"
         }
         ResponseError::LeaderNotAvailable => "it has no leader",
+        ResponseError::BrokerNotAvailable => "it is down, or there is no such node",
+        ResponseError::NonEmptyGroup | ResponseError::UnknownMemberId => "it has members",
         ResponseError::OffsetOutOfRange => "the offset is outside the log",
         ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {
             "the batch is larger than the topic allows"

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
-use millrace_proto::{Offset, ProducerId};
+use millrace_proto::{Offset, ProducerId, Timestamp};
 
 use crate::metadata::{partition_subject, topic_subject};
 use crate::{Aborted, Client, Error, Result, topic_name};
@@ -45,22 +45,55 @@ impl Client {
     /// One end of each of a topic's partitions, by index.
     pub fn offsets(&mut self, topic: &str, edge: Edge) -> Result<BTreeMap<i32, Offset>> {
         self.retry(|client| {
-            let mut offsets = BTreeMap::new();
-            for (address, led) in client.leaders(topic)? {
-                let request = offsets_request(topic, &led, edge)
-                    .with_isolation_level(client.reads_committed.into());
-                let reply = client.call(&address, i16::MAX, &request)?;
-                for result in reply.topics.iter().flat_map(|each| &each.partitions) {
-                    let index = result.partition_index;
-                    Error::check(result.error_code, None, || partition_subject(topic, index))?;
-                    offsets.insert(index, Offset(result.offset));
-                }
-                if let Some(&index) = led.iter().find(|index| !offsets.contains_key(index)) {
-                    return Err(Error::Unanswered(partition_subject(topic, index)));
-                }
-            }
-            Ok(offsets)
+            let count = client.refresh(topic, false)?.partitions.len();
+            client.list_offsets(topic, &Vec::from_iter((0..).take(count)), edge as i64)
         })
+    }
+
+    /// As [`Self::offsets`], but only these partitions need a leader.
+    pub fn offsets_of(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        edge: Edge,
+    ) -> Result<BTreeMap<i32, Offset>> {
+        self.retry(|client| client.list_offsets(topic, partitions, edge as i64))
+    }
+
+    /// Each partition's first record that is no older than `time`. One with none is left out.
+    pub fn offsets_at(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        time: Timestamp,
+    ) -> Result<BTreeMap<i32, Offset>> {
+        let mut offsets = self.retry(|c| c.list_offsets(topic, partitions, time.0.max(0)))?;
+        offsets.retain(|_, offset| *offset >= Offset(0));
+        Ok(offsets)
+    }
+
+    fn list_offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        timestamp: i64,
+    ) -> Result<BTreeMap<i32, Offset>> {
+        let mut offsets = BTreeMap::new();
+        for (address, led) in self.route(topic, partitions.iter().map(|&index| (index, ())))? {
+            let led = Vec::from_iter(led.into_iter().map(|(index, ())| index));
+            let request = offsets_request(topic, &led, timestamp)
+                .with_isolation_level(self.reads_committed.into());
+            let reply = self.call(&address, i16::MAX, &request)?;
+            for result in reply.topics.iter().flat_map(|each| &each.partitions) {
+                let index = result.partition_index;
+                Error::check(result.error_code, None, || partition_subject(topic, index))?;
+                offsets.insert(index, Offset(result.offset));
+            }
+            if let Some(&index) = led.iter().find(|index| !offsets.contains_key(index)) {
+                return Err(Error::Unanswered(partition_subject(topic, index)));
+            }
+        }
+        Ok(offsets)
     }
 
     /// Reads from each partition's position. The leaders are asked in turn, and share `wait`.
@@ -105,11 +138,11 @@ impl Client {
     }
 }
 
-fn offsets_request(topic: &str, partitions: &[i32], edge: Edge) -> ListOffsetsRequest {
+fn offsets_request(topic: &str, partitions: &[i32], timestamp: i64) -> ListOffsetsRequest {
     let partitions = partitions.iter().map(|&index| {
         ListOffsetsPartition::default()
             .with_partition_index(index)
-            .with_timestamp(edge as i64)
+            .with_timestamp(timestamp)
     });
     let topic = ListOffsetsTopic::default()
         .with_name(topic_name(topic))

@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
+use kafka_protocol::protocol::Request;
 use millrace_proto::{NodeId, TopicId};
 
 use crate::{Client, Error, Result, topic_name};
@@ -64,6 +65,27 @@ impl Client {
         })
     }
 
+    /// The nodes that are up, in order.
+    pub fn live_nodes(&mut self) -> Result<Vec<NodeId>> {
+        let brokers = self.retry(Self::live_brokers)?;
+        Ok(brokers.into_keys().map(NodeId).collect())
+    }
+
+    /// One try on one node.
+    pub(crate) fn call_node<R: Request>(
+        &mut self,
+        node: NodeId,
+        request: &R,
+    ) -> Result<R::Response> {
+        let address = self.live_brokers()?.remove(&node.0);
+        let address = address.ok_or_else(|| Error::Refused {
+            subject: format!("node {node}"),
+            code: ResponseError::BrokerNotAvailable,
+            message: None,
+        })?;
+        self.call(&address, i16::MAX, request)
+    }
+
     /// Their addresses, by id.
     pub(crate) fn live_brokers(&mut self) -> Result<BTreeMap<i32, String>> {
         self.metadata(Some(&[]), false)?;
@@ -100,7 +122,7 @@ impl Client {
         Ok(routed)
     }
 
-    fn refresh(&mut self, name: &str, auto_create: bool) -> Result<Topic> {
+    pub(crate) fn refresh(&mut self, name: &str, auto_create: bool) -> Result<Topic> {
         let mut reply = self.metadata(Some(&[name]), auto_create)?.pop();
         let reply = reply.get_or_insert_with(|| {
             let unknown = ResponseError::UnknownTopicOrPartition.code();
@@ -134,12 +156,11 @@ impl Client {
 
 impl From<MetadataResponseTopic> for Topic {
     fn from(mut reply: MetadataResponseTopic) -> Self {
-        let nodes = |ids: &[BrokerId]| ids.iter().map(|id| NodeId(id.0)).collect();
         reply.partitions.sort_by_key(|each| each.partition_index);
         let partitions = reply.partitions.iter().map(|each| Partition {
             leader: (each.leader_id.0 >= 0).then_some(NodeId(each.leader_id.0)),
-            replicas: nodes(&each.replica_nodes),
-            in_sync: nodes(&each.isr_nodes),
+            replicas: node_ids(&each.replica_nodes),
+            in_sync: node_ids(&each.isr_nodes),
         });
         Self {
             name: reply.name.map_or_else(String::new, |name| name.to_string()),
@@ -150,12 +171,16 @@ impl From<MetadataResponseTopic> for Topic {
     }
 }
 
+pub(crate) fn node_ids(ids: &[BrokerId]) -> Vec<NodeId> {
+    ids.iter().map(|id| NodeId(id.0)).collect()
+}
+
 /// Where to connect to it, with an IPv6 host in brackets.
 pub fn broker_address(broker: &MetadataResponseBroker) -> String {
     host_and_port(&broker.host, broker.port)
 }
 
-pub(crate) fn host_and_port(host: &str, port: i32) -> String {
+pub fn host_and_port(host: &str, port: i32) -> String {
     match host.contains(':') {
         true => format!("[{host}]:{port}"),
         false => format!("{host}:{port}"),

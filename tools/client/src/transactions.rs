@@ -199,12 +199,21 @@ impl Client {
     }
 
     fn find_coordinator(&mut self, id: &str) -> Result<Coordinator> {
+        self.find_coordinator_of(TRANSACTION_KEY, id, transaction_subject)
+    }
+
+    pub(crate) fn find_coordinator_of(
+        &mut self,
+        key_type: i8,
+        id: &str,
+        subject: fn(&str) -> String,
+    ) -> Result<Coordinator> {
         let request = FindCoordinatorRequest::default()
-            .with_key_type(TRANSACTION_KEY)
-            .with_key(transactional_id(id).0);
+            .with_key_type(key_type)
+            .with_key(id.to_owned().into());
         let reply = self.call_any(ONE_KEY_VERSION, &request)?;
         let message = reply.error_message.as_deref();
-        Error::check(reply.error_code, message, || transaction_subject(id))?;
+        Error::check(reply.error_code, message, || subject(id))?;
         Ok(Coordinator {
             node: NodeId(reply.node_id.0),
             address: host_and_port(&reply.host, reply.port),
