@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::reply::{Answer, Failure, Reply};
 use crate::Broker;
+use crate::controller::{Command, Decommission, submit_one};
 use crate::metadata::{Endpoint, Node, NodeState};
 
 /// Within the life of an HTTP connection.
@@ -49,6 +50,7 @@ pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
                 NodeState::Filling => "filling",
                 NodeState::Draining => "draining",
             },
+            "maintenance": node.is_in_maintenance,
             "replicas": load.replicas + load.leaving,
             "leaders": leaders.get(&node.id).unwrap_or(&0),
         })
@@ -66,8 +68,15 @@ pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
 }
 
 pub(super) async fn decommission<E: Env>(call: &Call<E>) -> Answer {
-    let broker = &call.broker;
-    let submitted = broker.decommission(call.node()?);
+    submit(&call.broker, Decommission(call.node()?)).await?;
+    show(call).await
+}
+
+pub(super) async fn submit<E: Env, C: Command>(
+    broker: &Broker<E>,
+    command: C,
+) -> Result<C::Reply, Failure> {
+    let submitted = submit_one(broker, command);
     let Some(outcome) = timeout(&broker.env, broker.env.now() + PATIENCE, submitted).await else {
         let message = "the metadata group has no leader that this node can reach; the request may yet take effect";
         return Err(Failure::unavailable(message));
@@ -79,6 +88,5 @@ pub(super) async fn decommission<E: Env>(call: &Call<E>) -> Answer {
             _ => StatusCode::CONFLICT,
         };
         Failure::new(status, refusal.message)
-    })?;
-    show(call).await
+    })
 }

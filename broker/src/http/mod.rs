@@ -7,6 +7,7 @@ mod admin;
 mod call;
 mod caller;
 mod latency;
+mod maintenance;
 mod reply;
 mod routes;
 mod socket;

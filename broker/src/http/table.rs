@@ -29,6 +29,9 @@ macro_rules! routes {
 routes! {
     GET "/v1/cluster", Cluster(Describe), admin::show;
     POST "/v1/nodes/{node}/decommission", Cluster(Alter), admin::decommission;
+    GET "/v1/nodes/{node}/maintenance", Cluster(Describe), maintenance::show;
+    PUT "/v1/nodes/{node}/maintenance", Cluster(Alter), maintenance::enable;
+    DELETE "/v1/nodes/{node}/maintenance", Cluster(Alter), maintenance::disable;
     GET "/v1/latency", Cluster(Describe), latency::report;
 }
 
