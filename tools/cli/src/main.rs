@@ -4,17 +4,25 @@ mod acl;
 mod allocator;
 mod bench;
 mod cluster;
+mod completions;
+mod confirm;
 mod credentials;
+mod group;
+mod position;
+mod progress;
 mod quota;
 mod remote;
+mod settings;
 mod start;
+mod suggest;
+mod terminal;
 mod topic;
 mod txn;
 mod user;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(name = "millrace", version, about)]
@@ -29,9 +37,11 @@ enum Command {
     Start(start::Args),
     /// Manage topics, and produce and consume records
     Topic(topic::Args),
+    /// Show consumer groups and their lag, and move their offsets
+    Group(group::Args),
     /// List, describe and abort transactions
     Txn(txn::Args),
-    /// Show a cluster's nodes, and decommission one
+    /// Check a cluster's health, change its settings, move replicas, and take nodes out
     Cluster(cluster::Args),
     /// Manage users and their passwords
     User(user::Args),
@@ -41,6 +51,8 @@ enum Command {
     Quota(quota::Args),
     /// Measure any Kafka broker under load
     Bench(bench::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -48,17 +60,19 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(args),
         Command::Topic(args) => topic::run(&args),
+        Command::Group(args) => group::run(&args),
         Command::Txn(args) => txn::run(&args),
         Command::Cluster(args) => cluster::run(&args),
         Command::User(args) => user::run(&args),
         Command::Acl(args) => acl::run(&args),
         Command::Quota(args) => quota::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Completions(args) => remote::conclude(completions::run(&args, Cli::command())),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            remote::note(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

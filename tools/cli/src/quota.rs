@@ -5,6 +5,7 @@ use clap::ArgGroup;
 use millrace_client::{Entity, Quota, Rate, Who};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirm;
 use crate::remote::{Remote, cell, conclude, parse_text, table};
 
 /// The protocol's rates are floating-point numbers, which are exact up to this.
@@ -44,6 +45,8 @@ enum Command {
         /// Remove only this rate
         #[arg(long)]
         consumer_byte_rate: bool,
+        #[command(flatten)]
+        confirm: Confirm,
     },
 }
 
@@ -89,10 +92,17 @@ pub fn run(args: &Args) -> Result<()> {
             subject,
             producer_byte_rate: producer,
             consumer_byte_rate: consumer,
+            confirm,
         } => {
             let are_both = producer == consumer;
             let entity = subject.entity();
-            delete(remote, entity, are_both || *producer, are_both || *consumer)
+            delete(
+                remote,
+                entity,
+                are_both || *producer,
+                are_both || *consumer,
+                confirm,
+            )
         }
     })
 }
@@ -144,7 +154,13 @@ fn list(remote: &Remote) -> Result<()> {
     })
 }
 
-fn delete(remote: &Remote, entity: Entity, of_producer: bool, of_consumer: bool) -> Result<()> {
+fn delete(
+    remote: &Remote,
+    entity: Entity,
+    of_producer: bool,
+    of_consumer: bool,
+    confirm: &Confirm,
+) -> Result<()> {
     let mut client = remote.connect()?;
     let quotas = client.quotas()?;
     let found = quotas.iter().find(|quota| quota.entity == entity);
@@ -159,6 +175,7 @@ fn delete(remote: &Remote, entity: Entity, of_producer: bool, of_consumer: bool)
         "{} has no such quota; see `millrace quota list`",
         gone.entity
     );
+    confirm.ask(&format!("delete {}", in_words(&gone)))?;
     client.alter_quota(&gone.entity, &changes)?;
     remote.print(&json!({ "deleted": summary(&gone) }), || {
         format!("Deleted {}", in_words(&gone))

@@ -1,15 +1,17 @@
 //! What the commands that talk to a broker share: their flags, their output and their advice.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use comfy_table::{Table, presets};
 use kafka_protocol::ResponseError;
 use millrace_client::{Client, Error};
 use serde::Serialize;
 
 use crate::credentials::Credentials;
+use crate::terminal;
 
 pub const LOG_IN: &str = "give --sasl-user and --sasl-password-file, or --sasl-token-file";
 pub const CHECK_LOGIN: &str = "check the user and its password, or that the token is current; the broker's log has the reason";
@@ -37,6 +39,7 @@ pub struct Remote {
         value_name = "HOST:PORT,...",
         value_delimiter = ','
     )]
+    #[arg(env = "MILLRACE_CLIENT_BROKERS")]
     #[arg(default_value = "127.0.0.1:9092", value_parser = parse_address)]
     pub brokers: Vec<String>,
     /// How to print the result
@@ -60,13 +63,16 @@ impl Remote {
         )?)
     }
 
-    /// Prints a result in the chosen format.
+    /// Prints a result in the chosen format. A reader that has left changes no exit status.
     pub fn print(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = match self.format {
-            Format::Text => text(),
-            Format::Json => serde_json::to_string_pretty(json)?,
+            Format::Text => terminal::lines(&text()),
+            Format::Json => terminal::json(&serde_json::to_string_pretty(json)?).into_owned(),
         };
-        Ok(writeln!(io::stdout(), "{output}")?)
+        match writeln!(io::stdout(), "{output}") {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.context("cannot write to standard output"),
+        }
     }
 }
 
@@ -86,7 +92,7 @@ pub fn parse_text(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     let timeout = humantime::parse_duration(text).ok();
     timeout
         .filter(|timeout| TIMEOUTS.contains(timeout))
@@ -95,11 +101,12 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 /// Columns with no borders, so that `awk` can read them.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let safe = |row: Vec<String>| Vec::from_iter(row.iter().map(|cell| terminal::line(cell)));
     let mut table = Table::new();
     table
         .load_preset(presets::NOTHING)
         .set_header(header)
-        .add_rows(rows);
+        .add_rows(rows.into_iter().map(safe));
     table
         .column_iter_mut()
         .for_each(|column| _ = column.set_padding((0, 2)));
@@ -116,9 +123,26 @@ pub fn cell(text: &str) -> String {
     }
 }
 
+/// Values with commas between them, or a dash for none.
+pub fn joined(values: impl IntoIterator<Item = impl ToString>) -> String {
+    let texts = Vec::from_iter(values.into_iter().map(|value| value.to_string()));
+    match texts.is_empty() {
+        true => "-".to_owned(),
+        false => texts.join(","),
+    }
+}
+
+/// Such as "1 record" or "2 records".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    match count.to_string().as_str() {
+        "1" => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
 /// Writes a line to standard error, which may be closed.
 pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", terminal::lines(text));
 }
 
 /// Gives a command's outcome its last form. A reader that left, as `head` does, is no failure, and
@@ -165,6 +189,10 @@ fn advice_on_refusal(code: ResponseError) -> Option<&'static str> {
             "see `millrace topic list`, or make it with `millrace topic create`"
         }
         TransactionalIdNotFound => "see `millrace txn list`",
+        NonEmptyGroup | UnknownMemberId => "stop its consumers first",
+        InvalidReplicaAssignment | BrokerNotAvailable => "see `millrace cluster status`",
+        InvalidReplicationFactor => "ask for no more replicas than there are nodes",
+        LeaderNotAvailable | CoordinatorNotAvailable => "see `millrace cluster health`",
         SaslAuthenticationFailed => CHECK_LOGIN,
         UnsupportedSaslMechanism => "choose one with --sasl-mechanism",
         IllegalSaslState => "leave out the --sasl flags, or give a port that has SASL",

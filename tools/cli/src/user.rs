@@ -9,8 +9,10 @@ use kafka_protocol::ResponseError::ResourceNotFound;
 use millrace_client::{Client, Scram, User};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirm;
 use crate::credentials::{from_file, secret};
 use crate::remote::{Remote, cell, conclude, parse_text, table};
+use crate::suggest::hint;
 
 /// Kafka's least, and its tools' default.
 const ITERATIONS: u16 = 4_096;
@@ -35,6 +37,8 @@ enum Command {
     Delete {
         #[arg(value_parser = parse_text)]
         name: String,
+        #[command(flatten)]
+        confirm: Confirm,
     },
 }
 
@@ -59,7 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
         Command::Create(args) => create(remote, args),
         Command::Password(args) => change(remote, args),
         Command::List => list(remote),
-        Command::Delete { name } => delete(remote, name),
+        Command::Delete { name, confirm } => delete(remote, name, confirm),
     })
 }
 
@@ -97,9 +101,11 @@ fn list(remote: &Remote) -> Result<()> {
     })
 }
 
-fn delete(remote: &Remote, name: &str) -> Result<()> {
+fn delete(remote: &Remote, name: &str, confirm: &Confirm) -> Result<()> {
     let mut client = remote.connect()?;
-    for (scram, _) in existing(&mut client, name)?.credentials {
+    let user = existing(&mut client, name)?;
+    confirm.ask(&format!("delete user {name:?}"))?;
+    for (scram, _) in user.credentials {
         client.delete_password(name, scram)?;
     }
     remote.print(&json!({ "deleted": name }), || {
@@ -153,8 +159,11 @@ fn find(client: &mut Client, name: &str) -> Result<Option<User>> {
 }
 
 fn existing(client: &mut Client, name: &str) -> Result<User> {
-    find(client, name)?
-        .with_context(|| format!("there is no user {name:?}; see `millrace user list`"))
+    find(client, name)?.with_context(|| {
+        let others = client.users().unwrap_or_default();
+        let hint = hint(name, others.iter().map(|user| &user.name));
+        format!("there is no user {name:?}{hint}; see `millrace user list`")
+    })
 }
 
 fn summary(user: &User) -> Value {

@@ -8,7 +8,8 @@ use millrace_client::Acl;
 use serde_json::{Value, json};
 
 use self::selection::Selection;
-use crate::remote::{Remote, cell, conclude, table};
+use crate::confirm::Confirm;
+use crate::remote::{Remote, cell, conclude, counted, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +38,8 @@ enum Command {
         /// Delete every ACL
         #[arg(long)]
         all: bool,
+        #[command(flatten)]
+        confirm: Confirm,
     },
 }
 
@@ -48,7 +51,11 @@ pub fn run(args: &Args) -> Result<()> {
             selection,
             covering,
         } => list(remote, selection, *covering),
-        Command::Delete { selection, all } => delete(remote, selection, *all),
+        Command::Delete {
+            selection,
+            all,
+            confirm,
+        } => delete(remote, selection, *all, confirm),
     })
 }
 
@@ -66,7 +73,7 @@ fn list(remote: &Remote, selection: &Selection, covering: bool) -> Result<()> {
     remote.print(&summaries(&acls), || text(&acls))
 }
 
-fn delete(remote: &Remote, selection: &Selection, all: bool) -> Result<()> {
+fn delete(remote: &Remote, selection: &Selection, all: bool, confirm: &Confirm) -> Result<()> {
     ensure!(
         all == (*selection == Selection::default()),
         "say which ACLs to delete, with flags such as --user and --topic, or with --all alone"
@@ -78,6 +85,12 @@ fn delete(remote: &Remote, selection: &Selection, all: bool) -> Result<()> {
         all || !acls.is_empty(),
         "no ACL fits these flags; see `millrace acl list`"
     );
+    if !acls.is_empty() {
+        confirm.ask_showing(
+            &text(&acls),
+            &format!("delete {}", counted(acls.len(), "ACL")),
+        )?;
+    }
     client.delete_acls(&acls)?;
     remote.print(&json!({ "deleted": summaries(&acls) }), || {
         format!("Deleted:\n{}", text(&acls))

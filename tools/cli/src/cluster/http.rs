@@ -1,5 +1,6 @@
 //! Calls to a node's HTTP port. They run on the Kafka client's stream, and so trust what it trusts.
 
+use std::fmt;
 use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::sync::Mutex;
@@ -12,7 +13,7 @@ use millrace_client::{Error, Sasl, Security, Stream, TLS_ALERT};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use ureq::http::{Request, StatusCode};
+use ureq::http::{Method, Request, StatusCode};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
@@ -26,6 +27,9 @@ const ADVICE: &str = "give a node's HTTP port with --admin";
 pub enum Call<'a> {
     Get(&'a str),
     Post(&'a str),
+    /// With its body.
+    Put(&'a str, &'a str),
+    Delete(&'a str),
 }
 
 #[derive(Deserialize)]
@@ -33,6 +37,19 @@ struct Failure {
     error: String,
 }
 
+/// The node is down or not ready, which may pass.
+#[derive(Debug)]
+pub struct Unavailable(String);
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unavailable {}
+
+#[derive(Clone)]
 pub struct Admin {
     pub address: String,
     pub timeout: Duration,
@@ -42,18 +59,27 @@ pub struct Admin {
 impl Admin {
     pub fn ask<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T> {
         let (status, body) = self.exchange(call)?;
-        let address = &self.address;
         if let Ok(Failure { error }) = serde_json::from_slice(&body) {
+            let error = error.replace(char::is_control, " ");
             let advice = match (status, self.security.sasl()) {
                 (StatusCode::UNAUTHORIZED, None) => LOG_IN,
                 (StatusCode::UNAUTHORIZED, Some(_)) => CHECK_LOGIN,
                 (StatusCode::FORBIDDEN, _) => GRANT,
-                _ => bail!("{}", error.replace(char::is_control, " ")),
+                (StatusCode::SERVICE_UNAVAILABLE, _) => bail!(Unavailable(error)),
+                _ => bail!("{error}"),
             };
-            bail!("{}; {advice}", error.replace(char::is_control, " "));
+            bail!("{error}; {advice}");
         }
         let answer = serde_json::from_slice(&body).ok();
-        answer.with_context(|| format!("{address} does not answer as Millrace does; {ADVICE}"))
+        answer.with_context(|| self.strange())
+    }
+
+    /// What to say of an answer that has the wrong form.
+    pub fn strange(&self) -> String {
+        format!(
+            "{} does not answer as Millrace does; {ADVICE}",
+            self.address
+        )
     }
 
     fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, Vec<u8>)> {
@@ -65,11 +91,17 @@ impl Admin {
             }
             error => self.explain(error),
         })?;
-        let mut request = match call {
-            Call::Get(path) => Request::get(format!("http://{address}{path}")),
-            Call::Post(path) => Request::post(format!("http://{address}{path}"))
-                .header(CONTENT_TYPE, "application/json"),
+        let (method, path, body) = match call {
+            Call::Get(path) => (Method::GET, path, None),
+            Call::Post(path) => (Method::POST, path, Some("")),
+            Call::Put(path, body) => (Method::PUT, path, Some(body)),
+            Call::Delete(path) => (Method::DELETE, path, None),
         };
+        let mut request = Request::builder().uri(format!("http://{address}{path}"));
+        if method != Method::GET {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        request = request.method(method);
         if let Some(sasl) = self.security.sasl() {
             let clear_to = stream.socket.peer_addr()?.ip();
             let clear_to = stream.tls.is_none().then_some(clear_to);
@@ -82,9 +114,9 @@ impl Admin {
             .proxy(None);
         let connector = Opened(Mutex::new(Some(stream)));
         let agent = ureq::Agent::with_parts(config.build(), connector, DefaultResolver::default());
-        let response = match call {
-            Call::Get(_) => agent.run(request.body(())?),
-            Call::Post(_) => agent.run(request.body("")?),
+        let response = match body {
+            None => agent.run(request.body(())?),
+            Some(body) => agent.run(request.body(body)?),
         };
         let outcome =
             response.and_then(|mut got| Ok((got.status(), got.body_mut().read_to_vec()?)));
@@ -114,7 +146,7 @@ impl Admin {
             Error::Silent { timeout, .. } => format!("no answer within {timeout:?}"),
             error => return error.into(),
         };
-        anyhow!("cannot ask {}: {cause}; {ADVICE}", self.address)
+        Unavailable(format!("cannot ask {}: {cause}; {ADVICE}", self.address)).into()
     }
 }
 

@@ -1,15 +1,11 @@
 //! `cluster latency`: one node's produce requests, stage by stage.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::http::{Admin, Call};
+use crate::position::date;
 use crate::remote::{Remote, table};
-
-/// The last millisecond that RFC 3339 can name.
-const LATEST_MS: i64 = 253_402_300_799_999;
 
 #[derive(Deserialize, Serialize)]
 struct Report {
@@ -78,10 +74,9 @@ fn stages(figures: &Figures) -> String {
 
 fn slowest(figures: &Figures) -> String {
     let row = |s: &Slow| {
-        let time = UNIX_EPOCH + Duration::from_millis(s.time_ms.clamp(0, LATEST_MS) as u64);
         let topic = s.topic.as_deref().unwrap_or("(deleted)");
         let names = [
-            humantime::format_rfc3339_millis(time).to_string(),
+            date(s.time_ms),
             format!("{}/{}", topic.escape_debug(), s.partition),
         ];
         let times = [

@@ -1,32 +1,46 @@
-//! `millrace cluster`, which works through a node's HTTP port.
+//! `millrace cluster`. Settings and moves go by Kafka's protocol, and the rest by a node's HTTP port.
 
+mod config;
+mod decommission;
+mod health;
 mod http;
 mod latency;
+mod log_level;
+mod maintenance;
+mod moves;
+mod status;
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use anyhow::{Result, ensure};
+use clap::{ArgMatches, FromArgMatches};
+use millrace_client::Client;
 
-use self::http::{Admin, Call};
-use crate::remote::{Remote, conclude, note, parse_address, table};
+use self::http::Admin;
+use self::status::{Cluster, Node};
+use crate::remote::{Remote, conclude, parse_address};
 
-const STATUS: Call<'_> = Call::Get("/v1/cluster");
-const POLL: Duration = Duration::from_millis(250);
-/// With no progress for this long, it says what may be in the way.
+/// With no progress for this long, a command says what may be in the way.
 const STANDSTILL: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
+    // First, as each later field takes its flag out of the matches.
+    #[command(flatten)]
+    given: Given,
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
     remote: Remote,
     /// The HTTP port of any of the cluster's nodes
-    #[arg(long, global = true, value_name = "HOST:PORT")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        env = "MILLRACE_CLIENT_ADMIN"
+    )]
     #[arg(default_value = "127.0.0.1:9644", value_parser = parse_address)]
+    #[arg(help_heading = "Connection and output")]
     admin: String,
 }
 
@@ -34,46 +48,26 @@ pub struct Args {
 enum Command {
     /// Show the nodes, and the partitions that are not at rest
     Status,
+    /// Say what is wrong, and exit with 0 only if nothing is
+    Health(health::Args),
     /// Show where the node's produce requests spend their time
     Latency {
         /// Cover all since the node started, not just the last one to two minutes
         #[arg(long)]
         since_start: bool,
     },
+    /// Show and change the brokers' settings
+    Config(config::Args),
+    /// Move a partition's replicas to other nodes
+    #[command(subcommand)]
+    Move(moves::Command),
+    /// Take a node's leadership away before you stop it, and give it back
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
     /// Move a node's replicas to the others, and remove it for good
-    Decommission {
-        /// The node's id
-        #[arg(value_parser = clap::value_parser!(i32).range(0..))]
-        node: i32,
-        /// Return once it has begun
-        #[arg(long)]
-        no_wait: bool,
-    },
-}
-
-#[derive(Deserialize, Serialize)]
-struct Cluster {
-    cluster_id: String,
-    answered_by: i32,
-    metadata_leader: Option<i32>,
-    nodes: Vec<Node>,
-    partitions: usize,
-    leaderless: usize,
-    under_replicated: usize,
-    moving: usize,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Node {
-    id: i32,
-    host: String,
-    port: u16,
-    peer: Option<String>,
-    rack: Option<String>,
-    live: bool,
-    state: String,
-    replicas: usize,
-    leaders: usize,
+    Decommission(decommission::Args),
+    /// Show or change how much the node logs
+    LogLevel(log_level::Args),
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -83,82 +77,64 @@ pub fn run(args: &Args) -> Result<()> {
         timeout: remote.timeout,
         security: remote.credentials.load()?,
     };
-    conclude(match args.command {
-        Command::Status => status(remote, admin),
-        Command::Latency { since_start } => latency::show(remote, admin, since_start),
-        Command::Decommission { node, no_wait } => decommission(remote, admin, node, no_wait),
+    let client = || connect(args, admin);
+    conclude(match &args.command {
+        Command::Status => status::show(remote, admin),
+        Command::Health(args) => health::run(remote, admin, args),
+        Command::Latency { since_start } => latency::show(remote, admin, *since_start),
+        Command::Config(args) => client().and_then(|client| config::run(remote, client, args)),
+        Command::Move(command) => client().and_then(|client| moves::run(remote, client, command)),
+        Command::Maintenance(command) => maintenance::run(remote, admin, command),
+        Command::Decommission(args) => decommission::run(remote, admin, args),
+        Command::LogLevel(args) => log_level::run(remote, admin, args),
     })
 }
 
-fn status(remote: &Remote, admin: &Admin) -> Result<()> {
-    let cluster: Cluster = admin.ask(STATUS)?;
-    let row = |node: &Node| {
-        vec![
-            node.id.to_string(),
-            format!("{}:{}", node.host.escape_debug(), node.port),
-            (node.rack.as_ref()).map_or("-".to_owned(), |rack| rack.escape_debug().to_string()),
-            if node.live { "up" } else { "down" }.to_owned(),
-            node.state.clone(),
-            node.replicas.to_string(),
-            node.leaders.to_string(),
-        ]
-    };
-    let header = [
-        "NODE", "ADDRESS", "RACK", "STATUS", "STATE", "REPLICAS", "LEADERS",
-    ];
-    remote.print(&cluster, || {
-        format!(
-            "Cluster {} (metadata leader: {})\nPartitions: {} (leaderless: {}, under-replicated: {}, moving: {})\n\n{}",
-            cluster.cluster_id,
-            (cluster.metadata_leader).map_or("none".to_owned(), |node| node.to_string()),
-            cluster.partitions,
-            cluster.leaderless,
-            cluster.under_replicated,
-            cluster.moving,
-            table(&header, cluster.nodes.iter().map(row)),
-        )
-    })
+/// Someone who names only `--admin` means that cluster, and not one on the default Kafka port.
+fn connect(args: &Args, admin: &Admin) -> Result<Client> {
+    let mut brokers = args.remote.brokers.clone();
+    if args.given.prefers_admin {
+        let nodes = Cluster::ask(admin)?.nodes;
+        brokers = nodes.iter().filter(|n| n.live).map(Node::address).collect();
+        ensure!(!brokers.is_empty(), admin.strange());
+    }
+    Ok(Client::connect_with(
+        &brokers,
+        admin.timeout,
+        &admin.security,
+    )?)
 }
 
-fn decommission(remote: &Remote, admin: &Admin, node: i32, no_wait: bool) -> Result<()> {
-    let cluster = admin.ask(Call::Post(&format!("/v1/nodes/{node}/decommission")))?;
-    let mut text = format!("Node {node} is being emptied; see `millrace cluster status`");
-    if !no_wait {
-        follow(admin, node, cluster)?;
-        text = format!("Decommissioned node {node}");
-    }
-    remote.print(&json!({ "node": node, "removed": !no_wait }), || text)
+fn parse_node(text: &str) -> Result<i32, &'static str> {
+    let id = text.trim().parse().ok().filter(|&id| id >= 0);
+    id.ok_or("give a node's id, as `millrace cluster status` shows it")
 }
 
-fn follow(admin: &Admin, node: i32, mut cluster: Cluster) -> Result<()> {
-    let replicas = |cluster: &Cluster| Some(cluster.nodes.iter().find(|n| n.id == node)?.replicas);
-    let total = replicas(&cluster).unwrap_or(0);
-    let (mut shown, mut shown_at, mut heard_at) = (None, Instant::now(), Instant::now());
-    while let Some(left) = replicas(&cluster) {
-        if shown.replace(left) != Some(left) {
-            note(&format!(
-                "Node {node}: {} of {total} replicas moved",
-                total.saturating_sub(left)
-            ));
-            shown_at = Instant::now();
-        } else if shown_at.elapsed() >= STANDSTILL {
-            let down = cluster.nodes.iter().filter(|node| !node.live).count();
-            note(&format!(
-                "Node {node}: {left} replicas left (moving: {}, leaderless: {}, nodes down: {down})",
-                cluster.moving, cluster.leaderless
-            ));
-            shown_at = Instant::now();
-        }
-        thread::sleep(POLL);
-        match admin.ask(STATUS) {
-            Ok(newer) => (cluster, heard_at) = (newer, Instant::now()),
-            // An empty node exits when it has been removed.
-            Err(_) if cluster.answered_by == node && left == 0 => break,
-            Err(_) if heard_at.elapsed() < admin.timeout => {}
-            Err(error) => {
-                return Err(error.context("the decommission goes on, but cannot be followed"));
-            }
-        }
+/// How the addresses were given: a flag counts for more than a variable, and that than a default.
+struct Given {
+    prefers_admin: bool,
+}
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let source = |id| matches.value_source(id);
+        Ok(Self {
+            prefers_admin: source("admin") > source("brokers"),
+        })
     }
-    Ok(())
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl clap::Args for Given {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        command
+    }
 }

@@ -1,15 +1,17 @@
-//! `topic create`, `list`, `describe` and `delete`.
+//! `topic create`, `list`, `describe`, `add-partitions` and `delete`.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use millrace_client::{Edge, NewTopic, Topic};
 use millrace_proto::NodeId;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{parse_name, parse_pair};
-use crate::remote::{Remote, table};
+use super::{find, led_partitions, parse_name};
+use crate::confirm::Confirm;
+use crate::remote::{Remote, cell, counted, joined, note, table};
+use crate::settings::{self, parse_setting};
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -22,8 +24,22 @@ pub struct Create {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
     replicas: Option<i16>,
     /// A topic setting by Kafka's name, such as max.message.bytes=2000000
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("amount").required(true)))]
+pub struct AddPartitions {
+    #[arg(value_parser = parse_name)]
+    topic: String,
+    /// How many to add
+    #[arg(long, short = 'n', group = "amount", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    count: Option<i32>,
+    /// How many it is to have in all; unlike --count, this may be run twice
+    #[arg(long, group = "amount", value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    total: Option<i32>,
 }
 
 #[derive(Serialize)]
@@ -85,8 +101,36 @@ pub fn list(remote: &Remote, internal: bool) -> Result<()> {
     })
 }
 
-pub fn delete(remote: &Remote, name: &str) -> Result<()> {
-    remote.connect()?.delete_topic(name)?;
+pub fn add_partitions(remote: &Remote, args: &AddPartitions) -> Result<()> {
+    let (mut client, name) = (remote.connect()?, &args.topic);
+    let old = find(&mut client, name)?.partitions.len() as i32;
+    let total = args.total.or_else(|| old.checked_add(args.count?));
+    let total = total.context("that is more partitions than a topic can have")?;
+    ensure!(
+        total >= old,
+        "topic {name:?} has {old} partitions, and none can be taken away"
+    );
+    if total > old {
+        client.grow_topic(name, total)?;
+        note("Keys may now go to other partitions than their earlier records did.");
+    }
+    let json = json!({ "topic": name, "partitions": total, "added": total - old });
+    remote.print(&json, || {
+        format!(
+            "Topic {name:?} has {} ({} added)",
+            counted(total, "partition"),
+            total - old
+        )
+    })
+}
+
+pub fn delete(remote: &Remote, name: &str, confirm: &Confirm) -> Result<()> {
+    let mut client = remote.connect()?;
+    let partitions = counted(find(&mut client, name)?.partitions.len(), "partition");
+    confirm.ask(&format!(
+        "delete topic {name:?}, with all the records in its {partitions}"
+    ))?;
+    client.delete_topic(name)?;
     remote.print(&json!({ "deleted": name }), || format!("Deleted {name}"))
 }
 
@@ -105,7 +149,7 @@ struct PartitionRow {
     leader: Option<i32>,
     replicas: Vec<i32>,
     in_sync: Vec<i32>,
-    /// The offsets are unknown while any partition has no leader.
+    /// The offsets are unknown while it has no leader.
     start_offset: Option<i64>,
     end_offset: Option<i64>,
 }
@@ -118,12 +162,10 @@ struct SettingRow {
 
 pub fn describe(remote: &Remote, name: &str) -> Result<()> {
     let mut client = remote.connect()?;
-    let topic = client.topic(name)?;
-    let (mut starts, mut ends) = (BTreeMap::new(), BTreeMap::new());
-    if topic.partitions.iter().all(|each| each.leader.is_some()) {
-        starts = client.offsets(name, Edge::Start)?;
-        ends = client.offsets(name, Edge::End)?;
-    }
+    let topic = find(&mut client, name)?;
+    let led = led_partitions(&topic);
+    let starts = client.offsets_of(name, &led, Edge::Start)?;
+    let ends = client.offsets_of(name, &led, Edge::End)?;
     let numbers = |nodes: &[NodeId]| nodes.iter().map(|node| node.0).collect();
     let partitions = (0..)
         .zip(&topic.partitions)
@@ -136,12 +178,7 @@ pub fn describe(remote: &Remote, name: &str) -> Result<()> {
             end_offset: ends.get(&partition).map(|offset| offset.0),
         });
     let settings = client.topic_settings(name)?.into_iter().map(|setting| {
-        let source = if setting.set_on_topic {
-            "topic"
-        } else {
-            "broker"
-        };
-        let value = setting.value;
+        let (source, value) = (settings::source(&setting), setting.value);
         (setting.name, SettingRow { value, source })
     });
     let description = Description {
@@ -158,18 +195,18 @@ impl Description {
     fn text(&self) -> String {
         let partitions = self.partitions.iter().map(|row| {
             vec![
-                cell([row.partition]),
-                cell(row.leader),
-                cell(&row.replicas),
-                cell(&row.in_sync),
-                cell(row.start_offset),
-                cell(row.end_offset),
+                joined([row.partition]),
+                joined(row.leader),
+                joined(&row.replicas),
+                joined(&row.in_sync),
+                joined(row.start_offset),
+                joined(row.end_offset),
             ]
         });
         let settings = self.settings.iter().map(|(name, row)| {
             vec![
                 name.clone(),
-                cell(row.value.as_deref().map(str::escape_debug)),
+                joined(row.value.as_deref().map(cell)),
                 row.source.into(),
             ]
         });
@@ -182,12 +219,4 @@ impl Description {
             table(&["SETTING", "VALUE", "SOURCE"], settings)
         )
     }
-}
-
-/// Values with commas between them, or a dash for none.
-fn cell(values: impl IntoIterator<Item = impl ToString>) -> String {
-    let texts: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-    Some(texts.join(","))
-        .filter(|text| !text.is_empty())
-        .unwrap_or_else(|| "-".to_owned())
 }

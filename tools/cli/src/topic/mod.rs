@@ -1,15 +1,25 @@
 //! `millrace topic`: topics and their records, on any Kafka broker.
 
 mod admin;
+mod config;
 mod consume;
 mod input;
+mod json;
 mod partitioner;
+mod printer;
 mod produce;
+mod sender;
+mod trim;
 
-use anyhow::{Result, ensure};
-use millrace_client::Topic;
+use std::collections::BTreeSet;
 
+use anyhow::{Result, bail, ensure};
+use kafka_protocol::ResponseError::UnknownTopicOrPartition;
+use millrace_client::{Client, Topic};
+
+use crate::confirm::Confirm;
 use crate::remote::{Remote, conclude};
+use crate::suggest::hint;
 
 /// Kafka's limit.
 const MAX_NAME_BYTES: usize = 249;
@@ -37,10 +47,19 @@ enum Command {
         #[arg(value_parser = parse_name)]
         topic: String,
     },
+    /// Show and change a topic's settings
+    #[command(subcommand, alias = "configs")]
+    Config(config::Command),
+    /// Give a topic more partitions
+    AddPartitions(admin::AddPartitions),
+    /// Delete the records before an offset or a time
+    Trim(trim::Args),
     /// Delete a topic and its records
     Delete {
         #[arg(value_parser = parse_name)]
         topic: String,
+        #[command(flatten)]
+        confirm: Confirm,
     },
     /// Send standard input, a record for each line
     Produce(produce::Args),
@@ -54,10 +73,60 @@ pub fn run(args: &Args) -> Result<()> {
         Command::Create(args) => admin::create(remote, args),
         Command::List { internal } => admin::list(remote, *internal),
         Command::Describe { topic } => admin::describe(remote, topic),
-        Command::Delete { topic } => admin::delete(remote, topic),
+        Command::Config(command) => config::run(remote, command),
+        Command::AddPartitions(args) => admin::add_partitions(remote, args),
+        Command::Trim(args) => trim::run(remote, args),
+        Command::Delete { topic, confirm } => admin::delete(remote, topic, confirm),
         Command::Produce(args) => produce::run(remote, args),
         Command::Consume(args) => consume::run(remote, args),
     })
+}
+
+/// A topic that must exist.
+pub fn find(client: &mut Client, name: &str) -> Result<Topic> {
+    match client.topic(name) {
+        Err(error) if error.code() == Some(UnknownTopicOrPartition) => bail!(
+            "topic {name:?} does not exist{}; see `millrace topic list`, or make it with `millrace topic create`",
+            nearest_hint(client, name)
+        ),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn nearest_hint(client: &mut Client, name: &str) -> String {
+    let topics = client.topics().unwrap_or_default();
+    let others = topics.iter().map(|topic| &topic.name);
+    hint(name, others.filter(|other| *other != name))
+}
+
+/// The indexes of those that have a leader.
+pub fn led_partitions(topic: &Topic) -> Vec<i32> {
+    let all = (0..).zip(&topic.partitions);
+    all.filter_map(|(index, each)| each.leader.map(|_| index))
+        .collect()
+}
+
+#[derive(clap::Args)]
+pub struct Partitions {
+    /// Only these partitions [default: all]
+    #[arg(long, short, value_name = "N,...", value_delimiter = ',')]
+    partition: Vec<i32>,
+}
+
+impl Partitions {
+    /// In order, and each once.
+    pub fn of(&self, topic: &Topic) -> Result<Vec<i32>> {
+        for &index in &self.partition {
+            check_partition(topic, Some(index))?;
+        }
+        Ok(match self.partition.is_empty() {
+            true => (0..).take(topic.partitions.len()).collect(),
+            false => BTreeSet::from_iter(&self.partition)
+                .into_iter()
+                .copied()
+                .collect(),
+        })
+    }
 }
 
 pub fn parse_name(text: &str) -> Result<String, &'static str> {

@@ -1,33 +1,28 @@
-//! `topic produce`: standard input to a topic, idempotently and with `acks=all`.
-//!
-//! Records gather until a request is full or the input pauses, and one request is in flight at a
-//! time. So when the command fails, it can say how much of the input is safely stored.
+//! `topic produce`: standard input to a topic, as lines of text or of JSON.
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow};
-use kafka_protocol::ResponseError;
-use millrace_client::{Client, Producer};
-use millrace_proto::Timestamp;
-use millrace_proto::batch::{BatchBuilder, Codec, HEADER_BYTES};
+use anyhow::{Context, Result, bail, ensure};
+use kafka_protocol::ResponseError::UnknownTopicOrPartition;
+use millrace_client::{Client, Topic};
+use millrace_proto::batch::Codec;
 use serde_json::json;
 
 use super::input::{Input, find, surprise};
-use super::partitioner::partition_of;
-use super::{Separator, check_partition, parse_name, parse_pair};
-use crate::remote::{Remote, note};
-
-/// Half of a broker's default limit on a batch, and enough to hide a round trip.
-const REQUEST_BYTES: usize = 512 << 10;
-/// More than the lengths and deltas of a record or a header take.
-const FRAMING_BYTES: usize = 32;
+use super::sender::{Header, Outgoing, Sender};
+use super::{Separator, check_partition, nearest_hint, parse_name, parse_pair};
+use crate::remote::{Format, Remote, note};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_parser = parse_name)]
     topic: String,
+    /// With json, each line is a record as `consume --format json` prints it
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    input_format: Format,
+    /// In JSON input, pass over these fields, and choose them as for text
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    ignore: Vec<Field>,
     /// What ends a record; it takes the escapes \n, \r, \t, \0 and \\
     #[arg(long, value_name = "TEXT", default_value = r"\n")]
     delimiter: Separator,
@@ -35,20 +30,29 @@ pub struct Args {
     #[arg(long, conflicts_with = "delimiter")]
     whole: bool,
     /// The key of every record
-    #[arg(long)]
+    #[arg(long, short)]
     key: Option<String>,
     /// Take each record's key from before the first TEXT in it
     #[arg(long, value_name = "TEXT", conflicts_with = "key")]
     key_separator: Option<Separator>,
+    /// Send an empty value as null, which deletes its key from a compacted topic
+    #[arg(long)]
+    tombstone: bool,
     /// A header for every record
-    #[arg(long = "header", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    #[arg(long = "header", short = 'H', value_name = "KEY=VALUE", value_parser = parse_pair)]
     headers: Vec<(String, String)>,
     /// Send everything to this partition [default: by key as Java does, or else each in turn]
-    #[arg(long, value_name = "N")]
+    #[arg(long, short, value_name = "N")]
     partition: Option<i32>,
     /// How to compress the batches
     #[arg(long, default_value = "none")]
     compression: Compression,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Field {
+    Partition,
+    Timestamp,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -73,17 +77,45 @@ impl From<Compression> for Codec {
 }
 
 pub fn run(remote: &Remote, args: &Args) -> Result<()> {
-    let mut sender = Sender::new(remote.connect()?, args)?;
+    match args.input_format {
+        Format::Text => ensure!(
+            args.ignore.is_empty(),
+            "--ignore is for --input-format json"
+        ),
+        Format::Json => ensure!(
+            args.key.is_none() && args.key_separator.is_none() && !args.tombstone,
+            "--key, --key-separator and --tombstone are for text; in JSON, each record has its own key and value"
+        ),
+    }
+    let mut client = remote.connect()?;
+    let topic = find_or_create(&mut client, &args.topic)?;
+    check_partition(&topic, args.partition)?;
+    let mut sender = Sender::new(client, topic, args.compression.into())?;
     if io::stdin().is_terminal() {
         note("Type the records, and Ctrl-D to end.");
     }
-    let sent = send_input(&mut sender, args);
+    let read = send_input(&mut sender, args);
+    // What came before a bad record is stored, so the count says where to go on from.
+    let sent = sender.flush().and(read);
     let count = sender.stored_count;
+    drop(sender);
     sent.with_context(|| format!("stopped with {count} records stored"))?;
     let summary = json!({ "topic": args.topic, "records": count });
     remote.print(&summary, || {
         format!("Records produced to {}: {count}", args.topic)
     })
+}
+
+fn find_or_create(client: &mut Client, name: &str) -> Result<Topic> {
+    let hint = match client.topic(name) {
+        Ok(topic) => return Ok(topic),
+        Err(error) if error.code() == Some(UnknownTopicOrPartition) => nearest_hint(client, name),
+        Err(_) => String::new(),
+    };
+    if !hint.is_empty() {
+        note(&format!("warning: topic {name:?} is new{hint}"));
+    }
+    Ok(client.topic_or_auto_create(name)?)
 }
 
 fn send_input(sender: &mut Sender, args: &Args) -> Result<()> {
@@ -92,145 +124,89 @@ fn send_input(sender: &mut Sender, args: &Args) -> Result<()> {
     } else {
         &args.delimiter.0
     };
+    let headers = args.headers.iter();
+    let headers =
+        Vec::from_iter(headers.map(|(key, value)| (key.as_bytes(), Some(value.as_bytes()))));
     let mut input = Input::new(io::stdin(), delimiter);
     let mut blank_count = 0u64;
-    while let Some((number, record)) = input.next_record()? {
-        if number == 1
-            && delimiter == b"\n"
-            && let Some(warning) = surprise(record)
-        {
-            note(&format!("warning: {warning}"));
-        }
-        match &args.key_separator {
-            None => sender.push(args.key.as_ref().map(String::as_bytes), record)?,
-            Some(Separator(separator)) => match find(record, separator) {
-                Some(at) => sender.push(Some(&record[..at]), &record[at + separator.len()..])?,
-                None if record.trim_ascii().is_empty() => blank_count += 1,
-                None => {
-                    sender.flush()?;
-                    let separator = separator.escape_ascii();
-                    return Err(anyhow!(
-                        "record {number} has no key separator \"{separator}\""
-                    ));
-                }
-            },
-        }
+    while let Some((number, line)) = input.next_record()? {
+        let is_sent = match args.input_format {
+            Format::Text => send_text(sender, args, &headers, number, line)?,
+            Format::Json => send_json(sender, args, &headers, number, line)?,
+        };
+        blank_count += u64::from(!is_sent);
         if input.would_wait() {
             sender.flush()?;
         }
     }
     if blank_count > 0 {
-        note(&format!("Blank lines passed over: {blank_count}"));
+        sender.note(&format!("Blank lines passed over: {blank_count}"));
     }
-    sender.flush()
+    Ok(())
 }
 
-struct Sender<'a> {
-    client: Client,
-    args: &'a Args,
-    producer: Producer,
-    headers: Vec<(&'a [u8], Option<&'a [u8]>)>,
-    /// The next sequence of each partition.
-    sequences: Vec<i32>,
-    /// Where records with no key go until the next flush.
-    sticky_partition: i32,
-    batches: BTreeMap<i32, BatchBuilder>,
-    /// No less than what all the batches hold, and within the limit unless it is one record's.
-    pending_bytes: usize,
-    limit_bytes: usize,
-    pending_count: u64,
-    stored_count: u64,
+/// False for a blank line that cannot be a record.
+fn send_text(
+    sender: &mut Sender,
+    args: &Args,
+    headers: &[Header<'_>],
+    number: u64,
+    line: &[u8],
+) -> Result<bool> {
+    if number == 1
+        && !args.whole
+        && args.delimiter.0 == b"\n"
+        && let Some(warning) = surprise(line)
+    {
+        sender.note(&format!("warning: {warning}"));
+    }
+    let (key, value) = match &args.key_separator {
+        None => (args.key.as_ref().map(String::as_bytes), line),
+        Some(Separator(separator)) => match find(line, separator) {
+            Some(at) => (Some(&line[..at]), &line[at + separator.len()..]),
+            None if line.trim_ascii().is_empty() => return Ok(false),
+            None => bail!(
+                "record {number} has no key separator \"{}\"",
+                separator.escape_ascii()
+            ),
+        },
+    };
+    sender.push(&Outgoing {
+        key,
+        value: Some(value).filter(|value| !(args.tombstone && value.is_empty())),
+        headers,
+        partition: args.partition,
+        timestamp: None,
+    })?;
+    Ok(true)
 }
 
-impl<'a> Sender<'a> {
-    fn new(mut client: Client, args: &'a Args) -> Result<Self> {
-        let topic = client.topic_or_auto_create(&args.topic)?;
-        check_partition(&topic, args.partition)?;
-        let settings = match client.topic_settings(&args.topic) {
-            // An ACL to write does not let one read the settings.
-            Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => {
-                Vec::new()
-            }
-            outcome => outcome?,
-        };
-        let topic_limit = settings
-            .into_iter()
-            .find(|each| each.name == "max.message.bytes");
-        let topic_limit = topic_limit.and_then(|setting| setting.value?.parse::<usize>().ok());
-        let headers = args.headers.iter();
-        Ok(Self {
-            producer: client.new_producer()?,
-            client,
-            args,
-            headers: headers
-                .map(|(key, value)| (key.as_bytes(), Some(value.as_bytes())))
-                .collect(),
-            sequences: vec![0; topic.partitions.len()],
-            sticky_partition: 0,
-            batches: BTreeMap::new(),
-            pending_bytes: 0,
-            limit_bytes: topic_limit.unwrap_or(usize::MAX).min(REQUEST_BYTES),
-            pending_count: 0,
-            stored_count: 0,
-        })
+/// False for a blank line.
+fn send_json(
+    sender: &mut Sender,
+    args: &Args,
+    headers: &[Header<'_>],
+    number: u64,
+    line: &[u8],
+) -> Result<bool> {
+    let Some(record) = super::json::read(line).with_context(|| format!("line {number}"))? else {
+        return Ok(false);
+    };
+    let keeps = |field| !args.ignore.contains(&field);
+    let partition = args
+        .partition
+        .or(record.partition.filter(|_| keeps(Field::Partition)));
+    if let Err(error) = check_partition(&sender.topic, partition) {
+        bail!("line {number}: {error}; add --ignore partition to choose by key");
     }
-
-    fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
-        let size = |key: &[u8], value: &[u8]| FRAMING_BYTES + key.len() + value.len();
-        let headers = self
-            .headers
-            .iter()
-            .map(|(key, value)| size(key, value.unwrap_or_default()));
-        let bytes = size(key.unwrap_or_default(), value) + headers.sum::<usize>();
-        if HEADER_BYTES + self.pending_bytes + bytes > self.limit_bytes {
-            self.flush()?;
-        }
-        let by_key = key.map(|key| partition_of(key, self.sequences.len()));
-        let partition = self
-            .args
-            .partition
-            .or(by_key)
-            .unwrap_or(self.sticky_partition);
-        let sequence = &mut self.sequences[partition as usize];
-        let batch = self.batches.entry(partition).or_insert_with(|| {
-            let mut batch = BatchBuilder::new(self.args.compression.into());
-            batch.producer(self.producer.id, self.producer.epoch, *sequence);
-            batch
-        });
-        let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-        batch.push(
-            Timestamp(now.as_millis() as i64),
-            key,
-            Some(value),
-            &self.headers,
-        );
-        *sequence = sequence.checked_add(1).unwrap_or(0);
-        self.pending_bytes += bytes;
-        self.pending_count += 1;
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        if self.batches.is_empty() {
-            return Ok(());
-        }
-        let batches = std::mem::take(&mut self.batches).into_iter();
-        let batches = batches.map(|(partition, mut batch)| (partition, batch.finish()));
-        match self.client.produce(&self.args.topic, batches.collect()) {
-            Ok(_) => {}
-            Err(error) if error.code() == Some(ResponseError::MessageTooLarge) => {
-                let number = self.stored_count + 1;
-                let advice = "a topic's limit is its max.message.bytes";
-                return Err(error).context(format!("record {number} is too large ({advice})"));
-            }
-            Err(error) => {
-                let count = self.pending_count;
-                return Err(error).context(format!("the next {count} are not confirmed"));
-            }
-        }
-        self.stored_count += self.pending_count;
-        (self.pending_bytes, self.pending_count) = (0, 0);
-        self.sticky_partition = (self.sticky_partition + 1) % self.sequences.len() as i32;
-        Ok(())
-    }
+    let own = record.headers.iter();
+    let own = own.map(|(key, value)| (key.as_slice(), value.as_deref()));
+    sender.push(&Outgoing {
+        key: record.key.as_deref(),
+        value: record.value.as_deref(),
+        headers: &Vec::from_iter(own.chain(headers.iter().copied())),
+        partition,
+        timestamp: record.timestamp.filter(|_| keeps(Field::Timestamp)),
+    })?;
+    Ok(true)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::parse_id;
 use crate::remote::Remote;
-use crate::topic::{check_partition, parse_name};
+use crate::topic::{check_partition, find, parse_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ fn fence(remote: &Remote, id: &str) -> Result<()> {
 
 fn mark(remote: &Remote, topic: &str, partition: i32, start: Offset) -> Result<()> {
     let mut client = remote.connect()?;
-    check_partition(&client.topic(topic)?, Some(partition))?;
+    check_partition(&find(&mut client, topic)?, Some(partition))?;
     let open = client.open_transactions(topic, &[partition])?;
     let &found = (open.iter().find(|each| each.start == start)).with_context(|| {
         format!(

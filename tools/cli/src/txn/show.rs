@@ -1,16 +1,12 @@
 //! `txn list` and `describe`. Producers choose their ids, so text output escapes them.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::parse_id;
+use crate::position::date;
 use crate::remote::{Remote, table};
-use crate::topic::parse_name;
-
-/// The start of the year 10000, which RFC 3339 cannot write.
-const END_OF_DATES_MS: i64 = 253_402_300_800_000;
+use crate::topic::{find, parse_name};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -95,17 +91,9 @@ fn describe_id(remote: &Remote, id: &str) -> Result<()> {
     remote.print(&json, || lines.join("\n"))
 }
 
-fn date(ms: i64) -> String {
-    if ms >= END_OF_DATES_MS {
-        return format!("{ms} ms after 1970");
-    }
-    let time = UNIX_EPOCH + Duration::from_millis(ms.unsigned_abs());
-    humantime::format_rfc3339_millis(time).to_string()
-}
-
 fn describe_topic(remote: &Remote, topic: &str) -> Result<()> {
     let mut client = remote.connect()?;
-    let partitions = Vec::from_iter((0..).take(client.topic(topic)?.partitions.len()));
+    let partitions = Vec::from_iter((0..).take(find(&mut client, topic)?.partitions.len()));
     let open = client.open_transactions(topic, &partitions)?;
     let listed = client.transactions()?;
     let id_of = |producer| {

@@ -9,6 +9,7 @@ mod bench_files;
 mod bench_output;
 mod cleanup;
 mod cluster;
+mod commands;
 mod configuration;
 mod connections;
 mod fetch;

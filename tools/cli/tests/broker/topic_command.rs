@@ -54,7 +54,7 @@ fn a_topic_is_created_listed_described_and_deleted() {
             .contains("max.message.bytes")
     );
 
-    broker.run("topic delete a", b"").text();
+    broker.run("topic delete a --yes", b"").text();
     for command in ["delete", "describe", "consume"] {
         broker
             .run(&format!("topic {command} a"), b"")

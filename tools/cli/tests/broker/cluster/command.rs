@@ -12,7 +12,7 @@ fn run_at(admin: &str, line: &str) -> Outcome {
     Outcome::run(millrace(&format!("cluster {line} --admin {admin}")), b"")
 }
 
-fn run(node: &Broker, line: &str) -> Outcome {
+pub fn run(node: &Broker, line: &str) -> Outcome {
     run_at(&node.http, line)
 }
 
@@ -31,7 +31,8 @@ fn status_shows_the_nodes_and_what_a_dead_one_leaves() {
     let (host, port) = cluster[3].address.split_once(':').unwrap();
     let third = json!({
         "id": 3, "host": host, "port": port.parse::<u16>().unwrap(), "peer": cluster.seeds[2],
-        "rack": null, "live": true, "state": "active", "replicas": 4, "leaders": 2,
+        "rack": null, "live": true, "state": "active", "maintenance": false,
+        "replicas": 4, "leaders": 2,
     });
     assert_eq!(status["nodes"][2], third);
     assert_eq!(status["answered_by"], 2);
@@ -61,7 +62,7 @@ fn nodes_are_decommissioned_under_load_and_cannot_come_back_with_their_data() {
 
     let leader = cluster.status()["metadata_leader"].as_i64().unwrap() as i32;
     let asked = leader % 5 + 1;
-    let outcome = run(&cluster[asked], &format!("decommission {leader}"));
+    let outcome = run(&cluster[asked], &format!("decommission {leader} --yes"));
     let progress = format!("Node {leader}: 0 of 3 replicas moved");
     assert!(outcome.stderr.starts_with(&progress), "{}", outcome.stderr);
     assert_eq!(outcome.text(), format!("Decommissioned node {leader}\n"));
@@ -72,7 +73,7 @@ fn nodes_are_decommissioned_under_load_and_cannot_come_back_with_their_data() {
     // The node that is asked goes away before it can say that it has.
     let outcome = run(
         &cluster[asked],
-        &format!("decommission {asked} --format json"),
+        &format!("decommission {asked} --yes --format json"),
     );
     assert_eq!(outcome.json(), json!({ "node": asked, "removed": true }));
     cluster.until_gone(asked);
@@ -91,9 +92,10 @@ fn a_dead_node_is_replaced_by_a_new_one() {
     let mut cluster = Cluster::start();
     let load = Load::start(&cluster, &cluster.topic("t", 3));
     cluster.kill(3);
-    run(&cluster[1], "decommission 3").assert_fails(&["topic t has 3 replicas", "add a node"]);
+    run(&cluster[1], "decommission 3 --yes")
+        .assert_fails(&["topic t has 3 replicas", "add a node"]);
     cluster.add(4);
-    let begun = run(&cluster[2], "decommission 3 --no-wait --format json");
+    let begun = run(&cluster[2], "decommission 3 --yes --no-wait --format json");
     assert_eq!(begun.json(), json!({ "node": 3, "removed": false }));
     until_members_are(&cluster, &json!([1, 2, 4]));
     assert_refuses(cluster[3].command(), &["decommissioned", "--data-dir"]);
@@ -105,7 +107,7 @@ fn a_dead_node_is_replaced_by_a_new_one() {
 #[test]
 fn a_decommission_that_is_refused_changes_nothing() {
     let lone = Broker::start();
-    run(&lone, "decommission 1").assert_fails(&["it is the last"]);
+    run(&lone, "decommission 1 --yes").assert_fails(&["it is the last"]);
     run(&lone, "decommission 9").assert_fails(&["there is no node 9"]);
     assert_eq!(run(&lone, "decommission one").code, Some(2));
 
@@ -127,6 +129,7 @@ fn a_decommission_that_is_refused_changes_nothing() {
         let (status, body) = cluster[1].http_call(request, headers);
         assert_eq!(status, wanted, "{request} {headers}: {body}");
     }
+    run(&cluster[1], "decommission 3").assert_fails(&[&cluster[3].address, "--yes"]);
     cluster.topic("t", 1);
     let (status, body) = cluster[1].http_call("POST /v1/nodes/3/decommission", JSON);
     let error = &serde_json::from_str::<Value>(&body).unwrap()["error"];

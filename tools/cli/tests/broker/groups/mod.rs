@@ -1,5 +1,6 @@
 //! Consumer groups and committed offsets: raw requests at every version, and librdkafka.
 
+mod command;
 mod consumer_protocol;
 mod consumers;
 mod deletion;

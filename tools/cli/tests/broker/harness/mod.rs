@@ -6,6 +6,7 @@ mod process;
 pub mod records;
 pub mod secured;
 pub mod settings;
+mod terminal;
 mod tool;
 
 use std::thread;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use clients::{block_on, name, text};
 pub use manual::assert_tables;
 pub use process::{Broker, Launch, Process, assert_refuses};
+pub use terminal::on_terminal;
 pub use tool::{Outcome, millrace};
 
 /// The longest that any one thing may take. Only a failing test waits this long.

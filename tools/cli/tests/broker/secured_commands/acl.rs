@@ -25,7 +25,7 @@ fn an_acl_allows_and_denies_until_it_is_deleted() {
     site.run(line, "").text();
     consume().assert_fails(MISSING);
     assert_eq!(
-        site.run("acl delete --deny --format json", "").json(),
+        site.run("acl delete --yes --deny --format json", "").json(),
         json!({ "deleted": [{
             "principal": "User:*", "permission": "deny", "operation": "read",
             "resource": "topic", "pattern": "literal", "name": "*", "host": "127.0.0.0/8",
@@ -33,7 +33,7 @@ fn an_acl_allows_and_denies_until_it_is_deleted() {
     );
     assert_eq!(consume().text(), "one\n");
 
-    site.run("acl delete --user ann --operation write", "")
+    site.run("acl delete --yes --user ann --operation write", "")
         .text();
     produce().assert_fails(MISSING);
     site.run_as("ann", "acl list", "").assert_fails(MISSING);
@@ -79,7 +79,8 @@ fn flags_pick_the_acls_that_are_listed() {
             "{line}"
         );
     }
-    site.run("acl delete --all", "").text();
+    (site.run("acl delete --all", "")).assert_fails(&["6 ACLs", "--yes"]);
+    site.run("acl delete --all --yes", "").text();
     assert_eq!(site.run("acl list --format json", "").json(), json!([]));
 }
 

@@ -29,10 +29,11 @@ fn quotas_are_set_listed_and_deleted() {
         ]
     );
 
-    run("delete --default-client-id").text();
-    run("delete --default-user --client-id etl").text();
-    run("delete --user billing --consumer-byte-rate").text();
-    run("delete --user billing --consumer-byte-rate").assert_fails(&["no such quota"]);
+    run("delete --default-client-id").assert_fails(&["1GiB", "--yes"]);
+    run("delete --yes --default-client-id").text();
+    run("delete --yes --default-user --client-id etl").text();
+    run("delete --yes --user billing --consumer-byte-rate").text();
+    run("delete --yes --user billing --consumer-byte-rate").assert_fails(&["no such quota"]);
     assert_eq!(
         run("list --format json").json(),
         json!([{

@@ -47,7 +47,9 @@ fn a_user_logs_in_with_its_latest_password_until_it_is_deleted() {
         json!({ "name": "ann", "credentials": [{ "mechanism": "SCRAM-SHA-512", "iterations": 5000 }] })
     );
 
-    let deleted = site.run("user delete ann --format json", "");
+    (site.run("user delete ann", "")).assert_fails(&["--yes"]);
+    (site.run("user delete anne", "")).assert_fails(&["did you mean \"ann\""]);
+    let deleted = site.run("user delete ann --yes --format json", "");
     assert_eq!(deleted.json(), json!({ "deleted": "ann" }));
     assert_eq!(logins(&site, "fourth"), [false; 3]);
 }
@@ -70,7 +72,7 @@ fn what_cannot_be_done_to_a_user_says_why() {
     }
     assert_misused(site.run("user create a --iterations 10", "x"), "4096");
     assert_misused(site.run("user create a --mechanism PLAIN", "x"), "SCRAM");
-    (site.run("user delete admin", "")).assert_fails(&["superuser"]);
+    (site.run("user delete admin --yes", "")).assert_fails(&["superuser"]);
     assert_eq!(
         rows(&site.run("user list", "").text()),
         ["admin SCRAM-SHA-256,SCRAM-SHA-512 4096,4096"]
