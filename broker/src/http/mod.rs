@@ -12,6 +12,7 @@ mod groups;
 mod health;
 mod kafka;
 mod latency;
+mod maintenance;
 mod openapi;
 mod origin;
 mod records;

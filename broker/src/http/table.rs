@@ -32,6 +32,9 @@ routes! {
     GET "/v1/health", Cluster(Describe), health::report;
     GET "/v1/cluster", Cluster(Describe), admin::show;
     POST "/v1/nodes/{node}/decommission", Cluster(Alter), admin::decommission;
+    GET "/v1/nodes/{node}/maintenance", Cluster(Describe), maintenance::show;
+    PUT "/v1/nodes/{node}/maintenance", Cluster(Alter), maintenance::enable;
+    DELETE "/v1/nodes/{node}/maintenance", Cluster(Alter), maintenance::disable;
     GET "/v1/latency", Cluster(Describe), latency::report;
     GET "/v1/topics?search&after&limit", Login, topics::list;
     POST "/v1/topics", Login, topics::create;

@@ -8,34 +8,42 @@
 mod acls;
 mod admin;
 mod client;
+mod commits;
 mod connection;
 mod diagnose;
 mod error;
 mod fetch;
+mod groups;
 mod login;
 mod metadata;
+mod moves;
 mod produce;
 mod quotas;
 mod scram;
 mod security;
+mod settings;
 mod stream;
 mod tls;
 mod transactions;
 mod users;
 
 pub use acls::Acl;
-pub use admin::{NewTopic, Setting};
+pub use admin::NewTopic;
 pub use client::Client;
+pub use commits::Commits;
 pub use connection::{Connection, Sent, TLS_ALERT, decode_response, encode_request};
 pub use error::{Error, Pem, Result};
 pub use fetch::{Edge, Fetched};
+pub use groups::{Group, ListedGroup, Member};
 pub use login::{Login, Progress};
-pub use metadata::{Partition, Topic, broker_address};
+pub use metadata::{Partition, Topic, broker_address, host_and_port};
 pub use millrace_proto::batch::AbortFilter as Aborted;
+pub use moves::Move;
 pub use produce::Producer;
 pub use quotas::{Entity, Quota, Rate, Who};
 pub use scram::Scram;
 pub use security::{Sasl, Security};
+pub use settings::{Scope, Setting, Source};
 pub use stream::Stream;
 pub use transactions::{
     Coordinator, Listed, Open, Transaction, transaction_subject, transactional_id,
