@@ -16,6 +16,7 @@ use crate::controller::{self, Controller, Decommission, ProducerIds, Refusal};
 use crate::fetch::Watches;
 use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
+use crate::metrics::Metrics;
 use crate::quota::Meters;
 use crate::security::RefusalLog;
 use crate::security::login::Logins;
@@ -37,6 +38,7 @@ pub struct Broker<E: Env> {
     pub logins: Logins,
     pub(crate) refusal_log: Rc<RefusalLog>,
     pub(crate) meters: Meters,
+    pub(crate) metrics: Metrics,
     pub(crate) cluster: Cluster,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
@@ -65,6 +67,7 @@ impl<E: Env> Broker<E> {
             logins: Logins::default(),
             refusal_log: Rc::default(),
             meters: Meters::default(),
+            metrics: Metrics::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),
             gates: Gates::default(),

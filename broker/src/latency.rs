@@ -7,12 +7,14 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use millrace_proto::{Instant, PartitionId, Timestamp};
+use millrace_proto::{Instant, PartitionId, Timestamp, Timings};
 
 /// The total comes last.
 pub(crate) const STAGES: [&str; 6] = ["queue", "hop", "disk", "replication", "reply", "total"];
 /// The recent figures cover the window under way and the one before.
 const WINDOW: Duration = Duration::from_secs(60);
+/// The same for the totals of the last few seconds.
+const SHORT_WINDOW: Duration = Duration::from_secs(2);
 const SLOWEST: usize = 5;
 /// A longer stage counts as this, which bounds a histogram to 26 KiB.
 const LONGEST_US: u64 = 3_600_000_000;
@@ -91,6 +93,42 @@ impl Figures {
     }
 }
 
+/// The totals of the last two to four seconds.
+pub(crate) struct Lately {
+    window_ends: Instant,
+    current: Histogram<u64>,
+    previous: Histogram<u64>,
+}
+
+impl Default for Lately {
+    fn default() -> Self {
+        Self {
+            window_ends: Instant::default(),
+            current: Self::histogram(),
+            previous: Self::histogram(),
+        }
+    }
+}
+
+impl Lately {
+    /// It never grows.
+    pub fn histogram() -> Histogram<u64> {
+        Histogram::new_with_max(LONGEST_US, DIGITS).expect("the range is valid")
+    }
+
+    fn advance(&mut self, now: Instant) {
+        if now < self.window_ends {
+            return;
+        }
+        std::mem::swap(&mut self.current, &mut self.previous);
+        self.current.reset();
+        if now >= self.window_ends + SHORT_WINDOW {
+            self.previous.reset();
+        }
+        self.window_ends = now.next_round(SHORT_WINDOW);
+    }
+}
+
 /// One shard's figures.
 #[derive(Default)]
 pub(crate) struct Latencies {
@@ -98,6 +136,9 @@ pub(crate) struct Latencies {
     current: Figures,
     previous: Figures,
     older: Figures,
+    lately: Lately,
+    /// Since the start.
+    pub stages: [Timings; STAGES.len()],
 }
 
 impl Latencies {
@@ -118,16 +159,30 @@ impl Latencies {
         ];
         // Rounding the times, not the stages, keeps the sum exact.
         let times = times.map(|time| time.0.as_micros() as u64);
-        let stages_us = std::array::from_fn(|stage| match times.get(stage + 1) {
-            Some(end) => end.saturating_sub(times[stage]),
-            None => times[stage].saturating_sub(times[0]),
-        });
+        let stages_us: [u64; STAGES.len()] =
+            std::array::from_fn(|stage| match times.get(stage + 1) {
+                Some(end) => end.saturating_sub(times[stage]),
+                None => times[stage].saturating_sub(times[0]),
+            });
+        for (timings, us) in self.stages.iter_mut().zip(stages_us) {
+            timings.record_us(us);
+        }
+        self.lately.advance(replied);
+        (self.lately.current).saturating_record(stages_us[STAGES.len() - 1]);
         self.advance(replied);
         self.current.record(Slow {
             partition,
             wall_clock: trace.wall_clock,
             stages_us,
         });
+    }
+
+    /// The totals of the last two to four seconds, in microseconds.
+    pub fn lately(&mut self, now: Instant) -> Histogram<u64> {
+        self.lately.advance(now);
+        let mut both = self.lately.current.clone();
+        (both.add(&self.lately.previous)).expect("they have one range");
+        both
     }
 
     /// The figures of the last one to two minutes, and those since the start.
@@ -199,5 +254,17 @@ mod tests {
         assert_eq!(counts(&mut latencies, 121), (1, 2));
         record(&mut latencies, 122, 1);
         assert_eq!(counts(&mut latencies, 241), (0, 3));
+    }
+
+    #[test]
+    fn the_last_few_seconds_are_two_to_four() {
+        let mut latencies = Latencies::default();
+        record(&mut latencies, 1, 88);
+        record(&mut latencies, 2, 8);
+        let seen = [3, 4, 6].map(|second| {
+            let lately = latencies.lately(Instant(Duration::from_secs(second)));
+            (lately.len(), lately.max())
+        });
+        assert_eq!(seen, [(2, 100), (1, 20), (0, 0)]);
     }
 }

@@ -4,6 +4,7 @@ pub mod batch;
 mod entry;
 mod ids;
 mod time;
+mod timings;
 pub mod wire;
 
 pub use entry::{Entry, Gap, Payload};
@@ -12,6 +13,7 @@ pub use ids::{
     Term, TopicId,
 };
 pub use time::{Instant, Timestamp};
+pub use timings::Timings;
 
 /// A hash map whose order is the same in every run, so that a simulation can be replayed.
 ///

@@ -28,6 +28,7 @@ pub use log::{Applied, Base, Log, TermStart, Vote};
 pub use recovery::Recovered;
 pub use segment::Rolling;
 pub use store::{Append, Compaction, Need, Pace, Pass, ReadLimit, Stats, Store, Task};
+pub use store::{CacheUsage, JournalUsage, Lookups, Usage};
 
 /// The version that every file of a data directory states after its magic number.
 const FORMAT_VERSION: u32 = 1;

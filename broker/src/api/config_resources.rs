@@ -107,7 +107,9 @@ impl Asked {
                 this_node(name, own)?;
                 return by_name.first().map_or(Ok(None), |(logger, _)| {
                     let message = match logger.as_str() {
-                        ROOT_LOGGER => "The level is set at start-up, by --log-level.".to_owned(),
+                        ROOT_LOGGER => {
+                            "Set the level by --log-level or PUT /v1/log-level.".to_owned()
+                        }
                         other => format!("Logger {other:.249} does not exist!"),
                     };
                     Err(Refusal::new(InvalidConfig, message))

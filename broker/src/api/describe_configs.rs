@@ -210,7 +210,7 @@ impl Describer<'_> {
     fn logger(&self) -> Entry {
         Entry::default()
             .with_name(ROOT_LOGGER.into())
-            .with_value(text(self.config.log_level.as_str()))
+            .with_value(text(crate::logging::level(self.config).as_str()))
             .with_config_source(Source::Logger as i8)
             .with_read_only(true)
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 use millrace_proto::Offset;
 use millrace_proto::wire::{FetchReply, FetchedPartition, TopicKey};
 use millrace_shard::env::{Env, timeout};
@@ -37,6 +37,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
         Ok(read_committed) => read_committed,
         Err(error) => {
             let reply = refusal_of_each(&request, call.version, error);
+            broker.count_request(call.api.key, call.arrived, &reply);
             return Box::pin(async move { Ok(Some(reply.encode(correlation_id, call.version)?)) });
         }
     };
@@ -62,6 +63,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
     let quota = Quota::of(broker, &call, Flow::Fetch);
     let is_incremental = request.session_epoch > 0;
     let (client, version, api) = (client.clone(), call.version, call.api);
+    let arrived = call.arrived;
     Box::pin(async move {
         let reply = match session {
             Ok(mut session) => {
@@ -87,6 +89,10 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<FetchRequ
             Err(error) => refusal(error),
         };
         drop(lease);
+        let broker = &client.broker;
+        broker.count_request(api.key, arrived, &reply);
+        broker.metrics.count_fetched(&reply);
+        (broker.metrics).count_throttle(ApiKey::Fetch, reply.throttle_ms);
         Ok(Some(reply.encode(correlation_id, version)?))
     })
 }

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use kafka_protocol::protocol::Request;
 use millrace_shard::env::Env;
 
-use super::{Call, Incoming, Work, serial};
+use super::{Call, Errors, Incoming, Work, serial};
 use crate::connection::Client;
 use crate::security::acl::{CLUSTER_NAME, Denied, Operation, ResourceType};
 
 /// A request that is served or refused as one.
-pub(super) trait Whole: Request + 'static {
+pub(super) trait Whole: Request<Response: Errors> + 'static {
     /// Its resource of a type that its row has, other than the cluster.
     fn resource(&self, kind: ResourceType) -> &str {
         unreachable!("API {} names no {kind:?}", Self::KEY)

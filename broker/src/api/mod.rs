@@ -34,6 +34,7 @@ mod describe_transactions;
 mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
+mod errors;
 mod fetch;
 mod find_coordinator;
 mod guard;
@@ -76,6 +77,7 @@ use millrace_proto::Instant;
 use millrace_proto::wire::{self, Header, Response, WireError};
 use millrace_shard::env::Env;
 
+pub(crate) use self::errors::Errors;
 use crate::Broker;
 use crate::config::Listener;
 use crate::connection::{Client, Close, Frame, Lease};
@@ -291,7 +293,11 @@ pub(crate) fn is_pipelined(frame: &Frame) -> bool {
 }
 
 /// Starts a handler that needs nothing of its connection.
-fn serial<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'static>(
+fn serial<
+    E: Env,
+    R: Request<Response: Errors> + 'static,
+    F: Future<Output = R::Response> + 'static,
+>(
     handle: impl FnOnce(Rc<Broker<E>>, Call, R) -> F,
 ) -> impl FnOnce(&Rc<Client<E>>, Incoming<R>) -> Work {
     |client, incoming| {
@@ -301,10 +307,11 @@ fn serial<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'stati
             request,
             lease,
         } = incoming;
-        let version = call.version;
+        let (broker, version, arrived) = (client.broker.clone(), call.version, call.arrived);
         let body = handle(client.broker.clone(), call, request);
         Box::pin(body.map(move |body| {
             drop(lease);
+            broker.count_request(R::KEY, arrived, &body);
             Ok(Some(Response::encode(correlation_id, version, &body)?))
         }))
     }
@@ -312,13 +319,21 @@ fn serial<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'stati
 
 /// Starts a handler that may wait minutes for other clients, who need request memory to end that
 /// wait. So it holds none: it copies what it needs, which counts against its group's limits.
-fn parked<E: Env, R: Request + 'static, F: Future<Output = R::Response> + 'static>(
+fn parked<
+    E: Env,
+    R: Request<Response: Errors> + 'static,
+    F: Future<Output = R::Response> + 'static,
+>(
     handle: impl FnOnce(Rc<Broker<E>>, &Call, &R) -> F,
 ) -> impl FnOnce(&Rc<Client<E>>, Incoming<R>) -> Work {
     |client, incoming| {
         let (correlation_id, version) = (incoming.correlation_id, incoming.call.version);
         let body = handle(client.broker.clone(), &incoming.call, &incoming.request);
-        Box::pin(body.map(move |body| Ok(Some(Response::encode(correlation_id, version, &body)?))))
+        let (broker, arrived) = (client.broker.clone(), incoming.call.arrived);
+        Box::pin(body.map(move |body| {
+            broker.count_request(R::KEY, arrived, &body);
+            Ok(Some(Response::encode(correlation_id, version, &body)?))
+        }))
     }
 }
 

@@ -18,6 +18,7 @@ pub(super) fn start<E: Env>(
     Box::pin(async move {
         let (id, version) = (incoming.correlation_id, incoming.call.version);
         let outcome = login::authenticate(&client, &incoming.request.auth_bytes).await;
+        let (key, arrived) = (incoming.call.api.key, incoming.call.arrived);
         drop(incoming);
         let body = match outcome {
             Ok(answer) => SaslAuthenticateResponse::default()
@@ -31,6 +32,7 @@ pub(super) fn start<E: Env>(
                 .with_error_code(refusal.error.code())
                 .with_error_message(Some(refusal.message.into())),
         };
+        client.broker.count_request(key, arrived, &body);
         Ok(Some(Response::encode(id, version, &body)?))
     })
 }

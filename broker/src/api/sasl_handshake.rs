@@ -19,6 +19,7 @@ pub(super) fn start<E: Env>(
     Box::pin(async move {
         let (id, version) = (incoming.correlation_id, incoming.call.version);
         let outcome = login::handshake(&client, &incoming.request.mechanism, version == 0).await;
+        let (key, arrived) = (incoming.call.api.key, incoming.call.arrived);
         drop(incoming);
         let mut body = SaslHandshakeResponse::default()
             .with_error_code(outcome.err().map_or(0, |error| error.code()));
@@ -26,6 +27,7 @@ pub(super) fn start<E: Env>(
             let enabled = client.listener.mechanisms.iter();
             body.mechanisms = enabled.map(|mechanism| mechanism.name().into()).collect();
         }
+        client.broker.count_request(key, arrived, &body);
         Ok(Some(Response::encode(id, version, &body)?))
     })
 }

@@ -18,7 +18,7 @@ use super::greeting::screen;
 use super::roster::take_welcome;
 use super::{Introduction, announce, prefer_here};
 use crate::controller::{HOME, append_proposal};
-use crate::{Broker, transaction};
+use crate::{Broker, metrics, transaction};
 
 /// Connections that have not greeted yet. More than this wait in the kernel's backlog.
 const MAX_UNGREETED: usize = 64;
@@ -147,6 +147,8 @@ async fn read_data<E: Env>(
                 }
                 Some(Kind::Call(call)) => transaction::hear_call(broker, node, call),
                 Some(Kind::Answer(answer)) => transaction::hear_answer(broker, answer),
+                Some(Kind::EndsWanted(wanted)) => metrics::hear_ends_wanted(broker, node, wanted),
+                Some(Kind::Ends(ends)) => metrics::hear_ends(broker, ends),
                 Some(Kind::Beat(_)) | None => {}
             }
             next = reader.buffered()?;

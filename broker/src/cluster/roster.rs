@@ -150,8 +150,13 @@ impl Roster {
         entries.iter().filter_map(end).collect()
     }
 
+    /// `Full` or `Unfit`, while its disk is full or has stalled.
+    pub fn trouble(&self) -> Option<Standing> {
+        self.checked.get().1
+    }
+
     fn standing(&self) -> Standing {
-        match self.checked.get().1 {
+        match self.trouble() {
             Some(troubled) => troubled,
             None if self.is_serving.get() => Standing::Fit,
             None => Standing::Unfit,

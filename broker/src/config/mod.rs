@@ -51,6 +51,7 @@ pub use tls::{ClientAuth, TlsConfig};
 pub(crate) use tls::{HTTP, PEER};
 pub use topic::{TimestampType, TopicConfig};
 
+use crate::logging::{self, parse_format, parse_level};
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::security::Principal;
 use listeners::Scope;
@@ -61,6 +62,8 @@ const MAX_RACK_BYTES: usize = 255;
 const MAX_SEEDS: usize = 32;
 /// After a longer wait, waking a core is a small part of the delay.
 const MAX_SPIN_US: u64 = 10_000;
+/// For topics and for groups in `/metrics`, which then has 140,000 series of theirs.
+const MAX_NAMED: usize = 20_000;
 const DEFAULT_PEER_PORT: u16 = 9093;
 
 /// The table has each field's meaning, under the name that it is read from.
@@ -84,6 +87,9 @@ pub struct Config {
     /// For each shard. They follow from the memory, and only the simulator sets others.
     pub storage: Limits,
     pub log_level: tracing::Level,
+    pub log_format: logging::Format,
+    pub metrics_topics: usize,
+    pub metrics_groups: usize,
 
     pub num_partitions: i32,
     /// None unless it was given.
@@ -182,6 +188,9 @@ impl Config {
             memory,
             storage: Limits::for_memory(memory.storage_bytes),
             log_level: given.parse_or_default("log-level", parse_level)?,
+            log_format: given.parse_or_default("log-format", parse_format)?,
+            metrics_topics: given.parse_or_default("metrics-topics", parse_named)?,
+            metrics_groups: given.parse_or_default("metrics-groups", parse_named)?,
             num_partitions: typed(value("num.partitions")),
             default_replication_factor: settings
                 .get("default.replication.factor")
@@ -354,8 +363,7 @@ fn parse_spin(text: &str) -> Result<Duration, String> {
     us.map(Duration::from_micros).ok_or_else(reason)
 }
 
-fn parse_level(text: &str) -> Result<tracing::Level, String> {
-    text.trim()
-        .parse()
-        .map_err(|_| "it must be one of error, warn, info, debug, trace".to_owned())
+fn parse_named(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|&count| count <= MAX_NAMED);
+    count.ok_or_else(|| format!("it must be a whole number from 0 to {MAX_NAMED}"))
 }

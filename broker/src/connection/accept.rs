@@ -11,6 +11,7 @@ use millrace_shard::env::{Env, Lane, Listener};
 use super::open;
 use crate::Broker;
 use crate::config;
+use crate::metrics::Refusing;
 
 /// Out of descriptors, accepting fails at once until one is closed.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -47,8 +48,12 @@ pub async fn serve<E: Env>(
                         drop(seat);
                     });
                 }
-                Err(full) if may_warn() => tracing::warn!(%peer, "{full}"),
-                Err(_) => {}
+                Err(full) => {
+                    broker.metrics.count_refused(Refusing::Limit);
+                    if may_warn() {
+                        tracing::warn!(%peer, "{full}");
+                    }
+                }
             },
             Err(error) => {
                 if may_warn() {

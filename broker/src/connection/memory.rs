@@ -104,7 +104,27 @@ impl Memory {
     }
 
     pub(super) fn requests_are_short(&self) -> bool {
-        Rc::strong_count(&self.queued) > 1
+        self.waiting_requests() > 0
+    }
+
+    pub fn waiting_requests(&self) -> usize {
+        Rc::strong_count(&self.queued) - 1
+    }
+
+    /// The reserves are left out of this and the next, as what they hold is charged twice.
+    pub fn request_bytes(&self) -> usize {
+        self.requests.used_bytes() + self.ahead.used_bytes() + self.recompressed.used_bytes()
+    }
+
+    /// With what fetches hold on their way to a reply.
+    pub fn reply_bytes(&self) -> usize {
+        let budgets = [
+            &self.replies,
+            &self.sessions,
+            &self.gathered,
+            &self.disk_fetches,
+        ];
+        budgets.into_iter().map(Budget::used_bytes).sum()
     }
 
     /// A client has been cut off for stopping in a frame whose memory others waited for.

@@ -34,6 +34,7 @@ use crate::config::{Config, ConnectionLimits, Listener};
 use crate::coordination::Room;
 use crate::fetch::Sessions;
 use crate::latency::{Latencies, Trace};
+use crate::metrics::Closing;
 use crate::security::login::{Login, LoginError};
 pub use accept::serve;
 use census::Census;
@@ -134,4 +135,19 @@ pub(crate) enum Close {
     Wire(#[from] WireError),
     #[error("a produce request with acks=0 failed: {0}")]
     Unacknowledged(ResponseError),
+}
+
+impl Close {
+    fn cause(&self) -> Closing {
+        match self {
+            Self::Ended => Closing::Client,
+            Self::Io(_) => Closing::Network,
+            Self::Idle => Closing::Idle,
+            Self::Stalled => Closing::Stalled,
+            Self::Hoarding | Self::Unread | Self::NoMemory(_) => Closing::Memory,
+            Self::FrameLength { .. } | Self::Wire(_) => Closing::BadRequest,
+            Self::Login(_) => Closing::Login,
+            Self::Unacknowledged(_) => Closing::FailedWrite,
+        }
+    }
 }

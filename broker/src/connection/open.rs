@@ -11,6 +11,7 @@ use millrace_shard::env::{Env, timeout};
 use super::task;
 use crate::Broker;
 use crate::config::Listener;
+use crate::metrics::Refusing;
 use crate::security::Principal;
 use crate::security::tls::{Fault, Socket};
 
@@ -22,16 +23,23 @@ pub(super) async fn run<E: Env>(
 ) {
     let seat = (listener.max_connections).map(|limit| Seat::take(&listener.open_count, limit));
     if let Some(None) = seat {
+        broker.metrics.count_refused(Refusing::Limit);
         return refuse(&broker, &listener, peer, "it is at its max.connections");
     }
     let tls_place = listener.has_tls.then(|| broker.tls_places.try_acquire(1));
     if let Some(None) = tls_place {
+        broker.metrics.count_refused(Refusing::Limit);
         let reason = "there are as many TLS connections as --memory allows";
         return refuse(&broker, &listener, peer, reason);
     }
     let (socket, principal) = match handshake(&broker, &listener, stream).await {
         Ok(opened) => opened,
-        Err(error) => return log_fault(&broker, &listener, peer, &error),
+        Err(error) => {
+            if Fault::of(&error).is_some() {
+                broker.metrics.count_refused(Refusing::Tls);
+            }
+            return log_fault(&broker, &listener, peer, &error);
+        }
     };
     task::run(broker, listener.clone(), socket, (principal, peer)).await;
 }

@@ -38,6 +38,7 @@ pub(super) async fn run<E: Env>(
     stream: impl Stream,
     (principal, peer): (Principal, SocketAddr),
 ) {
+    broker.metrics.count_opened();
     let login = Login::new(&broker, &listener, principal);
     let mut connection = Connection {
         stream,
@@ -67,6 +68,7 @@ pub(super) async fn run<E: Env>(
             Err(reason) => break reason,
         }
     };
+    broker.metrics.count_closed(reason.cause());
     if matches!(reason, Close::Hoarding) && connection.outbox.is_empty() {
         broker.clients.memory.note_stall(broker.env.now());
     }

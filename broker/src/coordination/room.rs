@@ -53,6 +53,10 @@ impl Room {
         }
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.lasting.used_bytes() + self.passing.used_bytes()
+    }
+
     pub fn share(&self) -> Share {
         Share(RefCell::new([self.lasting.force(0), self.passing.force(0)]))
     }

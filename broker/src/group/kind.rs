@@ -76,6 +76,13 @@ impl Group {
         }
     }
 
+    pub fn member_count(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.member_count(),
+            Self::Consumer(group) => group.member_count(),
+        }
+    }
+
     /// It is empty, and nobody is about to join.
     pub fn is_idle(&self) -> bool {
         match self {

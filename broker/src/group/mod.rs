@@ -30,9 +30,11 @@ mod stored;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 pub(crate) use host::{Groups, image_changed, leader_changed};
 pub(crate) use limits::MAX_OWNED_PARTITIONS;
 pub(crate) use route::{
     describe, describe_consumers, fetch, heartbeat, list, locate, partition_of, submit,
 };
+pub(crate) use walk::{Committed, each_offset};

@@ -7,6 +7,7 @@ mod admin;
 mod call;
 mod caller;
 mod latency;
+mod monitoring;
 mod reply;
 mod routes;
 mod socket;

@@ -30,6 +30,10 @@ routes! {
     GET "/v1/cluster", Cluster(Describe), admin::show;
     POST "/v1/nodes/{node}/decommission", Cluster(Alter), admin::decommission;
     GET "/v1/latency", Cluster(Describe), latency::report;
+    GET "/metrics", Cluster(Describe), monitoring::metrics;
+    GET "/v1/stats", Cluster(Describe), monitoring::stats;
+    GET "/v1/log-level", Cluster(Describe), monitoring::log_level;
+    PUT "/v1/log-level", Cluster(AlterConfigs), monitoring::set_log_level;
 }
 
 type Handler<E> = for<'a> fn(&'a Call<E>) -> LocalBoxFuture<'a, Answer>;

@@ -67,6 +67,7 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
     broker
         .metadata
         .install(image.clone(), is_fresh, broker.env.now());
+    broker.metrics.image_changed(&image, &broker.config);
     group::image_changed(&broker, &old, &image);
     transaction::image_changed(&broker, &image);
     for id in suspects {

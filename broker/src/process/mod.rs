@@ -123,6 +123,7 @@ impl Node {
         certificates.follow().map_err(StartError::Tls)?;
         exposure::warn_of_open_ports(&config, &addresses, http.address);
 
+        crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {

@@ -18,6 +18,7 @@ pub(crate) struct RefusalLog {
     window_end: Cell<Instant>,
     lines: Cell<u32>,
     left_out: Cell<u64>,
+    count: Cell<u64>,
 }
 
 impl RefusalLog {
@@ -29,10 +30,16 @@ impl RefusalLog {
         (principal, peer): (&Principal, SocketAddr),
         reason: impl Display,
     ) {
+        self.count.update(|count| count + 1);
         if let Some(left_out) = self.take_line(now) {
             let left_out = (left_out > 0).then_some(left_out);
             tracing::warn!(%principal, %peer, left_out, "refused {what}: {reason}");
         }
+    }
+
+    /// Of all its refusals, with a line or not.
+    pub fn count(&self) -> u64 {
+        self.count.get()
     }
 
     /// How many refusals have had no line since the last that had one, if this one may.

@@ -8,6 +8,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::FutureExt;
@@ -53,6 +54,11 @@ pub trait Env: Clone + 'static {
     fn now(&self) -> Instant;
 
     fn wall_clock(&self) -> Timestamp;
+
+    /// For how long the shard has had tasks to run. The fake's tasks take no time.
+    fn busy_time(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Not for secrets.
     fn random(&self) -> u64;

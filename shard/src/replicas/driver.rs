@@ -90,6 +90,8 @@ impl<E: Env> Replicas<E> {
             outbox.changes.push((id, 0));
         }
         if let Some(leadership) = slot.replica.poll_announcement() {
+            let epoch = leadership.epoch;
+            table.elections += u64::from(slot.led_in.replace(epoch) != Some(epoch));
             table.news.push((id, leadership));
             self.shared.announced.notify();
             outbox.changes.push((id, 0));

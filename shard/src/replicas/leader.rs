@@ -95,7 +95,7 @@ impl<W> Leader<W> {
                     Some(first) => self.answer(
                         state,
                         (first.offset, first.timestamp, None),
-                        waiter,
+                        (waiter, true),
                         answers,
                     ),
                     None => answers.push((waiter.who, Err(refusal))),
@@ -136,7 +136,7 @@ impl<W> Leader<W> {
                 self.answer(
                     state,
                     (self.next_offset, Timestamp::NONE, None),
-                    waiter,
+                    (waiter, false),
                     answers,
                 );
             }
@@ -171,11 +171,11 @@ impl<W> Leader<W> {
         {
             self.newest.remove(&sequence.producer);
         }
-        for waiter in done.waiters {
+        for (place, waiter) in done.waiters.into_iter().enumerate() {
             self.answer(
                 state,
                 (done.offset, done.timestamp, done.stored_at),
-                waiter,
+                (waiter, place > 0),
                 answers,
             );
         }
@@ -186,7 +186,7 @@ impl<W> Leader<W> {
             let proposal = &mut self.proposals[at];
             let (offset, timestamp) = (proposal.offset, proposal.timestamp);
             for waiter in std::mem::take(&mut proposal.waiters) {
-                self.answer(state, (offset, timestamp, None), waiter, answers);
+                self.answer(state, (offset, timestamp, None), (waiter, false), answers);
             }
         }
     }
@@ -195,13 +195,14 @@ impl<W> Leader<W> {
         &mut self,
         state: &State,
         (offset, timestamp, stored_at): (Offset, Timestamp, Option<Instant>),
-        waiter: Waiter<W>,
+        (waiter, is_resend): (Waiter<W>, bool),
         answers: &mut Answers<W>,
     ) {
         let appended = Appended {
             offset,
             timestamp,
             log_start: state.log_start,
+            is_resend,
             stored_at,
             // Whoever delivers it has the clock.
             answered_at: Instant::default(),

@@ -62,6 +62,8 @@ impl<E: Env> Replicas<E> {
             Store::start(&env.disk(), layout, shard, recovered, limits, seed).await?;
         let clock = env.clone();
         store.tell_time_by(move || clock.wall_clock());
+        let clock = env.clone();
+        store.time_writes_by(move || clock.now());
         for task in tasks {
             let lane = if task.urgent {
                 Lane::Client
@@ -170,6 +172,7 @@ impl<E: Env> Replicas<E> {
             replica,
             marked: false,
             is_awake: false,
+            led_in: None,
             trimmed: Offset(0),
             cleanup: Cleanup::keep_all(u64::MAX),
             reports: Default::default(),

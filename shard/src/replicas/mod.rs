@@ -19,6 +19,7 @@ mod query;
 mod reading;
 mod replica;
 mod state;
+mod status;
 mod tombstones;
 mod traffic;
 mod transactions;
@@ -49,6 +50,7 @@ pub use self::producers::ActiveProducer;
 pub use self::query::{Found, Position};
 pub use self::reading::{Fetched, Reach};
 use self::replica::{Answers, Replica, Request};
+pub use self::status::{ReplicaStatus, ShardStatus};
 use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
 use crate::env::{Env, PlantedBug};
@@ -126,6 +128,7 @@ pub struct Appended {
     /// The batch's greatest.
     pub timestamp: Timestamp,
     pub log_start: Offset,
+    pub is_resend: bool,
     /// When this replica's write of it ended. None if it had committed before it was sent again.
     pub stored_at: Option<Instant>,
     pub answered_at: Instant,
@@ -202,6 +205,7 @@ struct Table {
     /// What followers have taken from their leaders and not written yet.
     unwritten_bytes: usize,
     footprint: Footprint,
+    elections: u64,
     closed: bool,
 }
 
@@ -209,6 +213,8 @@ struct Slot {
     replica: Replica<Waiter>,
     marked: bool,
     is_awake: bool,
+    /// The last epoch in which it led.
+    led_in: Option<LeaderEpoch>,
     /// The log start up to which the store has been asked to trim.
     trimmed: Offset,
     /// It keeps everything until its topic's settings are known.

@@ -215,6 +215,15 @@ impl<D: Disk> Pool<D> {
         (self.is_next_urgent).set(!active.has_room(self.file_bytes / 2));
     }
 
+    /// Whether a switch would not have to wait.
+    pub(super) fn has_next(&self) -> bool {
+        self.state.borrow().ready.is_some()
+    }
+
+    pub(super) fn full_ratio(&self) -> f64 {
+        self.state.borrow().full.len() as f64 / self.max_files as f64
+    }
+
     /// Whether half of the files are full.
     pub fn needs_checkpoint(&self) -> bool {
         self.state.borrow().full.len() >= self.max_files / 2

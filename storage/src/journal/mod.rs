@@ -12,15 +12,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use millrace_proto::stored::storage::{JournalPosition, change};
-use millrace_proto::{LogIndex, PartitionId};
+use millrace_proto::{Instant, LogIndex, PartitionId};
 
 use self::files::{Active, Pool};
 pub(crate) use self::format::Record;
-use crate::Limits;
 use crate::disk::{Disk, File};
 use crate::error::{Doing, Result};
 use crate::frame::Stored;
 use crate::signal::Signal;
+use crate::{JournalUsage, Limits};
 
 /// Records that go out in one write.
 #[derive(Default)]
@@ -42,6 +42,8 @@ pub(crate) struct Journal<D: Disk> {
     work: Signal,
     /// Raised after each write.
     pub written: Signal,
+    pub clock: RefCell<Box<dyn Fn() -> Instant>>,
+    usage: RefCell<JournalUsage>,
 }
 
 impl<D: Disk> Journal<D> {
@@ -64,8 +66,17 @@ impl<D: Disk> Journal<D> {
             end: Cell::new(active.position(1)),
             work: Signal::default(),
             written: Signal::default(),
+            clock: RefCell::new(Box::new(Instant::default)),
+            usage: RefCell::default(),
         };
         Ok((journal, active))
+    }
+
+    pub fn usage(&self) -> JournalUsage {
+        JournalUsage {
+            full_ratio: self.files.full_ratio(),
+            ..*self.usage.borrow()
+        }
     }
 
     pub fn recorded(&self) -> u64 {
@@ -115,6 +126,12 @@ impl<D: Disk> Journal<D> {
         self.work.raise();
     }
 
+    fn count_write(&self, started: Instant, bytes: usize) {
+        let mut usage = self.usage.borrow_mut();
+        usage.writes.record(self.clock.borrow()().since(started));
+        usage.written_bytes += bytes as u64;
+    }
+
     /// Writes for as long as the disk does. After a failure, what the file holds is unknown.
     pub async fn write_forever(&self, mut active: Active<D>) -> Result<()> {
         loop {
@@ -123,6 +140,7 @@ impl<D: Disk> Journal<D> {
             let bytes = format::write_bytes(body.len());
             let first = self.end.get().sequence;
             while !active.has_room(bytes) {
+                self.usage.borrow_mut().stalls += u64::from(!self.files.has_next());
                 active = self.files.switch(active, bytes).await;
                 self.end.set(active.position(first));
             }
@@ -131,8 +149,10 @@ impl<D: Disk> Journal<D> {
             body.clear();
             self.spare_body.set(body);
 
+            let started = self.clock.borrow()();
             let written = active.file.write(active.byte, buffer).await;
             written.doing("write", &active.path)?;
+            self.count_write(started, bytes);
             active.byte += bytes as u64;
             self.files.note_use(&active);
             self.end.set(active.position(first + u64::from(count)));

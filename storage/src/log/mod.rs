@@ -140,6 +140,11 @@ impl Log {
         flushed_bytes + self.unflushed_bytes as u64
     }
 
+    /// What no segment has yet.
+    pub fn unflushed_bytes(&self) -> usize {
+        self.unflushed_bytes
+    }
+
     pub(crate) fn flushed(&self) -> LogIndex {
         let newest = self.segments.last();
         newest.map_or(self.first_index - 1, |segment| segment.last_index)

@@ -7,7 +7,7 @@ use lru::LruCache;
 use millrace_proto::{LogIndex, PartitionId};
 use rustc_hash::FxBuildHasher;
 
-use super::{Slot, State};
+use super::{CacheUsage, Lookups, Slot, State};
 use crate::frame::Stored;
 
 /// Bounds the runs, which outlive their entries when those are trimmed or compacted.
@@ -21,9 +21,17 @@ pub(super) struct TailCache {
     /// A log, its incarnation, and the last entry of a run.
     runs: VecDeque<(PartitionId, u64, LogIndex)>,
     bytes: usize,
+    pub lookups: Lookups,
 }
 
 impl TailCache {
+    pub fn usage(&self) -> CacheUsage {
+        CacheUsage {
+            bytes: self.bytes,
+            lookups: self.lookups,
+        }
+    }
+
     /// Stops counting the log's entries up to `through`, which are about to be dropped.
     pub fn forget(&mut self, slot: &Slot, through: LogIndex) {
         let cached = (slot.log).between(slot.log.before_tail(), slot.cached.min(through));
@@ -71,6 +79,14 @@ impl<K: Hash + Eq + Copy, V: Clone> Weighted<K, V> {
             weight: 0,
             limit,
         }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub fn contains(&self, key: &K) -> bool {
+        self.values.contains(key)
     }
 
     pub fn get(&mut self, key: &K) -> Option<V> {

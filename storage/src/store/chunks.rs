@@ -12,7 +12,7 @@ use futures::future::Shared;
 use millrace_proto::{LogIndex, PartitionId};
 
 use super::cache::Weighted;
-use super::{Store, enqueue};
+use super::{CacheUsage, Lookups, Store, enqueue};
 use crate::disk::{Disk, File, Open, whole_blocks};
 use crate::error::{Doing, Result, StorageError};
 use crate::frame::{FrameError, Stored};
@@ -43,6 +43,7 @@ pub(super) enum Load {
 pub(super) struct Chunks {
     chunks: Weighted<(SegmentRef, Span), Loading<Chunk>>,
     indexes: Weighted<SegmentRef, Loading<Vec<Point>>>,
+    lookups: Lookups,
 }
 
 impl Chunks {
@@ -50,6 +51,19 @@ impl Chunks {
         Self {
             chunks: Weighted::new(limit_bytes - limit_bytes / 8),
             indexes: Weighted::new(limit_bytes / 8),
+            lookups: Lookups::default(),
+        }
+    }
+
+    /// Counts a reader's need for a chunk.
+    pub fn count_lookup(&mut self, segment: SegmentRef, span: Span) {
+        self.lookups.count(self.chunks.contains(&(segment, span)));
+    }
+
+    pub fn usage(&self) -> CacheUsage {
+        CacheUsage {
+            bytes: self.chunks.weight() + self.indexes.weight(),
+            lookups: self.lookups,
         }
     }
 }

@@ -15,6 +15,7 @@ mod read;
 mod remove;
 mod retention;
 mod trim;
+mod usage;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -32,6 +33,7 @@ pub use self::compact::{Compaction, Need, Pace, Pass};
 pub use self::open::Task;
 pub use self::read::ReadLimit;
 use self::remove::Garbage;
+pub use self::usage::{CacheUsage, JournalUsage, Lookups, Usage};
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::journal::Journal;

@@ -145,9 +145,12 @@ impl<D: Disk> Store<D> {
         limit: ReadLimit,
     ) -> Result<Option<Vec<Placed>>> {
         let mut gather = Gather::new(offset, end, limit);
-        Ok(self
-            .gather_cached(id, &mut gather)?
-            .then_some(gather.batches))
+        let is_whole = self.gather_cached(id, &mut gather)?;
+        // A miss is counted by the read that follows it.
+        if !gather.batches.is_empty() {
+            self.0.state.borrow_mut().tail_cache.lookups.count(true);
+        }
+        Ok(is_whole.then_some(gather.batches))
     }
 
     /// Whole batches, from the one that holds `offset` and below `end`, which must be committed.
@@ -165,6 +168,7 @@ impl<D: Disk> Store<D> {
         let ahead = (2 * limit.max_bytes / interval_bytes).min(READ_AHEAD_CHUNKS);
         let mut chunk_count = 0;
         while chunk_count < CHUNKS_PER_READ && !self.gather_cached(id, &mut gather)? {
+            self.0.state.borrow_mut().tail_cache.lookups.count(false);
             let from = gather.next;
             let seek = Seek::Offset(from);
             let taken = self.seek(id, seek, ahead).await.and_then(|found| {
@@ -297,6 +301,7 @@ impl<D: Disk> Store<D> {
         if spans.is_empty() {
             spans = spans_in(&self.index(at, segment).await?);
         }
+        self.0.chunks.borrow_mut().count_lookup(at, spans[0]);
         let chunk = self.chunk(at, spans[0]);
         // What the tail holds needs no read.
         let before_tail = self.with_log(at.id, |log| log.before_tail());

@@ -3,12 +3,13 @@
 //! A flag wins over a variable, and a variable over the file.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgMatches, FromArgMatches};
 use millrace_broker::config::{Config, ConfigError, Given, OPTIONS, Origin, variable_name};
+use millrace_broker::logging::Log;
 use millrace_broker::process::{self, Node, Stopper};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -89,21 +90,24 @@ pub fn run(args: Args) -> Result<()> {
     let signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
     let (given, strays) = gather(&args)?;
     let config = Config::new(&given, process::machine())?;
-    tracing_subscriber::fmt()
-        .with_max_level(config.log_level)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        // Its report of a closed standard error would itself panic.
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .init();
+    let log = Log::start(&config).context("cannot start the log")?;
     for stray in strays {
         tracing::warn!("ignoring an {stray}");
     }
+    let outcome = serve(config, signals, log.clone());
+    // The error goes the log's way, so that it comes last, in its format, and cannot hang the exit.
+    if let Err(error) = &outcome {
+        log.last_words(&format!("{error:#}"));
+    }
+    log.flush();
+    std::process::exit(outcome.is_err().into())
+}
+
+fn serve(config: Config, signals: Signals, log: Log) -> Result<()> {
     let (node, stopper) = Node::start(config)?;
     std::thread::Builder::new()
         .name("signals".to_owned())
-        .spawn(move || stop_on_signal(signals, stopper))
+        .spawn(move || stop_on_signal(signals, stopper, &log))
         .context("cannot start a thread")?;
     Ok(node.wait()?)
 }
@@ -154,12 +158,13 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// A second signal does not wait. That loses nothing, but the next start has to recover.
-fn stop_on_signal(mut signals: Signals, stopper: Stopper) {
+fn stop_on_signal(mut signals: Signals, stopper: Stopper, log: &Log) {
     let mut signals = signals.forever();
     signals.next();
     stopper.stop();
     if let Some(signal) = signals.next() {
         tracing::warn!("stopping at once, on a second signal");
+        log.flush();
         signal_hook::low_level::exit(128 + signal);
     }
 }

@@ -66,20 +66,26 @@ fn propose<E: Env>(
     append: Append,
 ) -> impl Future<Output = Outcome> + use<E> {
     let has_log_append_time = append.batch.has_log_append_time();
+    let (records, bytes) = (append.batch.record_count(), append.batch.size());
     let proposed = broker.env.now();
     let (appended, broker) = (broker.replicas.append(id, append), broker.clone());
     appended.map(move |result| match result {
-        Ok(appended) => Outcome {
-            result: Ok(appended),
-            has_log_append_time,
-            log_start: Some(appended.log_start),
-            passage: Some(Passage {
-                partition: id,
-                proposed,
-                stored: appended.stored_at.unwrap_or(proposed).max(proposed),
-                answered: appended.answered_at,
-            }),
-        },
+        Ok(appended) => {
+            if !appended.is_resend {
+                broker.metrics.count_produced(id.topic, records, bytes);
+            }
+            Outcome {
+                result: Ok(appended),
+                has_log_append_time,
+                log_start: Some(appended.log_start),
+                passage: Some(Passage {
+                    partition: id,
+                    proposed,
+                    stored: appended.stored_at.unwrap_or(proposed).max(proposed),
+                    answered: appended.answered_at,
+                }),
+            }
+        }
         Err(error) => refused(&broker, id, Denial::Partition(error)),
     })
 }

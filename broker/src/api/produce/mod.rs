@@ -15,7 +15,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::batch::{self, Batch, BatchError, Rules, Validator};
 use millrace_proto::wire::{Response, TopicKey};
@@ -62,6 +62,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
     Box::pin(async move {
         if let Some(quota) = quota {
             response.throttle_time_ms = quota.charge(&client, lease.frame_bytes()).await;
+            (client.broker.metrics).count_throttle(ApiKey::Produce, response.throttle_time_ms);
         }
         let mut last: Option<Passage> = None;
         let mut fill = |place: Place, result: Result<Outcome, Refusal>| {
@@ -80,6 +81,7 @@ pub(super) fn start<E: Env>(client: &Rc<Client<E>>, incoming: Incoming<ProduceRe
         }
         reworked.finish(fill).await;
         drop(lease);
+        (client.broker).count_request(ApiKey::Produce as i16, arrived, &response);
         let trace = last.map(|passage| Trace {
             arrived,
             checked,

@@ -69,6 +69,14 @@ const NODE_OPTIONS: &[NodeOption] = &[
          up to 10000. It does so only under load. 0 saves CPU time and adds latency."),
     option("log-level", "LEVEL", Some("info"),
         "The least that is logged: error, warn, info, debug or trace."),
+    option("log-format", "FORMAT", Some("text"),
+        "How the log is written: text, or json for an object on each line."),
+    option("metrics-topics", "N", Some("1000"),
+        "How many topics have series of their own in /metrics, up to 20000. They are the first \
+         by name."),
+    option("metrics-groups", "N", Some("1000"),
+        "How many pairs of a group and a topic have series of their own in /metrics, up to \
+         20000. They are those with the most lag."),
 ];
 
 const AT_ONCE: &str = "a read holds its own copy, so a file goes as soon as no log needs it";

@@ -124,6 +124,10 @@ impl Group {
         &self.id
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn summary(&self) -> Summary {
         Summary {
             id: self.id.clone(),

@@ -109,6 +109,10 @@ impl Group {
         self.members.len() == 0
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn summary(&self) -> Summary {
         Summary {
             id: self.id.clone(),

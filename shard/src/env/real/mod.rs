@@ -19,7 +19,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use glommio::{Latency, Shares, TaskQueueHandle};
@@ -115,6 +115,10 @@ impl Env for RealEnv {
     fn wall_clock(&self) -> Timestamp {
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
         Timestamp(since_1970.unwrap_or_default().as_millis() as i64)
+    }
+
+    fn busy_time(&self) -> Duration {
+        self.0.reactor.busy_time()
     }
 
     fn random(&self) -> u64 {

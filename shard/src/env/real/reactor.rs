@@ -53,6 +53,8 @@ pub(super) struct Reactor {
     door: Arc<Door>,
     _bell: Watched,
     spin: Spin,
+    /// How much of the time since the origin it has slept, spun or not existed.
+    idle_time: Cell<Duration>,
 }
 
 struct Task {
@@ -119,6 +121,7 @@ impl Reactor {
             sleeper: Cell::new(None),
             has_stopped: Cell::new(false),
             spin: Spin::new(spin),
+            idle_time: Cell::new(origin.elapsed()),
             door: Arc::new(Door {
                 woken: SegQueue::new(),
                 is_asleep: AtomicBool::new(false),
@@ -132,6 +135,10 @@ impl Reactor {
 
     pub fn now(&self) -> Instant {
         Instant(self.origin.elapsed())
+    }
+
+    pub fn busy_time(&self) -> Duration {
+        self.now().0.saturating_sub(self.idle_time.get())
     }
 
     /// Wraps a task, which must be spawned at once and never be cancelled.
@@ -241,6 +248,7 @@ impl Reactor {
             now = self.now();
         }
         self.spin.waited(now.since(began));
+        self.idle_time.update(|idle| idle + now.since(began));
     }
 
     fn sleep(&self, longest: Duration) {

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Instant;
 
 use millrace_client::Security;
 use rustix::process::{Pid, Signal, kill_process};
@@ -252,9 +253,22 @@ impl Process {
         Self { child, log }
     }
 
-    /// Its standard error so far.
+    /// Its standard error, with all that it has logged so far.
     pub fn log(&self) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        while self.has_lines_queued() && Instant::now() < deadline {
+            std::thread::yield_now();
+        }
         fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    /// A node's log is written by a thread that sleeps only while it has nothing to write.
+    fn has_lines_queued(&self) -> bool {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.id()));
+        tasks.into_iter().flatten().flatten().any(|task| {
+            let stat = fs::read_to_string(task.path().join("stat")).unwrap_or_default();
+            stat.contains("(log) R") || stat.contains("(log) D")
+        })
     }
 
     pub fn id(&self) -> u32 {
