@@ -200,6 +200,11 @@ impl Server {
         self.site.address
     }
 
+    /// Millrace's.
+    pub fn http_address(&self) -> SocketAddr {
+        self.site.second_address
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.site.data_dir()
     }

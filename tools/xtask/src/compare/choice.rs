@@ -16,6 +16,7 @@ pub enum Choice {
     Growth,
     Shards,
     Tls,
+    Scrape,
     Failover,
     Footprint,
     Whole(Suite),
@@ -31,6 +32,8 @@ pub enum Suite {
     Scale,
     /// Tls
     Security,
+    /// Scrape
+    Monitoring,
     /// Replicated, failover and footprint
     Cluster,
 }
@@ -58,6 +61,7 @@ impl Choice {
             Self::Load(Preset::Trickle) => 200,
             Self::Load(_) => 110,
             Self::Tls => 180,
+            Self::Scrape => 420,
             Self::Growth | Self::Shards | Self::Failover | Self::Footprint => 130,
             Self::Whole(_) => unreachable!("a suite is replaced by its workloads"),
         })
@@ -80,6 +84,10 @@ impl ValueEnum for Choice {
             Self::Growth => ("growth", "Ten times the data, partitions and connections"),
             Self::Shards => ("shards", "Scatter and flood, on one shard and on two"),
             Self::Tls => ("tls", "Steady over TLS with SCRAM, and in plain text"),
+            Self::Scrape => (
+                "scrape",
+                "Steady with /metrics read every second, and without",
+            ),
             Self::Failover => (
                 "failover",
                 "Replicated, through a kill and a rolling restart",
@@ -109,7 +117,7 @@ pub fn by_suite(given: &[Choice]) -> Vec<(Suite, Vec<Choice>)> {
 
 impl Suite {
     fn workloads(self) -> &'static [Choice] {
-        use Choice::{Failover, Footprint, Growth, Load, Shards, Tls};
+        use Choice::{Failover, Footprint, Growth, Load, Scrape, Shards, Tls};
         use Preset::*;
         match self {
             Self::Single => &[
@@ -124,6 +132,7 @@ impl Suite {
             Self::Background => &[Load(Ageing), Load(Trickle), Load(Backlog)],
             Self::Scale => &[Growth, Shards],
             Self::Security => &[Tls],
+            Self::Monitoring => &[Scrape],
             // Failover follows, as a JVM that restarts is cold again.
             Self::Cluster => &[Load(Replicated), Failover, Footprint],
         }
@@ -133,7 +142,7 @@ impl Suite {
     pub fn brokers(self) -> &'static [Kind] {
         match self {
             Self::Single | Self::Cluster => Kind::value_variants(),
-            Self::Background | Self::Scale | Self::Security => &[Kind::Millrace],
+            Self::Background | Self::Scale | Self::Security | Self::Monitoring => &[Kind::Millrace],
         }
     }
 

@@ -81,6 +81,8 @@ pub struct Broker {
     pub servers: Vec<Server>,
     /// How the load connects.
     pub security: Security,
+    /// Whether its `/metrics` is read during its turns.
+    pub is_scraped: bool,
 }
 
 impl Broker {
@@ -225,6 +227,7 @@ impl Starter {
             placements: vec![placement],
             servers,
             security: Security::default(),
+            is_scraped: false,
         })
     }
 

@@ -12,13 +12,14 @@ use super::footprint::Footprint;
 use super::growth::Growth;
 use super::plan::Plan;
 use super::results::{Findings, Ledger};
-use super::{Args, background, confirm, failover, rounds, shards, tls, warm_up};
+use super::{Args, background, confirm, failover, paired, rounds, scrape, shards, tls, warm_up};
 
 /// Refuses flags that do not suit a workload, before any time is spent.
 pub fn check(args: &Args, suite: Suite, choices: &[Choice]) -> Result<()> {
     ensure!(
-        !matches!(suite, Suite::Scale | Suite::Security) || args.brokers(suite) == [Kind::Millrace],
-        "growth, shards and tls run Millrace alone: leave out --brokers, or name other workloads"
+        !matches!(suite, Suite::Scale | Suite::Security | Suite::Monitoring)
+            || args.brokers(suite) == [Kind::Millrace],
+        "growth, shards, tls and scrape run Millrace alone: leave out --brokers, or name other workloads"
     );
     for &choice in choices {
         let is_unpinned = suite == Suite::Scale || choice == Choice::Failover;
@@ -29,7 +30,7 @@ pub fn check(args: &Args, suite: Suite, choices: &[Choice]) -> Result<()> {
         match choice {
             Choice::Growth => drop(Growth::new(args)?),
             Choice::Shards => drop(shards::plans(args)?),
-            Choice::Tls => drop(tls::plan(args)?),
+            Choice::Tls | Choice::Scrape => drop(paired::plan(args)?),
             Choice::Footprint => drop(Footprint::new(args)?),
             _ => drop(plan_of(choice, args)?),
         }
@@ -65,6 +66,7 @@ pub fn run(args: &Args, starter: &Starter, suite: Suite, choices: &[Choice], led
             Choice::Growth => Growth::new(args).and_then(|g| g.run(starter, deadline, sheets)),
             Choice::Shards => shards::run(args, starter, deadline, sheets),
             Choice::Tls => tls::run(args, starter, deadline, sheets),
+            Choice::Scrape => scrape::run(args, starter, deadline, sheets),
             _ => Footprint::new(args).and_then(|footprint| footprint.run(starter, sheets)),
         };
         ledger.enter(&mut findings, outcome);

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::field::{Broker, KAFKA_DELETE_DELAY, Kind};
 use super::host::{self, Ticks};
 use super::plan::Plan;
+use super::scrape::{self, Scrapes};
 
 /// More steal than this can decide a p99 by itself.
 pub const MAX_STEAL_PERCENT: f64 = 2.0;
@@ -27,6 +28,8 @@ pub struct Sample {
     pub broker_cpu_seconds: f64,
     pub broker_written_bytes: u64,
     pub broker_peak_memory_bytes: u64,
+    #[serde(skip)]
+    pub scrapes: Option<Scrapes>,
 }
 
 impl Sample {
@@ -94,7 +97,13 @@ impl<'a> Stage<'a> {
         broker.each(host::reset_peak_memory)?;
         let written_before = broker.total(host::written_bytes)?;
         let (ticks_before, cpu_before) = (Ticks::now()?, broker.total(host::cpu_seconds)?);
-        let unchecked = session.load(pace, length)?;
+        let (unchecked, scrapes) = if broker.is_scraped {
+            let http = broker.servers[0].http_address();
+            let (unchecked, scrapes) = scrape::during(http, || session.load(pace, length))?;
+            (unchecked?, Some(scrapes))
+        } else {
+            (session.load(pace, length)?, None)
+        };
         let (ticks_after, cpu_after) = (Ticks::now()?, broker.total(host::cpu_seconds)?);
         let turn = checked(unchecked.check()?)?;
         broker.settle()?;
@@ -105,6 +114,7 @@ impl<'a> Stage<'a> {
             broker_cpu_seconds: cpu_after - cpu_before,
             broker_written_bytes: broker.total(host::written_bytes)? - written_before,
             broker_peak_memory_bytes: broker.total(host::peak_memory_bytes)?,
+            scrapes,
         };
         if self.plan.fills_the_disk() {
             self.clear()?;

@@ -5,7 +5,7 @@
 //! a day's work. Then a crowd misbehaves while three witnesses write records and read them back.
 
 mod crowd;
-mod requests;
+pub mod requests;
 mod scenarios;
 mod stage;
 mod witness;
