@@ -19,6 +19,7 @@ mod lifecycle;
 mod limits;
 mod login;
 mod memory;
+mod monitoring;
 mod odd_requests;
 mod offsets;
 mod produce;

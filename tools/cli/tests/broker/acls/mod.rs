@@ -61,7 +61,7 @@ fn create(admin: &mut Connection, acls: Vec<AclCreation>) -> Vec<Result<(), Resp
 }
 
 #[track_caller]
-fn add(admin: &mut Connection, lines: &[impl AsRef<str>]) {
+pub fn add(admin: &mut Connection, lines: &[impl AsRef<str>]) {
     let acls = lines.iter().map(|line| acl(line.as_ref()));
     assert_eq!(create(admin, acls.collect()), vec![Ok(()); lines.len()]);
 }

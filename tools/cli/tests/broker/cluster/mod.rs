@@ -19,4 +19,4 @@ mod settings;
 
 use load::Load;
 pub use nodes::Cluster;
-use nodes::free_address;
+pub use nodes::free_address;
