@@ -3,13 +3,10 @@
 //! A group's coordinator may have no replica of what the group reads, so it asks every live node.
 //! Each tells of all its replicas and the greatest end counts. That is the leader's, if there is one.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::channel::mpsc::{UnboundedSender, unbounded};
 use millrace_proto::peer::{self, EndsWanted, message::Kind};
 use millrace_proto::{IdMap, NodeId, Offset, PartitionId, TopicId};
 use millrace_shard::env::{Env, timeout};
@@ -23,13 +20,6 @@ use crate::metadata::Image;
 /// For other nodes' answers. A node that has died counts as live for about as long.
 const PATIENCE: Duration = Duration::from_secs(1);
 const UNKNOWN: i64 = -1;
-
-/// Scrapes take turns, so one question at most is open.
-#[derive(Default)]
-pub(super) struct Questions {
-    asked: Cell<u64>,
-    open: RefCell<Option<(u64, UnboundedSender<peer::Ends>)>>,
-}
 
 pub(super) struct Ends {
     /// Each topic's place in the question.
@@ -68,7 +58,7 @@ pub(super) async fn gather<E: Env>(
     image: &Image,
     topics: impl Iterator<Item = TopicId>,
 ) -> Option<Ends> {
-    let (mut steps, questions) = (Steps::new(&home.env), &home.metrics.questions);
+    let mut steps = Steps::new(&home.env);
     let (mut places, mut starts, mut wanted) = (IdMap::default(), vec![0], Vec::new());
     let mut count = 0;
     for topic in topics.filter_map(|id| image.topic_by_id(id)) {
@@ -88,30 +78,22 @@ pub(super) async fn gather<E: Env>(
     if count == 0 {
         return Some(ends);
     }
-    // An answer to this node's last process must not pass for one to this.
-    questions.asked.update(|asked| asked + 1);
-    let id = (home.cluster.own().boot).wrapping_add(questions.asked.get());
     let (topics, deadline) = (Bytes::from(wanted), home.env.now() + PATIENCE);
-    let (sender, mut answers) = unbounded();
-    questions.open.replace(Some((id, sender)));
-    let ask = |node: &NodeId| {
-        let topics = topics.clone();
+    let ask = |node: NodeId| {
+        let ticket = home.metrics.questions.open(&home.cluster);
+        let (id, topics) = (ticket.id, topics.clone());
         let question = Kind::EndsWanted(EndsWanted { id, topics });
-        home.metadata.is_live(*node) && home.replicas.links().send(*node, question)
+        home.replicas.links().send(node, question).then_some(ticket)
     };
-    let others = image.nodes().map(|node| node.id);
-    let asked = (others
-        .filter(|&node| node != home.config.node_id)
-        .filter(ask))
-    .count();
+    let is_asked = |&node: &NodeId| node != home.config.node_id && home.metadata.is_live(node);
+    let nodes = image.nodes().map(|node| node.id);
+    let tickets = Vec::from_iter(nodes.filter(is_asked).filter_map(ask));
     ends.hear(of_node(home, topics).await?, &mut steps).await;
-    for _ in 0..asked {
-        let Some(Some(answer)) = timeout(&home.env, deadline, answers.next()).await else {
-            break;
-        };
-        ends.hear(answer, &mut steps).await;
+    for mut ticket in tickets {
+        if let Some(Ok(answer)) = timeout(&home.env, deadline, &mut ticket.answer).await {
+            ends.hear(answer, &mut steps).await;
+        }
     }
-    questions.open.take();
     Some(ends)
 }
 
@@ -157,10 +139,6 @@ pub(crate) fn hear_ends_wanted<E: Env>(broker: &Broker<E>, from: NodeId, questio
 /// Takes another node's answer, on any shard.
 pub(crate) fn hear_ends<E: Env>(broker: &Broker<E>, answer: peer::Ends) {
     broker.mesh.send(HOME, move |home| {
-        if let Some((id, answers)) = &*home.metrics.questions.open.borrow()
-            && *id == answer.id
-        {
-            _ = answers.unbounded_send(answer);
-        }
+        home.metrics.questions.settle(answer.id, answer);
     });
 }

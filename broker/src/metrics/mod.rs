@@ -24,7 +24,7 @@ mod traffic;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use millrace_proto::ShardId;
+use millrace_proto::{ShardId, peer};
 use millrace_shard::budget::Budget;
 use millrace_shard::env::{Env, Lane};
 use millrace_shard::mesh::Pending;
@@ -37,7 +37,7 @@ pub(crate) use self::stats::stats;
 use self::tally::Tally;
 pub(crate) use self::tally::{Closing, Refusing};
 use self::traffic::TopicTraffic;
-use crate::Broker;
+use crate::{Broker, cluster};
 
 /// The partitions or offsets that a walk looks at before it offers to yield: a few microseconds.
 const STEP: usize = 32;
@@ -47,7 +47,7 @@ pub(crate) struct Metrics {
     tally: RefCell<Tally>,
     topics: RefCell<TopicTraffic>,
     /// The rest is used only on shard 0.
-    questions: ends::Questions,
+    questions: cluster::Pending<peer::Ends>,
     scrape_turn: Budget,
     stats_turn: Budget,
 }
@@ -57,7 +57,7 @@ impl Default for Metrics {
         Self {
             tally: RefCell::default(),
             topics: RefCell::default(),
-            questions: ends::Questions::default(),
+            questions: cluster::Pending::default(),
             scrape_turn: Budget::new(1),
             stats_turn: Budget::new(1),
         }

@@ -28,6 +28,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
+use millrace_proto::NodeId;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
 
@@ -90,6 +91,7 @@ pub struct Stopper {
 struct Status {
     started: Instant,
     addresses: Addresses,
+    node_id: NodeId,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
     shards_starting: AtomicUsize,
@@ -125,10 +127,12 @@ impl Node {
 
         crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
+        let node_id = config.node_id;
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
             addresses,
+            node_id,
             http: http.address,
             http_tls,
             shards_starting: shard_count.into(),
@@ -243,6 +247,7 @@ async fn run_shard(
     stop: Shared<oneshot::Receiver<()>>,
 ) -> Result<(), NodeError> {
     let site = Rc::new(http::Site {
+        node_id: status.node_id,
         is_ready: status.is_ready.clone(),
         broker: OnceCell::new(),
     });
