@@ -10,8 +10,8 @@ use super::call::Call;
 use super::reply::{Answer, Failure, Reply};
 use crate::{logging, metrics};
 
-/// Within the life of an HTTP connection.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// Prometheus gives up after 10 s.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +20,7 @@ struct NewLevel {
 }
 
 pub(super) async fn metrics<E: Env>(call: &Call<E>) -> Answer {
+    call.reserve().await;
     let page = in_time(&call.broker.env, metrics::scrape(&call.broker)).await?;
     Ok(Reply::new(metrics::CONTENT_TYPE, page))
 }

@@ -12,10 +12,15 @@ use millrace_shard::env::Stream;
 
 use crate::security::tls::Fault;
 
+/// One call for a whole page of metrics would hold the shard for as long as it takes to copy.
+const WRITE_BYTES: usize = 32 << 10;
+
 pub(super) struct Socket<S> {
     /// Boxed, so that the socket is `Unpin` whatever the stream is.
     stream: Box<S>,
     scratch: BytesMut,
+    /// Whether other tasks get a turn before the next write.
+    must_yield: bool,
     /// hyper takes an error before a request for the connection's end, and does not pass it on.
     fault: Rc<OnceCell<Fault>>,
 }
@@ -25,6 +30,7 @@ impl<S> Socket<S> {
         Self {
             stream: Box::new(stream),
             scratch: BytesMut::new(),
+            must_yield: false,
             fault,
         }
     }
@@ -40,6 +46,7 @@ impl<S: Stream> AsyncRead for Socket<S> {
             stream,
             scratch,
             fault,
+            ..
         } = self.get_mut();
         scratch.clear();
         scratch.reserve(buffer.len());
@@ -59,7 +66,15 @@ impl<S: Stream> AsyncWrite for Socket<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.stream.poll_write(cx, &[IoSlice::new(bytes)])
+        let this = self.get_mut();
+        if std::mem::take(&mut this.must_yield) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let piece = &bytes[..bytes.len().min(WRITE_BYTES)];
+        let written = ready!(this.stream.poll_write(cx, &[IoSlice::new(piece)]))?;
+        this.must_yield = written < bytes.len();
+        Poll::Ready(Ok(written))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
