@@ -5,6 +5,7 @@ mod entry;
 mod ids;
 pub mod partitioner;
 mod time;
+mod timings;
 pub mod wire;
 
 pub use entry::{Entry, Gap, Payload};
@@ -13,6 +14,7 @@ pub use ids::{
     Term, TopicId,
 };
 pub use time::{Instant, Timestamp};
+pub use timings::Timings;
 
 /// A hash map whose order is the same in every run, so that a simulation can be replayed.
 ///

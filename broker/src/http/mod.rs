@@ -13,6 +13,7 @@ mod health;
 mod kafka;
 mod latency;
 mod maintenance;
+mod monitoring;
 mod openapi;
 mod origin;
 mod records;

@@ -46,6 +46,10 @@ routes! {
     POST "/v1/topics/{topic}/records", Login, records::write;
     GET "/v1/groups?search&after&limit", Login, groups::list;
     GET "/v1/groups/{group}", Login, groups::describe;
+    GET "/metrics", Cluster(Describe), monitoring::metrics;
+    GET "/v1/stats", Cluster(Describe), monitoring::stats;
+    GET "/v1/log-level", Cluster(Describe), monitoring::log_level;
+    PUT "/v1/log-level", Cluster(AlterConfigs), monitoring::set_log_level;
 }
 
 type Handler<E> = for<'a> fn(&'a Call<E>) -> LocalBoxFuture<'a, Answer>;

@@ -125,6 +125,7 @@ impl Node {
         certificates.follow().map_err(StartError::Tls)?;
         exposure::warn_of_open_ports(&config, &addresses, http.address);
 
+        crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
         let node_id = config.node_id;
         let seats = node::seats(&Arc::new(config), &addresses);

@@ -92,5 +92,7 @@ fn the_description_is_served_and_every_path_without_arguments_answers_as_it_says
             api.get(path);
         }
     }
+    api.get("/v1/nodes/1/maintenance");
+    assert_eq!(api.call("DELETE /v1/nodes/1/maintenance", "").0, 200);
     api.refuses("POST /v1/nodes/1/decommission", "", (409, "the last"));
 }
