@@ -90,15 +90,8 @@ impl FromStr for Position {
 }
 
 fn parse(text: &str, now: Timestamp) -> Result<Position, &'static str> {
-    let number = |digits: &str| {
-        i64::try_from(
-            digits
-                .parse::<u64>()
-                .ok()
-                .filter(|_| !digits.starts_with('+'))?,
-        )
-        .ok()
-    };
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let number = |text: &str| text.parse::<i64>().ok().filter(|_| is_digits(text));
     let time = |ms: i64| Ok(Position::Time(Timestamp(ms.clamp(0, LATEST_MS))));
     let date = |rest: &str| OffsetDateTime::parse(&format!("{text}{rest}"), &Rfc3339).ok();
     let ago = text.strip_prefix('-').or(text.strip_suffix(" ago"));
@@ -124,6 +117,11 @@ fn parse(text: &str, now: Timestamp) -> Result<Position, &'static str> {
         Err(
             "give the seconds and the time zone, as in 2026-03-01T09:30:00Z or 2026-03-01T09:30:00+02:00",
         )
+    } else if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
+        Err("M may be minutes or months; write min, or a number of days such as 30d")
     } else if let Ok(span) = humantime::parse_duration(ago.unwrap_or(text)) {
         time(
             now.0
@@ -195,6 +193,7 @@ mod tests {
             ("2026-03-01 12:00", "time zone"),
             ("@1772366400", "seconds"),
             ("@1772366400000000", "9999"),
+            ("30M", "minutes or months"),
             ("01/03/2026", "give start"),
             ("2026-02-30", "give start"),
             ("+5", "give start"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use millrace_client::{Client, Scope, Setting, Source};
 use millrace_proto::NodeId;
 use serde_json::{Value, json};
@@ -46,8 +46,7 @@ pub fn run(remote: &Remote, mut client: Client, args: &Args) -> Result<()> {
     }
     let mut in_effect = InEffect::new();
     for &node in &nodes {
-        let asked = client.settings(Scope::Node(node));
-        for setting in asked.with_context(|| format!("cannot ask node {node}"))? {
+        for setting in client.settings(Scope::Node(node))? {
             in_effect.entry(setting).or_default().push(node.0);
         }
     }

@@ -28,7 +28,7 @@ pub struct Node {
     rack: Option<String>,
     pub live: bool,
     state: String,
-    pub maintenance: bool,
+    maintenance: bool,
     pub replicas: usize,
     leaders: usize,
 }

@@ -34,7 +34,6 @@ enum Field {
     Timestamp,
     Headers,
     Key,
-    /// Those five, in that order
     All,
 }
 
