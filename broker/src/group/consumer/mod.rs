@@ -12,7 +12,7 @@
 
 mod assignor;
 mod classic;
-mod embedded;
+pub mod embedded;
 mod heartbeat;
 mod liveness;
 mod members;
@@ -107,6 +107,10 @@ impl Group {
 
     pub fn is_empty(&self) -> bool {
         self.members.len() == 0
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.len()
     }
 
     pub fn summary(&self) -> Summary {

@@ -2,6 +2,7 @@
 
 mod acls;
 mod admin;
+mod admin_api;
 mod api_versions;
 mod bad_input;
 mod bench_command;
@@ -9,6 +10,7 @@ mod bench_files;
 mod bench_output;
 mod cleanup;
 mod cluster;
+mod commands;
 mod configuration;
 mod connections;
 mod fetch;
@@ -19,6 +21,7 @@ mod lifecycle;
 mod limits;
 mod login;
 mod memory;
+mod monitoring;
 mod odd_requests;
 mod offsets;
 mod produce;

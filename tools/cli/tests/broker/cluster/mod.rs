@@ -9,7 +9,9 @@ mod failover;
 mod forming;
 mod growing;
 mod load;
+mod maintenance;
 mod nodes;
+mod operating;
 mod racks;
 mod reassignment;
 mod refusals;
@@ -19,4 +21,4 @@ mod settings;
 
 use load::Load;
 pub use nodes::Cluster;
-use nodes::free_address;
+pub use nodes::free_address;
