@@ -28,7 +28,7 @@ fn read(path: &str) -> String {
 fn full_page() -> Page {
     let broker = launch().tls(&Authority::new("ca")).start();
     broker.topic("t", 1, &[]);
-    store(&broker, &Member::outside(&broker, "g"), &[("t", 0, 0)]);
+    store(&broker, &Member::stable(&broker, "g", None), &[("t", 0, 0)]);
     broker.call(9, &Topic::missing().produce(&[(0, &batch("x"))]));
     Page::of(&broker)
 }
