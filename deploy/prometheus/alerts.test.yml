@@ -92,15 +92,15 @@ tests:
       - expr: *FrequentElections
         eval_time: 30m
         exp_samples: [{labels: '{job="m"}', value: 1}]
-  - name: MillraceOfflineReplicas
+  - name: MillraceDamagedReplicas
     interval: 1m
     input_series:
-      - {series: 'millrace_offline_replicas{job="m",instance="a"}', values: 1x60}
-      - {series: 'millrace_offline_replicas{job="m",instance="b"}', values: 1 1 0x60}
+      - {series: 'millrace_damaged_replicas{job="m",instance="a"}', values: 1x60}
+      - {series: 'millrace_damaged_replicas{job="m",instance="b"}', values: 1 1 0x60}
     promql_expr_test:
-      - expr: &OfflineReplicas count by (instance) (ALERTS{alertname="MillraceOfflineReplicas",alertstate="firing"})
+      - expr: &DamagedReplicas count by (instance) (ALERTS{alertname="MillraceDamagedReplicas",alertstate="firing"})
         eval_time: 4m
-      - expr: *OfflineReplicas
+      - expr: *DamagedReplicas
         eval_time: 6m
         exp_samples: [{labels: '{instance="a"}', value: 1}]
   - name: MillraceDiskFull

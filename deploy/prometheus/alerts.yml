@@ -51,8 +51,8 @@ groups:
 
   - name: millrace-node
     rules:
-      - alert: MillraceOfflineReplicas
-        expr: millrace_offline_replicas > 0
+      - alert: MillraceDamagedReplicas
+        expr: millrace_damaged_replicas > 0
         for: 5m
         labels: {severity: critical}
         annotations:

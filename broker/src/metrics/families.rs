@@ -86,8 +86,8 @@ fn cluster(page: &mut Page, findings: &Findings) {
         partitions(|those| those.moving));
     page.counter(("millrace_elections_total", "Elections that this node's replicas have won, hand-overs and new partitions included."),
         findings.sum(|survey| survey.status.elections));
-    page.gauge(("millrace_offline_replicas", "This node's replicas that serve nothing, as they are damaged."),
-        findings.sum(|survey| survey.status.offline));
+    page.gauge(("millrace_damaged_replicas", "This node's replicas in which damage has been found, until they are rebuilt."),
+        findings.sum(|survey| survey.status.damaged));
 }
 
 #[rustfmt::skip]

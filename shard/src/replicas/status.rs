@@ -10,8 +10,8 @@ use crate::env::Env;
 pub struct ShardStatus {
     /// Those that its replicas have won.
     pub elections: u64,
-    /// The replicas that serve nothing, as their logs cannot be trusted.
-    pub offline: usize,
+    /// The replicas that are offline, or in which a read has met damage.
+    pub damaged: usize,
     pub storage: Usage,
 }
 
@@ -26,9 +26,11 @@ pub struct ReplicaStatus {
 impl<E: Env> Replicas<E> {
     pub fn status(&self) -> ShardStatus {
         let table = self.table.borrow();
+        let mut still_serving = self.store.damaged();
+        still_serving.retain(|id| !table.offline.contains(id));
         ShardStatus {
             elections: table.elections,
-            offline: table.offline.len(),
+            damaged: table.offline.len() + still_serving.len(),
             storage: self.store.usage(),
         }
     }

@@ -1,5 +1,6 @@
 //! What one node counts, against what its clients did.
 
+use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
 
@@ -147,6 +148,34 @@ fn a_read_misses_the_caches_only_after_a_restart() {
     assert_eq!(lookups(&broker), [[0.0, 1.0], [1.0, 0.0]]);
     let page = Page::of(&broker);
     assert!(page.sum("millrace_shard_memory_bytes", &[("use", "read_cache")]) >= 300_000.0);
+}
+
+#[test]
+fn a_replica_counts_as_damaged_once_a_read_has_found_that() {
+    let mut broker = launch().start();
+    let topic = broker.topic("a", 1, &[]);
+    (topic.append(&mut broker.connect(), 0, &batch(vec![7; 300_000]))).unwrap();
+    assert_eq!(Page::of(&broker).get("millrace_damaged_replicas"), 0.0);
+    broker.stop();
+    let mut dirs = vec![broker.data_dir().join("partitions")];
+    while let Some(dir) = dirs.pop() {
+        for path in fs::read_dir(dir)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
+            match fs::read(&path) {
+                Ok(mut bytes) if bytes.len() > 300_000 => {
+                    bytes[150_000] ^= 1;
+                    fs::write(path, bytes).unwrap();
+                }
+                Ok(_) => {}
+                Err(_) => dirs.push(path),
+            }
+        }
+    }
+    broker.restart();
+    broker.call(12, &topic.fetch(&[(0, 0)]));
+    assert_eq!(Page::of(&broker).get("millrace_damaged_replicas"), 1.0);
 }
 
 #[test]
