@@ -48,6 +48,11 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
         };
         problems.push(problem(kind, &format!("node {id} {words}")));
     }
+    // Other nodes do not say whether it is their disk that makes them unfit.
+    if broker.cluster.roster.trouble() == Some(Standing::Unfit) {
+        let message = format!("node {}'s disk has stalled", broker.config.node_id);
+        problems.push(problem("disk_stalled", &message));
+    }
     let mut ailing = Ailing::default();
     for topic in image.topics() {
         ailing.add(broker, topic).await;

@@ -12,6 +12,7 @@ mod groups;
 mod health;
 mod kafka;
 mod latency;
+mod maintenance;
 mod monitoring;
 mod openapi;
 mod origin;
