@@ -21,9 +21,9 @@ export const toneOf = ({ healthy, problems }) => (healthy ? "good" : problems.ev
 export function overview(signal, traffic) {
   const [summary, nodes, shards] = [new Panel(), new Panel(), new Panel()];
   const plots = [
-    new Plot("Throughput per second", [["produced", "bytesIn"], ["fetched", "bytesOut"]], bytes, 1024),
-    new Plot("Events per second", [["records produced", "records"], ["requests", "requests"]], compact),
-    new Plot("Produce latency", [["median", "p50"], ["99th percentile", "p99"]], duration),
+    new Plot("Throughput per second", [["produced", "bytesIn"], ["fetched", "bytesOut"]], bytes, 2048, 1024),
+    new Plot("Records and requests per second", [["records produced", "records"], ["requests", "requests"]], compact, 10),
+    new Plot("Produce latency", [["median", "p50"], ["99th percentile", "p99"]], duration, 200),
   ];
   const [title, charts] = [h("h2", {}, "This node"), h("div", { class: "plots" }, plots.map((plot) => plot.element))];
   const details = h("div", { class: "stack" }, title, charts, shards.element, h("h2", {}, "Nodes"), nodes.element);

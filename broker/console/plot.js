@@ -1,4 +1,4 @@
-// A plot of the last two minutes. Its legend gives the newest values, or those under the pointer.
+// A plot of the last minute. Its legend gives the newest values, or those under the pointer.
 
 import { h, svg, update } from "./dom.js";
 import { WINDOW_MS } from "./traffic.js";
@@ -11,7 +11,7 @@ const MAX_SPAN_MS = 5000;
 
 /** The least round number that is not below `most`. @param {number} most @param {number} base */
 function ceiling(most, base) {
-  const unit = base ** Math.floor(Math.log(Math.max(most, 1)) / Math.log(base));
+  const unit = base ** Math.floor(Math.log(most) / Math.log(base));
   return unit * ([2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600].find((step) => step * unit >= most) ?? base);
 }
 
@@ -28,13 +28,15 @@ export class Plot {
    * @param {string} title
    * @param {[label: string, measure: Measure][]} series
    * @param {(value: number) => string} format
+   * @param {number} least The lowest that the top of its scale goes.
    * @param {number} base Of its units: 1000 or 1024.
    */
-  constructor(title, series, format, base = 1000) {
+  constructor(title, series, format, least, base = 1000) {
     this.series = series;
     this.format = format;
+    this.least = least;
     this.base = base;
-    const times = h("div", { class: "times", "aria-hidden": "true" }, h("span", {}, "2 min ago"), h("span", {}, "now"));
+    const times = h("div", { class: "times", "aria-hidden": "true" }, h("span", {}, "1 min ago"), h("span", {}, "now"));
     const chart = h("div", { class: "chart" }, this.#scale, this.#canvas, times);
     this.element = h("figure", { class: "card plot" }, h("figcaption", {}, title), this.#legend, chart);
     this.#canvas.addEventListener("pointermove", (event) => {
@@ -55,7 +57,7 @@ export class Plot {
     /** @param {Sample} sample */
     const x = (sample) => 100 - (100 * (end - sample.time)) / WINDOW_MS;
     const values = samples.flatMap((sample) => this.series.map(([, measure]) => sample[measure] ?? 0));
-    const top = ceiling(Math.max(0, ...values), this.base);
+    const top = ceiling(Math.max(this.least, ...values), this.base);
     const pointer = this.#pointer;
     const chosen = pointer === null ? samples.at(-1) : samples.find((sample) => x(sample) >= pointer * 100);
     const lines = this.series.map(([, measure], at) => {

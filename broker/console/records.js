@@ -165,7 +165,7 @@ export function recordsView(signal, topic, news) {
     const starts = tail.ariaPressed !== "true";
     tail.ariaPressed = String(starts);
     // Stopping leaves the rows as they are, to be read.
-    if (!starts) return void nextTurn();
+    if (!starts && rows.count > 0) return void nextTurn();
     from.value = "newest";
     show();
   });

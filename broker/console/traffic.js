@@ -3,7 +3,7 @@
 import { QUICK_MS, call } from "./api.js";
 import { poll } from "./poll.js";
 
-export const WINDOW_MS = 120_000;
+export const WINDOW_MS = 60_000;
 const INTERVAL_MS = 1000;
 
 /**

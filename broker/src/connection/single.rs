@@ -33,8 +33,12 @@ pub(crate) async fn serve_one<E: Env>(
     let client = Client::new(broker.clone(), listener, login, peer);
     let takes_turns = is_listing(&frame);
     let work = api::start(&client, frame)?;
-    match takes_turns {
+    let response = match takes_turns {
         true => in_turn(memory, work).await,
         false => work.await,
+    };
+    for trace in client.traces.take() {
+        (broker.clients.latencies.borrow_mut()).record(trace, broker.env.now());
     }
+    response
 }

@@ -20,7 +20,7 @@ pub(super) fn warn_of_open_ports(config: &Config, addresses: &Addresses, http: S
         let fix = "--sasl, or --http-tls with ssl.client.auth=required";
         let risk = match config.access.is_enforced {
             true => "may do what the ACLs allow User:ANONYMOUS",
-            false => "may decommission nodes",
+            false => "may read, write and delete everything, and decommission nodes",
         };
         warn("the HTTP port", http, risk, fix);
     }

@@ -102,7 +102,6 @@ visit("the keyboard alone creates a topic and produces a record", `${first.url}/
   await tabTo("Produce");
   await page.keyboard.press("Enter");
   await untilValues(page, ["first"]);
-  await page.keyboard.press("Shift+Tab");
   await page.locator("summary").press("Enter");
   await see(page, "5 B");
 });
@@ -202,7 +201,11 @@ visit("a group's name and members show as text, with its lag", `${first.url}/#/g
   await consumer.connect();
   try {
     await consumer.subscribe({ topic: "odd" });
+    // KafkaJS starts again by itself if the coordinator is still loading.
+    let hasJoined = false;
+    consumer.on(consumer.events.GROUP_JOIN, () => (hasJoined = true));
     await consumer.run({ autoCommit: false, eachMessage: async () => {} });
+    await until("the consumer to join", async () => hasJoined);
     await consumer.commitOffsets([{ topic: "odd", partition: 0, offset: "1" }]);
     await page.getByRole("row", { name: /Stable classic 1 4$/ }).waitFor();
     await assertNoMarkup(page);

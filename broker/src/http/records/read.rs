@@ -70,9 +70,10 @@ pub(in crate::http) async fn read<E: Env>(call: &Call<E>) -> Answer {
         reader.round(&mut positions).await;
         rounds += 1;
         let failures = Vec::from_iter(positions.values().filter_map(|at| at.failure.as_ref()));
+        // A read that may wait sits out an election.
         let is_fatal = |failure: &&&Failure| {
             reader.count == 0
-                && (failures.len() == positions.len()
+                && ((failures.len() == positions.len() && env.now() >= deadline)
                     || failure.status != StatusCode::SERVICE_UNAVAILABLE)
         };
         if let Some(&failure) = failures.iter().find(is_fatal) {

@@ -25,7 +25,7 @@ fn the_http_port_answers_ready_whatever_other_clients_do() {
     assert_eq!(broker.http_status("GET /ready?probe=1"), 200);
     assert_eq!(broker.http_status("HEAD /ready"), 200);
     assert_eq!(broker.http_status("DELETE /ready"), 405);
-    assert_eq!(broker.http_status("GET /"), 404);
+    assert_eq!(broker.http_status("GET /other"), 404);
 }
 
 #[test]
