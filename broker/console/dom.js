@@ -73,7 +73,8 @@ function match(old, fresh) {
  * @template T
  * @param {string} label
  * @param {T[]} rows
- * @param {[title: string, cell: (row: T) => Child | Child[], kind?: "number" | "wide"][]} columns
+ * @param {[title: string, cell: (row: T) => Child | Child[], kind?: "number" | "minor" | "wide"][]} columns
+ *   A minor one is a number that a narrow window leaves out.
  */
 export function table(label, rows, columns) {
   const head = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));

@@ -33,9 +33,8 @@ export function groupsView(signal) {
       !complete && note("Some coordinators did not answer, so groups may be missing."),
       groups.length === 0 ? none : table("Groups", groups, [
         ["Name", (group) => link("groups", group.name), "wide"],
-        ["State", stateOf],
-        ["Protocol", (group) => group.type],
-        ["Members", (group) => whole(details.get(group.name)?.member_count), "number"],
+        ["State", (group) => [stateOf(group), group.type !== "classic" && badge("KIP-848", "plain")]],
+        ["Members", (group) => whole(details.get(group.name)?.member_count), "minor"],
         ["Lag", (group) => whole(details.get(group.name)?.lag), "number"],
       ]));
     draw();
@@ -67,7 +66,7 @@ export function groupView(signal, name) {
         ["Assignor", group.assignor || "–"],
         ["Coordinator", `Node ${group.coordinator}`],
       ])),
-      isCut && note("This group is too large to show whole. `millrace group describe` lists all of it."),
+      isCut && note("This group is too large to show whole. The command millrace group describe lists all of it."),
       h("h2", {}, "Offsets"),
       group.offsets.length > 0 ? offsetTable(group) : empty("No committed offsets"),
       h("h2", {}, "Members"),
@@ -85,8 +84,8 @@ function offsetTable({ offsets, members }) {
   return table("Offsets", offsets.filter((row) => shown.has(row)), [
     ["Topic", (row) => link("topics", row.topic)],
     ["Partition", (row) => row.partition, "number"],
-    ["Committed", (row) => whole(row.committed_offset), "number"],
-    ["End", (row) => whole(row.end_offset), "number"],
+    ["Committed", (row) => whole(row.committed_offset), "minor"],
+    ["End", (row) => whole(row.end_offset), "minor"],
     ["Lag", (row) => meter((row.lag ?? 0) / most, whole(row.lag)), "wide"],
     ["Client", (row) => h("span", { class: "name" }, clients.get(row.member ?? "") ?? "–")],
   ]);

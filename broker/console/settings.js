@@ -25,7 +25,7 @@ export function settingsView({ name, configs }) {
     const ownFirst = configs.toSorted((a, b) => Number(b.source === "topic") - Number(a.source === "topic"));
     element.replaceChildren(table("Settings", ownFirst, [
       ["Name", (config) => h("code", {}, config.name)],
-      ["Value", (config) => [h("code", {}, config.value), " ", h("span", { class: "muted" }, gloss(config))], "wide"],
+      ["Value", (config) => [h("code", {}, config.value), gloss(config) && h("span", { class: "muted" }, ` (${gloss(config)})`)], "wide"],
       ["Set by", ({ source }) => (source === "default" ? h("span", { class: "muted" }, source) : badge(source, "plain"))],
       ["", (it) => h("button", { class: "quiet", name: it.name, "aria-label": `Edit ${it.name}`, click: () => edit(it) }, "Edit"), "number"],
     ]));

@@ -28,7 +28,7 @@ export function topicsView(signal) {
       ["Name", (topic) => [link("topics", topic.name), topic.internal && badge("internal", "plain")], "wide"],
       ["State", condition],
       ["Partitions", (topic) => whole(topic.partition_count), "number"],
-      ["Replicas", (topic) => topic.replication_factor, "number"],
+      ["Replicas", (topic) => topic.replication_factor, "minor"],
     ]));
   });
   return h("div", { class: "stack" }, heading("Topics", button("Create topic", create, "primary")), list);

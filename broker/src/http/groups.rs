@@ -1,9 +1,9 @@
 //! `/v1/groups`: the groups of every coordinator, and one group's members and lag.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use hyper::StatusCode;
-use kafka_protocol::ResponseError::{GroupIdNotFound, UnsupportedVersion};
+use kafka_protocol::ResponseError::GroupIdNotFound;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
     MetadataRequest, OffsetFetchRequest,
@@ -18,6 +18,7 @@ use super::kafka::{END, check, only, text};
 use super::reply::{Answer, Failure};
 use super::sheet::{List, sheet};
 use crate::group::consumer::embedded::{Assignment, PROTOCOL_TYPE};
+use crate::group::messages::Absent;
 use crate::group::partition_of;
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::security::acl::Operation::Describe;
@@ -27,6 +28,9 @@ use crate::security::acl::ResourceType;
 const MAX_LIST_BYTES: usize = 2 << 20;
 /// Partitions in one round of ListOffsets, which is built and read with no pause.
 const PARTITIONS_AT_ONCE: usize = 1000;
+/// Together, room for a slow commit.
+const DESCRIBE_TRIES: usize = 60;
+const DESCRIBE_PAUSE: Duration = Duration::from_millis(50);
 
 struct Group {
     /// The fields that differ between the protocols.
@@ -98,12 +102,7 @@ pub(super) async fn describe<E: Env>(call: &Call<E>) -> Answer {
     let Group {
         mut head,
         mut members,
-    } = match classic(call, &image, node).await {
-        Err(failure) if failure.status == StatusCode::NOT_FOUND => {
-            consumer(call, &image, node).await?
-        }
-        found => found?,
-    };
+    } = of_either_protocol(call, &image, node).await?;
     let access = call.access::<MetadataRequest>();
     let name_of = |id: PartitionId| image.topic_by_id(id.topic).map_or("", |t| t.name.as_str());
     // For each partition, by its topic's name: its committed offset, and the member that has it.
@@ -169,9 +168,42 @@ fn group_id<E: Env>(call: &Call<E>) -> GroupId {
     GroupId(text(call.argument("group")))
 }
 
-async fn classic<E: Env>(call: &Call<E>, image: &Image, node: NodeId) -> Result<Group, Failure> {
+/// A group that is joining the consumer protocol has no description until that has committed.
+async fn of_either_protocol<E: Env>(
+    call: &Call<E>,
+    image: &Image,
+    node: NodeId,
+) -> Result<Group, Failure> {
+    let env = &call.broker.env;
+    for _ in 0..DESCRIBE_TRIES {
+        if let Some(group) = classic(call, image, node).await? {
+            return Ok(group);
+        }
+        if let Some(group) = consumer(call, image, node).await? {
+            return Ok(group);
+        }
+        env.sleep_until(env.now() + DESCRIBE_PAUSE).await;
+    }
+    Err(Failure::unavailable(
+        "the group is changing its protocol; try again",
+    ))
+}
+
+/// `None` if the group is of the other protocol.
+async fn classic<E: Env>(
+    call: &Call<E>,
+    image: &Image,
+    node: NodeId,
+) -> Result<Option<Group>, Failure> {
     let request = DescribeGroupsRequest::default().with_groups(vec![group_id(call)]);
     let group = only(call.ask(node, 6, &request).await?.groups)?;
+    if group.error_code == GroupIdNotFound.code() {
+        let name = call.argument("group");
+        return match group.error_message.as_deref() == Some(&Absent::NotClassic.message(name)) {
+            true => Ok(None),
+            false => Err(no_such_group(name)),
+        };
+    }
     check(group.error_code, group.error_message.as_ref())?;
     let mut members = Vec::new();
     for member in group.members {
@@ -193,14 +225,18 @@ async fn classic<E: Env>(call: &Call<E>, image: &Image, node: NodeId) -> Result<
         "protocol_type": group.protocol_type.as_str(),
         "assignor": group.protocol_data.as_str(),
     });
-    Ok(Group { head, members })
+    Ok(Some(Group { head, members }))
 }
 
-async fn consumer<E: Env>(call: &Call<E>, image: &Image, node: NodeId) -> Result<Group, Failure> {
+async fn consumer<E: Env>(
+    call: &Call<E>,
+    image: &Image,
+    node: NodeId,
+) -> Result<Option<Group>, Failure> {
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(call)]);
     let group = only(call.ask(node, 1, &request).await?.groups)?;
-    if [GroupIdNotFound.code(), UnsupportedVersion.code()].contains(&group.error_code) {
-        return Err(no_such_group(call.argument("group")));
+    if group.error_code == GroupIdNotFound.code() {
+        return Ok(None);
     }
     check(group.error_code, group.error_message.as_ref())?;
     let members = group.members.into_iter().map(|member| {
@@ -224,7 +260,7 @@ async fn consumer<E: Env>(call: &Call<E>, image: &Image, node: NodeId) -> Result
         "assignor": group.assignor_name.as_str(),
     });
     let members = members.collect();
-    Ok(Group { head, members })
+    Ok(Some(Group { head, members }))
 }
 
 /// Of the partitions that exist, and that the caller may know of.

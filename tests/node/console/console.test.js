@@ -207,7 +207,7 @@ visit("a group's name and members show as text, with its lag", `${first.url}/#/g
     await consumer.run({ autoCommit: false, eachMessage: async () => {} });
     await until("the consumer to join", async () => hasJoined);
     await consumer.commitOffsets([{ topic: "odd", partition: 0, offset: "1" }]);
-    await page.getByRole("row", { name: /Stable classic 1 4$/ }).waitFor();
+    await page.getByRole("row", { name: /Stable 1 4$/ }).waitFor();
     await assertNoMarkup(page);
     await page.getByRole("link", { name: GROUP }).click();
     await page.getByRole("row", { name: `odd 0 1 5 4 ${MARKUP}` }).waitFor();
