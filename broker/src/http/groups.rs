@@ -199,7 +199,9 @@ async fn classic<E: Env>(
     let group = only(call.ask(node, 6, &request).await?.groups)?;
     if group.error_code == GroupIdNotFound.code() {
         let name = call.argument("group");
-        return match group.error_message.as_deref() == Some(&Absent::NotClassic.message(name)) {
+        return match group.error_message.as_deref()
+            == Some(Absent::NotClassic.message(name).as_str())
+        {
             true => Ok(None),
             false => Err(no_such_group(name)),
         };
