@@ -3,6 +3,7 @@
 pub mod batch;
 mod entry;
 mod ids;
+pub mod text;
 mod time;
 pub mod wire;
 

@@ -13,7 +13,7 @@ use crate::log::Log;
 use crate::record_file::{Magic, Reader, Writer};
 
 const MAGIC: &Magic = b"MILLCKPT";
-const NAME: &str = "checkpoint";
+pub(crate) const NAME: &str = "checkpoint";
 
 /// Starts the next checkpoint, to which the caller pushes logs. With no `replay_from` it is a seal:
 /// it holds everything, and the journal is not read.

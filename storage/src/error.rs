@@ -57,6 +57,14 @@ impl StorageError {
         }
     }
 
+    /// What the operator can do about it, to follow its message.
+    pub fn advice(&self) -> &'static str {
+        match self.is_damage() {
+            true => "; with the node stopped, `millrace inspect` says what can be salvaged",
+            false => "",
+        }
+    }
+
     pub(crate) fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))

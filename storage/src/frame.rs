@@ -163,6 +163,19 @@ impl Stored {
     }
 }
 
+/// What the header at the front of `bytes` says, unchecked: the frame's size, index and offset.
+pub(crate) fn claims(bytes: &[u8]) -> Option<(usize, LogIndex, Offset)> {
+    let header = bytes.first_chunk::<HEADER_BYTES>();
+    let mut fields = &header.filter(|header| (DATA..=GAP).contains(&header[0]))?[AFTER_CRC..];
+    let (length, index, _term) = (
+        fields.get_u32_le(),
+        fields.get_u64_le(),
+        fields.get_u64_le(),
+    );
+    let offset = Offset(fields.get_i64_le());
+    Some((HEADER_BYTES + length as usize, LogIndex(index), offset))
+}
+
 fn checksum<const N: usize>(header: &[u8; HEADER_BYTES], payload: [&[u8]; N]) -> u32 {
     [&header[..1], &header[AFTER_CRC..]]
         .into_iter()

@@ -107,6 +107,12 @@ impl Layout {
         self.shard_count
     }
 
+    /// The layout that the manifest in `root` names, whichever node's it is.
+    pub(crate) async fn read<D: Disk>(disk: &D, root: &Path) -> Result<Self> {
+        let manifest: Manifest = record_file::read_one(disk, &root.join(MANIFEST), MAGIC).await?;
+        read_manifest(disk, root, NodeId(manifest.node_id)).await
+    }
+
     /// Reads a shard's checkpoint and journal, and changes no file.
     pub async fn recover<D: Disk>(&self, disk: &D, shard: ShardId) -> Result<Recovered> {
         recovery::recover(disk, &self.shard_dir(shard)).await

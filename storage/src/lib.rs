@@ -12,6 +12,7 @@ mod journal;
 mod layout;
 mod limits;
 mod log;
+pub mod offline;
 mod pause;
 mod record_file;
 mod recovery;

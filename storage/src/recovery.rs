@@ -24,7 +24,7 @@ pub struct Recovered {
 }
 
 /// Each log, after the last journal record that its checkpoint included.
-type Logs = BTreeMap<PartitionId, (u64, Log)>;
+pub(crate) type Logs = BTreeMap<PartitionId, (u64, Log)>;
 
 pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recovered> {
     // A killed process may have replaced the checkpoint and not synced that. Power loss must not
@@ -51,7 +51,7 @@ pub(crate) async fn recover<D: Disk>(disk: &D, shard_dir: &Path) -> Result<Recov
 }
 
 /// Gathers the parts of a state, and gives them to the record that follows them.
-fn join_state(parts: &mut Vec<u8>, mut record: Record) -> Option<Record> {
+pub(crate) fn join_state(parts: &mut Vec<u8>, mut record: Record) -> Option<Record> {
     let state = match &mut record {
         Record::Change(Kind::StatePart(part)) => {
             parts.extend_from_slice(part);
@@ -66,7 +66,12 @@ fn join_state(parts: &mut Vec<u8>, mut record: Record) -> Option<Record> {
     Some(record)
 }
 
-fn apply(logs: &mut Logs, sequence: u64, id: PartitionId, record: Record) -> Result<(), Invalid> {
+pub(crate) fn apply(
+    logs: &mut Logs,
+    sequence: u64,
+    id: PartitionId,
+    record: Record,
+) -> Result<(), Invalid> {
     let log = match logs.get_mut(&id) {
         Some((included, _)) if sequence <= *included => return Ok(()),
         Some((_, log)) => Some(log),
@@ -115,7 +120,7 @@ fn at_risk(logs: &Logs) -> String {
         ends.push(format!("{} more", logs.len() - NAMED_PARTITIONS));
     }
     format!(
-        "acknowledged records may be missing from the shard's partitions ({}); nothing was changed, so restore the data directory from a copy",
+        "acknowledged records may be missing from the shard's partitions ({}); nothing was changed",
         ends.join(", ")
     )
 }

@@ -30,7 +30,7 @@ pub(crate) use self::announce::announce_forever;
 pub(crate) use self::greeting::Introduction;
 pub(crate) use self::roster::{Roster, keep_roster};
 pub(crate) use self::seeds::{find_cluster, meet_seeds};
-pub(crate) use self::upkeep::keep_up;
+pub(crate) use self::upkeep::{RESERVED_BYTES, keep_up};
 use crate::Broker;
 use crate::metadata::{Peer, PeerTable};
 

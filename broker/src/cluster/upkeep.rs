@@ -24,7 +24,7 @@ const LONE_ROUND: Duration = Duration::from_millis(500);
 const SPACE_ROUND: Duration = Duration::from_millis(500);
 /// Clients' writes are refused below this, which leaves room to flush what has been acknowledged,
 /// to commit offsets and to delete a topic.
-const RESERVED_BYTES: u64 = 64 << 20;
+pub(crate) const RESERVED_BYTES: u64 = 64 << 20;
 /// Followers go on down to this, so that a cluster whose disks fill together can still delete.
 const LAST_BYTES: u64 = 32 << 20;
 

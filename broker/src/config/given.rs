@@ -7,15 +7,29 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::file::{self, Pair};
 use super::listeners::{PER_LISTENER, PREFIX, own_key, split_key};
 use super::setting::{Setting, nearest};
 use super::table::{OPTIONS, SETTINGS};
+use super::units;
 
 const VARIABLE_PREFIX: &str = "MILLRACE_";
+/// Kafka's names for what are options here.
+const KAFKA_NAMES: [(&str, &str); 8] = [
+    ("log.dir", "data-dir"),
+    ("log.dirs", "data-dir"),
+    ("broker.id", "node-id"),
+    ("node.id", "node-id"),
+    ("broker.rack", "rack"),
+    ("controller.quorum.voters", "seeds"),
+    ("controller.quorum.bootstrap.servers", "seeds"),
+    ("num.network.threads", "shards"),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    File(PathBuf),
+    /// With the line.
+    File(PathBuf, usize),
     Variable(String),
     CommandLine,
 }
@@ -23,7 +37,7 @@ pub enum Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => write!(f, "in {path:?}"),
+            Self::File(path, line) => write!(f, "on line {line} of {path:?}"),
             Self::Variable(name) => write!(f, "in the variable {}", name.escape_debug()),
             Self::CommandLine => f.write_str("on the command line"),
         }
@@ -70,7 +84,9 @@ impl Given {
         let Some(key) = keys().find(|known| *known == key) else {
             // A topic setting's broker name may be nothing like it.
             let for_all_topics = Setting::of_topic(key).and_then(|row| row.broker_name);
-            let nearest = for_all_topics.unwrap_or_else(|| nearest(key, keys()));
+            let option = KAFKA_NAMES.iter().find(|(name, _)| *name == key);
+            let nearest = (for_all_topics.or(option.map(|(_, option)| *option)))
+                .unwrap_or_else(|| nearest(&key.to_lowercase(), keys()));
             return Err(ConfigError::Unknown {
                 key: key.to_owned(),
                 origin,
@@ -106,12 +122,10 @@ impl Given {
             path: path.to_owned(),
             reason,
         };
-        let table = parse_toml(content).map_err(unusable)?;
-        let mut pairs = BTreeMap::new();
-        flatten("", &table, &mut pairs).map_err(unusable)?;
-        pairs
-            .iter()
-            .try_for_each(|(key, value)| self.set(key, value, Origin::File(path.to_owned())))
+        for Pair { key, value, line } in file::parse(content).map_err(unusable)? {
+            self.set(&key, &value, Origin::File(path.to_owned(), line))?;
+        }
+        Ok(())
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -133,7 +147,8 @@ impl Given {
         let Some((value, origin)) = self.0.get(key) else {
             return Ok(None);
         };
-        parse(value)
+        units::bare(key, value)
+            .and_then(|value| parse(&value))
             .map(Some)
             .map_err(|reason| ConfigError::Invalid {
                 key: key.to_owned(),
@@ -175,55 +190,4 @@ fn listener_key(variable: &str) -> Option<String> {
 fn keys() -> impl Iterator<Item = &'static str> {
     let options = OPTIONS.iter().map(|option| option.name);
     options.chain(SETTINGS.iter().filter_map(|row| row.broker_name))
-}
-
-fn parse_toml(content: &[u8]) -> Result<toml::Table, String> {
-    let text = str::from_utf8(content)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or("it is not UTF-8 text; save it as UTF-8")?;
-    let text = text.trim_start_matches('\u{feff}');
-    text.parse().map_err(|error: toml::de::Error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(start).filter(|&b| b == b'\n').count();
-        let reason = error.message().escape_debug();
-        // Text from a web page or a word processor looks right, so the character is named.
-        let is_lookalike = |c: &char| {
-            (!c.is_ascii() && c.is_whitespace()) || "\u{200b}\u{feff}“”‘’".contains(*c)
-        };
-        let mut characters = text.split('\n').nth(line - 1).unwrap_or_default().chars();
-        match characters.find(is_lookalike) {
-            Some(c) => format!(
-                "line {line} is not TOML: {reason}; it has U+{:04X}, which is not a plain space or quote",
-                u32::from(c)
-            ),
-            None => format!("line {line} is not TOML: {reason}"),
-        }
-    })
-}
-
-/// TOML reads `num.partitions = 3` as a table in a table, so this joins the keys again.
-fn flatten(
-    prefix: &str,
-    table: &toml::Table,
-    pairs: &mut BTreeMap<String, String>,
-) -> Result<(), String> {
-    for (key, value) in table {
-        let key = format!("{prefix}{key}");
-        match value {
-            toml::Value::Table(table) if key == "set" => flatten("", table, pairs)?,
-            toml::Value::Table(table) => flatten(&format!("{key}."), table, pairs)?,
-            _ if pairs.contains_key(&key) => return Err(format!("it sets {key:?} twice")),
-            value => _ = pairs.insert(key, as_text(value)),
-        }
-    }
-    Ok(())
-}
-
-fn as_text(value: &toml::Value) -> String {
-    match value {
-        toml::Value::String(text) => text.clone(),
-        toml::Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
-    }
 }

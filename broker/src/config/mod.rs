@@ -10,6 +10,7 @@ mod alter;
 mod connections;
 mod consumer_groups;
 mod descriptors;
+mod file;
 mod given;
 mod layers;
 mod listeners;
@@ -22,6 +23,7 @@ mod table;
 mod tests;
 mod tls;
 mod topic;
+mod units;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

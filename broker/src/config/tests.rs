@@ -153,7 +153,46 @@ fn flags_variables_and_the_file_say_the_same_things() {
 }
 
 #[test]
+fn sizes_and_times_may_have_units() {
+    for (key, value, bare) in [
+        ("log.retention.ms", "7d", "604800000"),
+        ("log.retention.ms", "1h 30m", "5400000"),
+        ("log.retention.hours", "2 Weeks", "336"),
+        ("offsets.retention.minutes", "1.5h", "90"),
+        ("quota.window.size.seconds", "1min", "60"),
+        ("spin-us", "1ms", "1000"),
+        ("log.segment.bytes", "1G", "1073741824"),
+        ("log.retention.bytes", "1.5 GiB", "1610612736"),
+        ("message.max.bytes", "8mb", "8388608"),
+        ("log.cleaner.dedupe.buffer.size", "64MiB", "67108864"),
+        ("log.cleaner.io.max.bytes.per.second", "1M", "1048576"),
+        ("leader.replication.throttled.rate", "10M", "10485760"),
+    ] {
+        let with_unit = from_file(format!("{key} = '{value}'").as_bytes()).unwrap();
+        let plain = from_file(format!("{key} = {bare}").as_bytes()).unwrap();
+        assert_eq!(with_unit, plain, "{key}");
+    }
+}
+
+#[test]
+fn a_dotted_key_needs_no_quotes_even_if_it_starts_with_another() {
+    let bare = "max.connections = 9\nmax.connections.per.ip = 0x5\n";
+    let quoted = "[set]\n'max.connections' = 9\n\"max.connections.per.ip\" = 5";
+    let utf16 = "\u{feff}".encode_utf16().chain(bare.encode_utf16());
+    let utf16 = Vec::from_iter(utf16.flat_map(u16::to_le_bytes));
+    let config = from_file(quoted.as_bytes()).unwrap();
+    assert_ne!(config, from_file(b"").unwrap());
+    assert_eq!(from_file(bare.as_bytes()).unwrap(), config);
+    assert_eq!(from_file(&utf16).unwrap(), config);
+}
+
+#[test]
 fn an_unknown_key_names_the_nearest() {
+    refused(
+        from_file(b"\nlog.dirs = 'x'"),
+        "on line 2 of \"node.toml\"; the nearest is data-dir",
+    );
+    refused(from_file(b"SEEDS = 'x'"), "the nearest is seeds");
     refused(from_file(b"data_dir = 'x'"), "the nearest is data-dir");
     refused(
         from_file(b"num.partition = 2"),
@@ -175,14 +214,25 @@ fn a_bad_file_or_value_names_its_place_and_cause() {
     refused(from_file(b"shards = 1\nlisten = a:1"), "line 2 is not TOML");
     refused(from_file("shards\u{a0}= 1".as_bytes()), "it has U+00A0");
     refused(from_file("\nrack = “a”".as_bytes()), "it has U+201C");
-    refused(from_file(b"\xff\xfes\0"), "save it as UTF-8");
+    refused(from_file(b"\n# caf\xe9"), "line 2 is not UTF-8");
+    refused(from_file(b"memory = 1GiB # all"), "in quotes, as \"1GiB\"");
+    refused(from_file(b"shards: 2"), "write KEY = VALUE");
+    refused(from_file(b"[[seeds]]\na = 1"), "on line 1 must be text");
+    refused(from_file(b"log.retention.ms = '6M'"), "minutes or months");
+    refused(from_file(b"log.retention.ms = '1GiB'"), "or a time such as");
+    refused(
+        from_file(b"log.roll.hours = '90min'"),
+        "whole number of hours",
+    );
+    refused(from_file(b"log.segment.bytes = '2GiB'"), "to 2147483647");
+    refused(from_file(b"num.partitions = '1k'"), "a whole number");
     refused(
         from_file(b"num.partitions = 1\n[set]\nnum.partitions = 2"),
-        "twice",
+        "twice, on lines 1 and 3",
     );
     refused(
-        from_file(b"num.partitions = 0"),
-        "in \"node.toml\": it must be a whole number from 1",
+        from_file(b"\r\n\nnum.partitions = 0"),
+        "on line 3 of \"node.toml\": it must be a whole number from 1",
     );
     refused(from_file(b"listen = 'PLAINTEXT://a:1'"), "HOST:PORT");
     refused(

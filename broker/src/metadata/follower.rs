@@ -29,7 +29,9 @@ const READ_LIMIT: ReadLimit = ReadLimit {
 
 #[derive(Debug, thiserror::Error)]
 pub enum MetadataError {
-    #[error("the metadata log cannot be read ({0:?}); restore the data directory from a backup")]
+    #[error(
+        "the metadata log cannot be read ({0:?}); `millrace inspect` says what can be salvaged"
+    )]
     Unreadable(PartitionError),
     #[error(
         "the metadata batch at offset {0} is not one that this version knows; run the version that wrote it"

@@ -1,6 +1,7 @@
 //! What a shard knows of the cluster: an image of the metadata log, which nodes are alive, and who
 //! leads each partition.
 
+mod catalog;
 mod follower;
 mod image;
 mod partition;
@@ -8,6 +9,7 @@ mod reconcile;
 pub(crate) mod records;
 mod view;
 
+pub use catalog::Catalog;
 pub use follower::MetadataError;
 pub(crate) use follower::{Follower, follow};
 pub use image::{

@@ -31,8 +31,8 @@ use crate::{Broker, connection};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
-    #[error(transparent)]
-    Storage(#[from] StorageError),
+    #[error("{}{}", .0, .0.advice())]
+    Storage(StorageError),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
     #[error(transparent)]
@@ -47,6 +47,12 @@ pub enum NodeError {
     /// No fault, but like one it ends the whole node.
     #[error("the node has been decommissioned")]
     Decommissioned,
+}
+
+impl From<StorageError> for NodeError {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(error)
+    }
 }
 
 /// Where the node takes Kafka clients and other nodes. Every shard listens on all, so no port is 0.

@@ -10,13 +10,13 @@ use rustix::fs::FallocateFlags;
 
 use super::StartError;
 
-const LOCK_FILE: &str = "lock";
+pub const LOCK_FILE: &str = "lock";
 const SPARE_FILE: &str = "spare";
 /// It holds every record, and the keys of the users' passwords.
 const OWNER_ONLY: u32 = 0o700;
 const BY_UMASK: u32 = 0o777;
 /// Room for a start's checkpoints, and too little for clients' writes to be taken again.
-const SPARE_BYTES: u64 = 32 << 20;
+pub(super) const SPARE_BYTES: u64 = 32 << 20;
 
 /// The directory is this process's for as long as the file is open. The kernel frees the lock
 /// however the process ends, so none is ever stale.

@@ -104,9 +104,8 @@ pub(super) fn read_within(source: impl Read, max_bytes: usize) -> Result<Vec<u8>
 
 /// What an editor adds is dropped. What may or may not be meant is refused, and never quoted.
 fn password(content: &[u8]) -> Result<String, String> {
-    let text = str::from_utf8(content).ok().filter(|t| !t.contains('\0'));
-    let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
-    let line = (text.trim_start_matches('\u{feff}')).trim_matches(['\r', '\n']);
+    let text = millrace_proto::text::decode(content)?;
+    let line = text.trim_matches(['\r', '\n']);
     let reason = match line {
         "" => "it is empty".to_owned(),
         _ if line.contains(['\r', '\n']) => "it has more than one line".to_owned(),
@@ -129,12 +128,13 @@ mod tests {
         for content in ["sé same", "sé same\n", "\u{feff}sé same\r\n\r\n"] {
             assert_eq!(password(content.as_bytes()).unwrap(), "sé same");
         }
+        assert_eq!(password(b"\xff\xfe\xe9\0\r\0\n\0").unwrap(), "é");
         for (content, words) in [
             (&b"\xef\xbb\xbf\r\n"[..], "empty"),
             (b"a\nb\n", "more than one line"),
             (b"a \r\n", "white space"),
             (b"a\x1a", "control"),
-            (b"\xff\xfea\0", "UTF-8"),
+            (b"caf\xe9", "UTF-8"),
             (b"a\0b\0", "UTF-8"),
             (&[b'a'; 1025], "over 1024"),
         ] {

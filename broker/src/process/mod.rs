@@ -11,6 +11,7 @@ mod exposure;
 mod jwks;
 mod login;
 mod machine;
+mod needs;
 mod ports;
 mod tls;
 
@@ -31,7 +32,9 @@ use futures::future::Shared;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
 
+pub use data_dir::LOCK_FILE;
 pub use machine::machine;
+pub use needs::{Needs, try_shards};
 
 use crate::config::{Address, Config, Descriptors, TlsConfig};
 use crate::node::{self, Addresses, NodeError, Seat};

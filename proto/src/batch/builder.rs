@@ -136,6 +136,17 @@ impl Batch {
         set(&mut bytes, at::MAX_TIMESTAMP, time.0.to_be_bytes());
         seal(bytes)
     }
+
+    /// It takes this many offsets, at least one, and has no record and no time.
+    pub fn blank(offsets: i32) -> Self {
+        let mut bytes = Self::empty(Timestamp::NONE).bytes().to_vec();
+        set(
+            &mut bytes,
+            at::LAST_OFFSET_DELTA,
+            (offsets - 1).to_be_bytes(),
+        );
+        seal(bytes)
+    }
 }
 
 fn zigzag(value: i64) -> u64 {

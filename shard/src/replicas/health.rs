@@ -9,7 +9,7 @@ use super::Replicas;
 use crate::env::Env;
 
 /// A journal write that takes this long is not just slow.
-const STALL: Duration = Duration::from_secs(2);
+pub const STALL: Duration = Duration::from_secs(2);
 
 /// How much of the disk is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 //! so that all that arrived in one turn of the executor shares a journal write and a send.
 
 mod admissions;
+pub mod audit;
 mod catch_up;
 mod cleaner;
 mod driver;
@@ -42,7 +43,7 @@ use smallvec::SmallVec;
 pub use self::admissions::{Admission, Round, Stamp};
 use self::catch_up::CatchUp;
 use self::footprint::Footprint;
-pub use self::health::{Health, Room};
+pub use self::health::{Health, Room, STALL};
 pub use self::lifecycle::{ReplicaSpec, Settings};
 pub use self::policy::{Cleanup, Upkeep};
 pub use self::producers::ActiveProducer;

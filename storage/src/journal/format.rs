@@ -117,6 +117,16 @@ pub(super) fn write_at(content: &Bytes, byte: usize, salt: u64) -> Option<Write>
     })
 }
 
+/// What follows the header of a write at `byte` that may be damaged. It is known by most of its salt.
+pub(super) fn remains_at(content: &Bytes, byte: usize, salt: u64) -> Option<Bytes> {
+    let found = &content.get(byte..byte + WRITE_HEADER_BYTES)?[4..];
+    let same = found
+        .iter()
+        .zip(salt.to_le_bytes())
+        .filter(|(a, b)| *a == b);
+    (same.count() >= 6).then(|| content.slice(byte + WRITE_HEADER_BYTES..))
+}
+
 #[expect(clippy::large_enum_variant, reason = "recovery holds one at a time")]
 pub(crate) enum Record {
     Entries { commit: LogIndex, frames: Bytes },

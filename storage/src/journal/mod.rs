@@ -7,6 +7,7 @@
 mod files;
 mod format;
 pub(crate) mod replay;
+pub(crate) mod survey;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

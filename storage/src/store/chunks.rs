@@ -139,7 +139,7 @@ impl<D: Disk> Store<D> {
     /// Takes note of a failed read, unless the segment has left the log meanwhile.
     pub(super) fn report(&self, at: SegmentRef, error: &StorageError) {
         if self.is_owned(at) {
-            tracing::error!(partition = %at.id, "{error}");
+            tracing::error!(partition = %at.id, "{error}{}", error.advice());
             // No other release has written a segment of a log that this one could recover.
             if error.is_damage() || matches!(error, StorageError::Version { .. }) {
                 self.0.state.borrow_mut().damaged.insert(at.id);

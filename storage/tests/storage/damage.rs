@@ -11,14 +11,14 @@ use crate::harness::workload::{LARGE, MEDIUM, SMALL, Writer};
 use crate::harness::{Case, Node, Rig, Step};
 
 /// Logs with closed segments, open ones, and tails in the checkpoint.
-fn sealed() -> Rig {
+pub fn sealed() -> Rig {
     let rig = Rig::new(0);
     rig.fill(1, Writer::new(0).steady(&[LARGE, MEDIUM, SMALL, SMALL], 24));
     rig
 }
 
 /// Acknowledged writes in several journal files, and then power loss.
-fn unclean() -> Rig {
+pub fn unclean() -> Rig {
     let mut rig = Rig::new(0);
     rig.limits.journal_files = 16;
     let steps = Writer::new(0).steady(&[SMALL, 2 * MEDIUM, SMALL], 10);
@@ -35,7 +35,7 @@ fn unclean() -> Rig {
     rig
 }
 
-fn files(rig: &Rig, name_part: &str) -> Vec<PathBuf> {
+pub fn files(rig: &Rig, name_part: &str) -> Vec<PathBuf> {
     let all = rig.disk.files().into_keys();
     let named = |path: &PathBuf| {
         path.file_name()

@@ -6,6 +6,7 @@ mod damage;
 mod fake_disk;
 mod harness;
 mod keyed;
+mod offline;
 mod retention;
 mod space;
 mod trimming;

@@ -193,5 +193,5 @@ fn text(source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB");
-    String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8 text"))
+    millrace_proto::text::decode(&bytes).map_err(anyhow::Error::msg)
 }

@@ -5,6 +5,9 @@ mod allocator;
 mod bench;
 mod cluster;
 mod credentials;
+mod dev;
+mod doctor;
+mod inspect;
 mod quota;
 mod remote;
 mod start;
@@ -41,6 +44,12 @@ enum Command {
     Quota(quota::Args),
     /// Measure any Kafka broker under load
     Bench(bench::Args),
+    /// Run a cluster on this machine, to try things on
+    Dev(dev::Args),
+    /// Check that this machine can run a node
+    Doctor(doctor::Args),
+    /// Verify, print and salvage the data of a stopped node
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -54,6 +63,9 @@ fn main() -> ExitCode {
         Command::Acl(args) => acl::run(&args),
         Command::Quota(args) => quota::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Dev(args) => dev::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

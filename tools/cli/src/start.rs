@@ -110,7 +110,7 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Also returns the unknown variables. They are no error, because Kubernetes sets its own, such as
 /// MILLRACE_SERVICE_HOST, for a service of that name.
-fn gather(args: &Args) -> Result<(Given, Vec<ConfigError>)> {
+pub fn gather(args: &Args) -> Result<(Given, Vec<ConfigError>)> {
     let (mut given, mut strays) = (Given::default(), Vec::new());
     if let Some(path) = &args.config {
         let content = read_file(path)
@@ -136,7 +136,7 @@ fn gather(args: &Args) -> Result<(Given, Vec<ConfigError>)> {
     Ok((given, strays))
 }
 
-fn read_file(path: &Path) -> Result<Vec<u8>> {
+pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     let mut content = Vec::new();
     File::open(path)?
         .take(MAX_CONFIG_BYTES + 1)

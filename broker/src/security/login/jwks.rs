@@ -24,10 +24,9 @@ pub(super) struct Key {
 impl KeySet {
     /// Keys for other uses or of other kinds are passed over, so the set may be empty.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = str::from_utf8(bytes).ok().filter(|t| !t.contains('\0'));
-        let text = text.ok_or("it is not UTF-8 text")?;
-        let document: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("it is not JSON: {error}"))?;
+        let text = millrace_proto::text::decode(bytes)?;
+        let document: Value =
+            serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
         match document["keys"].as_array() {
             Some(keys) if keys.len() > MAX_KEYS => Err(format!("it has over {MAX_KEYS} keys")),
             Some(keys) => Ok(Self(keys.iter().filter_map(Key::parse).collect())),

@@ -21,7 +21,7 @@ const NEVER: Duration = Duration::from_hours(100 * 365 * 24);
 /// For glommio's own three rings, which carry no I/O.
 const IDLE_RING_DEPTH: usize = 8;
 /// glommio refuses to start with less. It is also ample for one shard's rings.
-const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
+pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {

@@ -28,7 +28,7 @@ use millrace_proto::{Instant, Timestamp};
 use super::{Env, Lane, Sleep};
 use disk::Helpers;
 pub use disk::{RealDisk, is_in_memory};
-pub use launch::{LaunchError, abort_on_panic, launch};
+pub use launch::{LaunchError, MEMLOCK_BYTES_PER_SHARD, abort_on_panic, launch};
 pub use net::{RealListener, RealStream};
 use reactor::Reactor;
 

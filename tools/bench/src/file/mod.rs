@@ -88,13 +88,10 @@ pub fn read(path: &Path) -> Result<Workload> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(whole("a workload's file is 64 KiB at most".to_owned()));
     }
-    let text = str::from_utf8(&bytes).map_err(|cause| {
-        let problem = "this is not UTF-8, as TOML must be".to_owned();
-        failure(Mistake::at(&bytes, cause.valid_up_to(), problem))
-    })?;
+    let text = millrace_proto::text::decode(&bytes).map_err(whole)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let name = stem.replace(char::is_control, " ");
-    parse(text, &String::from_iter(name.chars().take(64))).map_err(failure)
+    parse(&text, &String::from_iter(name.chars().take(64))).map_err(failure)
 }
 
 /// `name` is for a file that gives none.

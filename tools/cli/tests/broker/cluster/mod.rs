@@ -18,5 +18,5 @@ pub mod requests;
 mod settings;
 
 use load::Load;
-pub use nodes::Cluster;
 use nodes::free_address;
+pub use nodes::{Cluster, free_address};

@@ -1,6 +1,7 @@
 //! What the tests share: a broker process, and clients for it.
 
 mod clients;
+pub mod confine;
 mod manual;
 mod process;
 pub mod records;

@@ -1,14 +1,11 @@
 //! What stops a broker, each with one line that gives the cause and the fix.
 
 use std::fs;
-use std::io;
 use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use rustix::process::{Resource, Rlimit, setrlimit};
-use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set, set_no_new_privs};
+use rustix::process::Resource;
 
+use crate::harness::confine::{DENY, forbid_io_uring, limit};
 use crate::harness::{Broker, Launch, assert_refuses};
 
 #[test]
@@ -86,8 +83,7 @@ fn a_data_directory_that_is_a_file() {
 fn io_uring_that_seccomp_blocks() {
     let launch = Launch::new();
     let mut command = launch.command();
-    // SAFETY: the function makes system calls only, and allocates nothing.
-    unsafe { command.pre_exec(block_io_uring) };
+    forbid_io_uring(&mut command, DENY);
     assert_refuses(command, &["io_uring", "seccomp"]);
 }
 
@@ -95,59 +91,6 @@ fn io_uring_that_seccomp_blocks() {
 fn too_little_memlock() {
     let launch = Launch::new();
     let mut command = launch.command();
-    let limit = || {
-        // Root may lock any amount. Others have no such right to give up, and so get an error.
-        _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK);
-        let bytes = Some(64 << 10);
-        Ok(setrlimit(
-            Resource::Memlock,
-            Rlimit {
-                current: bytes,
-                maximum: bytes,
-            },
-        )?)
-    };
-    // SAFETY: the closure makes system calls only, and allocates nothing.
-    unsafe { command.pre_exec(limit) };
+    limit(&mut command, Resource::Memlock, 64 << 10);
     assert_refuses(command, &["memlock", "ulimit -l"]);
-}
-
-/// Does to this process what Docker's default profile does.
-fn block_io_uring() -> io::Result<()> {
-    let step = |code: u32, jf, k| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(
-            BPF_JMP | BPF_JEQ | BPF_K,
-            1,
-            libc::SYS_io_uring_setup as u32,
-        ),
-        step(
-            BPF_RET | BPF_K,
-            0,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-        ),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog {
-        len: steps.len() as u16,
-        filter: steps.as_mut_ptr(),
-    };
-    set_no_new_privs(true)?;
-    // SAFETY: `program` and its steps outlive the call, which copies them.
-    match unsafe {
-        libc::prctl(
-            libc::PR_SET_SECCOMP,
-            libc::SECCOMP_MODE_FILTER,
-            &raw const program,
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
