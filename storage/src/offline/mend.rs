@@ -49,6 +49,8 @@ impl Draft {
         let old = &self.log;
         let mut log = Log::after(old.id, old.replica, old.vote.at_least(base.term), base);
         log.next_segment = old.next_segment + MENDED_FROM;
+        // No entry comes before the very first, and so no term does.
+        log.terms.retain(|start| start.index > LogIndex(0));
         log.push(first);
         (log.commit, log.journalled) = (log.last_index, log.last_index);
         log

@@ -89,6 +89,7 @@ impl<D: Disk> Directory<D> {
             let parent = self.layout.partitions_dir();
             let names = self.disk.list(&parent).await.doing("list", &parent)?;
             let ids = names.iter().filter_map(|n| Layout::partition_of_dir(n));
+            let ids = ids.chain([PartitionId::METADATA]);
             let own = ids.filter(|found| found.shard(self.layout.shard_count()) == id);
             own.for_each(|found| replay.expect(found));
         } else if replay_from.is_some() {

@@ -62,7 +62,7 @@ fn read(disk: &FakeDisk) -> (BTreeMap<PartitionId, Reading>, bool) {
         let directory = open(disk).await;
         let shard = directory.shard(ShardId(0)).await.unwrap();
         let (mut logs, mut is_damaged) = (BTreeMap::new(), !shard.breaks.is_empty());
-        for (id, draft) in &shard.drafts {
+        for (id, draft) in (shard.drafts.iter()).filter(|(id, _)| **id != PartitionId::METADATA) {
             let (reading, mending) = read_log(&directory, draft).await;
             is_damaged |= !mending.parts.is_empty();
             logs.insert(*id, reading);

@@ -125,8 +125,13 @@ impl Out {
             Format::Text => document.to_string(),
             Format::Json => serde_json::to_string_pretty(document)?,
         };
-        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+        say(&format!("{}\n", text.trim_end()))
     }
+}
+
+/// A reader that has left changes neither what is done nor the exit status.
+fn say(text: &str) -> Result<()> {
+    conclude(write!(io::stdout(), "{text}").map_err(Into::into))
 }
 
 /// "1 record", "2 records".

@@ -122,6 +122,11 @@ impl Node {
             Ok(shard) => shard,
             Err(error) => return Ok(Err(Fault::of(error)?)),
         };
+        let metadata = shard.drafts.get(&PartitionId::METADATA);
+        if metadata.is_some_and(Draft::is_nameless) && !self.directory.layout.identity().founder {
+            // It has joined a cluster, and nothing is left to say whose peer it is.
+            return Ok(Err(shard.breaks.swap_remove(0)));
+        }
         for draft in shard
             .drafts
             .values_mut()

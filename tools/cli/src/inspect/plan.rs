@@ -16,7 +16,7 @@ use super::node::Node;
 use crate::remote::cell;
 
 pub const RESTORE: &str = "restore the data directory from a copy, or in a cluster of three or more start the node, which is then rebuilt";
-const FROM_PEERS: &str = "a salvage would make it differ from them. Start the node: it is rebuilt from them once the damage is read. If they are lost for good or cannot be filled, first reassign the partition to this node alone";
+const FROM_PEERS: &str = "a salvage would make it differ from them. Start the node, and the replica is rebuilt from them once the damage is read. If they are only being filled from this one, cancel that move first";
 
 pub struct Plan {
     pub shards: Vec<ShardPlan>,

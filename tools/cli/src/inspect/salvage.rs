@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -16,11 +16,11 @@ use millrace_storage::disk::{Disk, File, Open};
 use millrace_storage::offline::{Draft, Mending};
 use millrace_storage::{Base, Log, Stored};
 
-use super::Out;
 use super::disk::PlainDisk;
 use super::exam::{Exam, show_progress};
 use super::node::Node;
 use super::plan::{Plan, ShardPlan};
+use super::{Out, say};
 use crate::remote::Format;
 
 const DISK: PlainDisk = PlainDisk { may_write: true };
@@ -40,7 +40,7 @@ pub async fn run(node: &Node, args: &Args, out: Out) -> Result<bool> {
     let mut plan = Plan::make(node).await?;
     let (is_text, has_work) = (out.0 == Format::Text, !plan.shards.is_empty());
     if is_text {
-        write!(io::stdout(), "{}", plan.report)?;
+        say(&plan.report.to_string())?;
     }
     let last_word = if !has_work {
         "There is nothing to salvage.".to_owned()
@@ -59,9 +59,7 @@ pub async fn run(node: &Node, args: &Args, out: Out) -> Result<bool> {
         )
     };
     match is_text {
-        true if has_work || plan.report.refused.is_empty() => {
-            writeln!(io::stdout(), "{last_word}")?
-        }
+        true if has_work || plan.report.refused.is_empty() => say(&format!("{last_word}\n"))?,
         true => {}
         false => out.document(&plan.report)?,
     }

@@ -18,5 +18,4 @@ pub mod requests;
 mod settings;
 
 use load::Load;
-use nodes::free_address;
 pub use nodes::{Cluster, free_address};

@@ -112,7 +112,8 @@ fn a_topic_whose_metadata_is_lost_keeps_its_records_under_another_name() {
 fn a_node_comes_back_without_its_first_journal_file() {
     let mut node = start();
     let topic = node.topic("a", 1, &[]);
-    topic.fill(&node, 0..12, 60_000);
+    topic.fill(&node, 0..11, 60_000);
+    topic.fill(&node, [11], LARGE);
     node.kill();
     fs::remove_file(node.data_dir().join("layout-1/shard-0/journal-0")).unwrap();
     let name = node.salvage()["renamed_topics"][0]
