@@ -341,7 +341,6 @@ impl Evidence {
 
     /// Returns whether it could tell how many offsets each frame had.
     fn glean(&mut self, mut frames: Bytes, is_trusted: bool) -> bool {
-        let mut is_clear = true;
         while !frames.is_empty() {
             if let Ok(stored) = Stored::decode(&mut frames.clone()) {
                 frames.advance(stored.frame_bytes());
@@ -361,9 +360,12 @@ impl Evidence {
                 .filter(|size| *size == frames.len() || (*size < frames.len() && is_frame(size)));
             let size = claimed.or_else(|| (1..frames.len()).filter(looks_like_one).find(is_frame));
             let damaged = frames.split_to(size.unwrap_or(frames.len()));
-            is_clear &= self.reach_past(&damaged);
+            // What is no batch may be the header of the next record, if this one's length is wrong.
+            if !self.reach_past(&damaged) {
+                return false;
+            }
         }
-        is_clear
+        true
     }
 
     /// A batch says twice where it starts and how long it is, so damage to one figure shows.

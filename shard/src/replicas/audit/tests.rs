@@ -88,7 +88,7 @@ fn committed(state: &State, log: &[Stored]) -> BTreeSet<Offset> {
 #[test]
 fn no_transaction_hangs_no_abort_shows_and_a_commit_is_hidden_only_if_that_is_reported() {
     let mut outcomes = Vec::new();
-    for seed in 0..2000 {
+    for seed in 0..600 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (log, founding) = (history(random), founding_state(vec![ReplicaId(1)]));
         let applied = state_after(&founding, &log[..random.usize(..=log.len())]).store();

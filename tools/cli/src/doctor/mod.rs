@@ -20,6 +20,7 @@ use crate::start;
 const UNFIT: i32 = 3;
 
 #[derive(clap::Args)]
+#[group(skip)]
 #[command(
     after_help = "Run it as the node's user, with the node's flags or file. \
     The exit status is 0 if no check fails, and 3 if one does."

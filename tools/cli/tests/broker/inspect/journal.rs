@@ -105,7 +105,8 @@ fn a_topic_whose_metadata_is_lost_keeps_its_records_under_another_name() {
     node.topic("forgotten", 1, &[]);
     node.kill();
     node.restart();
-    assert_eq!(node.client().topics().unwrap().len(), 3);
+    assert_eq!(node.offsets(&name), [0, 1, 2]);
+    assert_eq!(node.offsets("b"), [0]);
 }
 
 #[test]
