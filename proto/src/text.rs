@@ -14,9 +14,24 @@ pub fn decode(content: &[u8]) -> Result<String, String> {
     }
 }
 
+/// Without the blank lines around it, and its last line's end. A line's own spaces stay.
+pub fn trim_lines(text: &str) -> &str {
+    let is_end = ['\r', '\n'];
+    let (first, last) = (text.len() - text.trim_start().len(), text.trim_end().len());
+    let start = text[..first].rfind(is_end).map_or(0, |at| at + 1);
+    let end = text[last..].find(is_end).map_or(text.len(), |at| last + at);
+    if first < last { &text[start..end] } else { "" }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn blank_lines_go_and_spaces_in_the_line_stay() {
+        let trimmed = [" \r\n a b \r\n\t\n", "a", " \n", "a\nb\n"].map(trim_lines);
+        assert_eq!(trimmed, [" a b ", "a", "", "a\nb"]);
+    }
 
     #[test]
     fn a_mark_names_the_encoding_and_other_bytes_are_refused_by_line() {

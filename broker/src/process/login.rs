@@ -105,7 +105,7 @@ pub(super) fn read_within(source: impl Read, max_bytes: usize) -> Result<Vec<u8>
 /// What an editor adds is dropped. What may or may not be meant is refused, and never quoted.
 fn password(content: &[u8]) -> Result<String, String> {
     let text = millrace_proto::text::decode(content)?;
-    let line = text.trim_matches(['\r', '\n']);
+    let line = millrace_proto::text::trim_lines(&text);
     let reason = match line {
         "" => "it is empty".to_owned(),
         _ if line.contains(['\r', '\n']) => "it has more than one line".to_owned(),

@@ -183,7 +183,7 @@ pub fn from_file(
 /// One line, less its end.
 pub fn secret(source: impl Read) -> Result<String> {
     let text = text(source)?;
-    let line = text.trim_end_matches(['\r', '\n']);
+    let line = millrace_proto::text::trim_lines(&text);
     ensure!(!line.is_empty(), "it is empty");
     ensure!(!line.contains(['\n', '\0']), "it must be one line of text");
     Ok(line.to_owned())
