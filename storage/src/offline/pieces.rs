@@ -43,12 +43,10 @@ enum Standing {
     Trusted,
 }
 
-/// By their last indexes. Gaps stand apart, as they overlap the entries that they replace.
+/// By their last indexes. None is older than what compaction has made of it: that would bring back
+/// records whose tombstones or abort markers are gone.
 #[derive(Default)]
-pub(super) struct Spares {
-    frames: BTreeMap<LogIndex, Spare>,
-    gaps: BTreeMap<LogIndex, Spare>,
-}
+pub(super) struct Spares(BTreeMap<LogIndex, Spare>);
 
 impl Spare {
     fn new(stored: Stored, source: Source, standing: Standing) -> Self {
@@ -79,24 +77,24 @@ impl Spare {
 impl Spares {
     pub fn trust(&mut self, stored: Stored, source: Source) {
         let index = stored.entry.index;
-        (self.frames).insert(index, Spare::new(stored, source, Standing::Trusted));
+        (self.0).insert(index, Spare::new(stored, source, Standing::Trusted));
     }
 
+    /// Files must come last, and in the order in which they were made.
     pub fn offer(&mut self, spare: Spare) {
-        let spares = match spare.stored.as_ref().is_some_and(|s| s.entry.is_gap()) {
-            true => &mut self.gaps,
-            false => &mut self.frames,
-        };
-        let index = spare.to.index - 1;
-        if (spares.get(&index))
-            .is_none_or(|old| (old.standing, old.term) < (spare.standing, spare.term))
+        let last = spare.to.index - 1;
+        let is_better = |old: &Spare| spare.standing == Standing::Filed && old.term <= spare.term;
+        if (self.0.get(&last)).is_none_or(|old| old.standing == Standing::Suspect || is_better(old))
         {
-            spares.insert(index, spare);
+            self.forget(spare.from.index..=last);
+            self.0.insert(last, spare);
         }
     }
 
-    pub fn truncate(&mut self, index: LogIndex) {
-        self.frames.split_off(&index);
+    pub fn forget(&mut self, indexes: RangeInclusive<LogIndex>) {
+        if !indexes.is_empty() {
+            self.0.extract_if(indexes, |_, _| true).for_each(drop);
+        }
     }
 }
 
@@ -255,7 +253,7 @@ impl<'a, D: Disk> Pieces<'a, D> {
                 && draft.admits(stored.entry.index, stored.entry.term, term)
         };
         let Some((number, scan)) = &mut self.scan else {
-            let spares = draft.spares.frames.range(indexes).map(|(_, spare)| spare);
+            let spares = draft.spares.0.range(indexes).map(|(_, spare)| spare);
             let mut trusted = spares.filter(|spare| spare.standing == Standing::Trusted);
             return Ok(
                 trusted.find_map(|spare| Some((spare.stored.clone().filter(fits)?, spare.source)))
@@ -282,27 +280,19 @@ impl<'a, D: Disk> Pieces<'a, D> {
     /// The first spare that fits before `bound`, and the entries that it is wanted for.
     fn find_spare(&self, bound: Option<Place>) -> Option<(&'a Spare, (Place, Place))> {
         let (draft, at) = (self.draft, self.at);
-        let first = |spares: &'a BTreeMap<LogIndex, Spare>, may_cut: bool| {
-            let later = spares.range(at.index..).map(|(_, spare)| spare);
-            let near = later.take_while(|s| bound.is_none_or(|bound| s.from.index < bound.index));
-            let mut runs = near.map(|spare| {
-                let from = Some(at).filter(|at| may_cut && spare.from.index < at.index);
-                let to = bound.filter(|bound| may_cut && bound.index < spare.to.index);
-                (spare, (from.unwrap_or(spare.from), to.unwrap_or(spare.to)))
-            });
-            runs.find(|(spare, run)| {
-                lies_between(*run, at, bound)
-                    && draft.admits(run.0.index, spare.term, self.term)
-                    && (bound.is_some() || spare.standing > Standing::Suspect)
-            })
-        };
-        let both = [
-            first(&draft.spares.frames, false),
-            first(&draft.spares.gaps, true),
-        ];
-        both.into_iter()
-            .flatten()
-            .min_by_key(|(_, (from, _))| from.index)
+        let later = draft.spares.0.range(at.index..).map(|(_, spare)| spare);
+        let near = later.take_while(|s| bound.is_none_or(|bound| s.from.index < bound.index));
+        // Only a gap has several entries, and so can reach over either end.
+        let mut runs = near.map(|spare| {
+            let from = Some(at).filter(|at| spare.from.index < at.index);
+            let to = bound.filter(|bound| bound.index < spare.to.index);
+            (spare, (from.unwrap_or(spare.from), to.unwrap_or(spare.to)))
+        });
+        runs.find(|(spare, run)| {
+            lies_between(*run, at, bound)
+                && draft.admits(run.0.index, spare.term, self.term)
+                && (bound.is_some() || spare.standing > Standing::Suspect)
+        })
     }
 
     async fn load(&mut self, spare: &Spare, to: Place) -> Result<Stored> {

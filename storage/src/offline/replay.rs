@@ -261,7 +261,7 @@ impl Replay {
             }
             Record::Change(Kind::Create(_) | Kind::Remove(_)) => *evidence = Evidence::default(),
             Record::Change(Kind::Truncate(cut)) => {
-                evidence.spares.truncate(LogIndex(cut.index));
+                (evidence.spares).forget(LogIndex(cut.index)..=MAX_INDEX);
                 evidence.reach = Place::default();
             }
             Record::Change(Kind::Extent(extent)) => {
@@ -269,6 +269,9 @@ impl Replay {
                 // A flush may stop short of the log's end. A write of new entries does not.
                 let last = extent.segment.as_ref().map_or(0, |s| s.last_index);
                 evidence.is_open_ended &= last <= extent.commit;
+            }
+            Record::Change(Kind::Swap(new)) => {
+                (evidence.spares).forget(LogIndex(new.first_index)..=LogIndex(new.last_index));
             }
             Record::Change(Kind::Trim(trim)) if is_broken && has_whole_state => {
                 evidence.trim = Some(trim.clone());

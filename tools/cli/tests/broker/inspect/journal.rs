@@ -1,7 +1,10 @@
 //! Damage to the journal of a node that was killed.
 
+use millrace_proto::Timestamp;
+use millrace_proto::batch::{BatchBuilder, Codec};
+
 use super::*;
-use crate::harness::assert_refuses;
+use crate::harness::{assert_refuses, eventually};
 
 const BLOCK: usize = 4096;
 
@@ -123,4 +126,41 @@ fn a_node_comes_back_without_its_first_journal_file() {
         .to_owned();
     node.restart();
     assert_eq!(node.offsets(&name), without(0..12, &[]));
+}
+
+#[test]
+fn what_compaction_has_removed_does_not_come_back_from_the_journal() {
+    let mut node = start();
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1000"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    let (topic, other) = (node.topic("a", 1, &settings), node.topic("b", 1, &[]));
+    other.fill(&node, 0..2, 0);
+    // The last is so much later that it closes the others' segment.
+    for (offset, time) in [(0, 1), (1, 1), (2, 1), (3, 5000)] {
+        let mut batch = BatchBuilder::new(Codec::None);
+        batch.push(
+            Timestamp(time),
+            Some(b"key"),
+            Some(value(offset, 0).as_bytes()),
+            &[],
+        );
+        assert_eq!(
+            topic.append(&mut node.connect(), 0, &batch.finish()),
+            Ok(offset)
+        );
+    }
+    eventually("compaction", || (node.offsets("a")[0] > 1).then_some(()));
+    other.fill(&node, 2..4, 0);
+    node.kill();
+    flip(node.find("journal", "<0000>"));
+    assert_eq!(lost(about(&node.salvage(), "b")), [0]);
+    let frames = node.inspect_json("frames --topic a", WHOLE);
+    let mut kept = frames.iter().filter(|frame| frame["records"] == 1);
+    assert!(
+        kept.next().unwrap()["offset"].as_i64() > Some(1),
+        "{frames:?}"
+    );
 }

@@ -26,6 +26,8 @@ const LARGE: usize = 200_000;
 fn start() -> Broker {
     let launch = Launch::new().flag("shards", "1").flag("memory", "64MiB");
     launch
+        .set("log.cleaner.backoff.ms", "50")
+        .set("offsets.topic.num.partitions", "1")
         .set("transaction.state.log.num.partitions", "1")
         .start()
 }
