@@ -9,9 +9,11 @@ use millrace_broker::metadata::{Catalog, Partition};
 use millrace_broker::process::LOCK_FILE;
 use millrace_proto::{NodeId, PartitionId, ReplicaId, ShardId, TopicId};
 use millrace_shard::replicas::audit::founding_state;
+use millrace_storage::StorageError;
 use millrace_storage::offline::{Directory, Draft, Fault, Piece, Shard};
 
 use super::disk::PlainDisk;
+use super::plan::RESTORE;
 
 /// Kafka's name for its own metadata log.
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -36,6 +38,11 @@ impl Node {
         let directory = match Directory::open(PlainDisk { may_write }, root).await {
             Ok(Some(directory)) => directory,
             Ok(None) => bail!("no node has stored anything in {root:?}; give --data-dir another"),
+            Err(StorageError::Foreign { path, .. }) => {
+                bail!(
+                    "{path:?} has no manifest; give --data-dir a node's directory, or if it is one, {RESTORE}"
+                )
+            }
             Err(error) => return Ok(Err(Fault::of(error)?)),
         };
         let mut node = Self {
