@@ -7,7 +7,10 @@ mod cluster;
 mod completions;
 mod confirm;
 mod credentials;
+mod dev;
+mod doctor;
 mod group;
+mod inspect;
 mod position;
 mod progress;
 mod quota;
@@ -53,6 +56,12 @@ enum Command {
     Bench(bench::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
+    /// Run a cluster on this machine, to try things on
+    Dev(dev::Args),
+    /// Check that this machine can run a node
+    Doctor(doctor::Args),
+    /// Verify, print and salvage the data of a stopped node
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +77,9 @@ fn main() -> ExitCode {
         Command::Quota(args) => quota::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Completions(args) => remote::conclude(completions::run(&args, Cli::command())),
+        Command::Dev(args) => dev::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,5 +20,4 @@ pub mod requests;
 mod settings;
 
 use load::Load;
-pub use nodes::Cluster;
-pub use nodes::free_address;
+pub use nodes::{Cluster, free_address};
