@@ -26,6 +26,7 @@ use self::open::{Opener, Opening};
 pub use crate::cluster::Refused;
 use crate::cluster::{self, Cluster};
 use crate::config::{Address, Config};
+use crate::controller::HOME;
 use crate::metadata::MetadataError;
 use crate::{Broker, connection};
 
@@ -88,6 +89,16 @@ impl Addresses {
     }
 }
 
+/// What a node is doing before it serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It has no data, and asks the seeds for a cluster.
+    Seeking,
+    Recovering,
+    /// It waits for the metadata, which takes a majority of the voters.
+    Joining,
+}
+
 /// One shard's place in a node, to be carried to its thread.
 pub struct Seat<E: Env> {
     config: Arc<Config>,
@@ -98,11 +109,20 @@ pub struct Seat<E: Env> {
     signals: Option<[oneshot::Sender<()>; 2]>,
     may_listen: Shared<oneshot::Receiver<()>>,
     may_stop: Shared<oneshot::Receiver<()>>,
+    watcher: Box<dyn Fn(Phase) + Send>,
 }
 
 impl<E: Env> Seat<E> {
     pub fn shard(&self) -> ShardId {
         self.port.id()
+    }
+
+    /// Shard 0 calls `watcher` as the node enters each phase. The other shards never do.
+    pub fn watched_by(mut self, watcher: impl Fn(Phase) + Send + 'static) -> Self {
+        if self.shard() == HOME {
+            self.watcher = Box::new(watcher);
+        }
+        self
     }
 }
 
@@ -119,6 +139,7 @@ pub fn seats<E: Env>(config: &Arc<Config>, addresses: &Addresses) -> Vec<Seat<E>
         signals: signals.take(),
         may_listen: may_listen.clone(),
         may_stop: may_stop.clone(),
+        watcher: Box::new(|_| {}),
     };
     let ports = mesh::wire(config.shards).into_iter();
     ports.zip(open::openers(config.shards)).map(seat).collect()
@@ -151,6 +172,7 @@ pub async fn run<E: Env>(
         config: &config,
         addresses: &addresses,
         listener: early.as_ref(),
+        watcher: &*seat.watcher,
     };
     let (claimed, recovered) = match select(pin!(opening.open(shard, seat.opener)), &mut stop).await
     {
@@ -164,6 +186,7 @@ pub async fn run<E: Env>(
     env.spawn(Lane::Client, broker.mesh.attach(&broker));
     let peers = early.map_or_else(listen_for_peers, |listener| Ok(Some(listener)))?;
 
+    (seat.watcher)(Phase::Joining);
     let (open_doors, let_stop) = seat.signals.map(|[listen, stop]| (listen, stop)).unzip();
     let control = async {
         match open_doors {

@@ -11,7 +11,7 @@ use millrace_proto::{ClusterId, ShardId};
 use millrace_shard::env::Env;
 use millrace_storage::{Home, Identity, Layout, Recovered, StorageError};
 
-use super::{Addresses, NodeError, from_shard_0};
+use super::{Addresses, NodeError, Phase, from_shard_0};
 use crate::cluster::{Introduction, find_cluster};
 use crate::config::Config;
 use crate::controller::{HOME, random_id};
@@ -68,6 +68,7 @@ pub(super) struct Opening<'a, E: Env> {
     pub addresses: &'a Addresses,
     /// Shard 0's, on the peer port.
     pub listener: Option<&'a E::Listener>,
+    pub watcher: &'a dyn Fn(Phase),
 }
 
 impl<E: Env> Opening<'_, E> {
@@ -122,6 +123,7 @@ impl<E: Env> Opening<'_, E> {
         let mut own = self.introduction();
         if home.is_new && self.addresses.peer.is_some() {
             let listener = self.listener.filter(|_| home.rebuilds == 0);
+            (self.watcher)(Phase::Seeking);
             own.cluster = find_cluster((self.env, self.config), &own, listener).await?;
         }
         match self.prepare(&home, own).await {
@@ -137,6 +139,7 @@ impl<E: Env> Opening<'_, E> {
         }
         tracing::error!("{fault}");
         let mut own = self.introduction();
+        (self.watcher)(Phase::Seeking);
         own.cluster = find_cluster((self.env, self.config), &own, None).await?;
         let home = Home::find(&disk, root).await?.abandon(&disk, root).await?;
         tracing::warn!(
@@ -148,6 +151,7 @@ impl<E: Env> Opening<'_, E> {
 
     /// A new directory takes its identity from `own`, and an old one gives it.
     async fn prepare(&self, home: &Home, mut own: Introduction) -> Result<Claimed, StorageError> {
+        (self.watcher)(Phase::Recovering);
         let found = || ClusterId(random_id(&mut || self.env.random()));
         let identity = Identity {
             cluster: own.cluster.unwrap_or_else(found),

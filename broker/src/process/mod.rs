@@ -11,6 +11,7 @@ mod exposure;
 mod jwks;
 mod login;
 mod machine;
+mod notify;
 mod ports;
 mod tls;
 
@@ -36,6 +37,7 @@ pub use machine::machine;
 use crate::config::{Address, Config, Descriptors, TlsConfig};
 use crate::node::{self, Addresses, NodeError, Seat};
 use crate::{Broker, http};
+use notify::Notifier;
 use ports::Reservation;
 
 /// Each message is one line, with the cause and the fix.
@@ -92,6 +94,7 @@ struct Status {
     addresses: Addresses,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
+    notifier: Notifier,
     shards_starting: AtomicUsize,
     is_ready: Arc<AtomicBool>,
 }
@@ -124,12 +127,14 @@ impl Node {
         exposure::warn_of_open_ports(&config, &addresses, http.address);
 
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
+        let notifier = Notifier::from_environment(&config);
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
             addresses,
             http: http.address,
             http_tls,
+            notifier,
             shards_starting: shard_count.into(),
             is_ready: Arc::default(),
         });
@@ -175,6 +180,7 @@ impl Node {
 impl Stopper {
     pub fn stop(self) {
         tracing::info!("stopping");
+        self.status.notifier.stopping();
         // No shard is then the last to start, so the node cannot become ready after all.
         self.status
             .shards_starting
@@ -209,6 +215,7 @@ impl Status {
             start_ms = self.started.elapsed().as_millis(),
             "ready"
         );
+        self.notifier.ready(config);
     }
 }
 
@@ -259,9 +266,10 @@ async fn run_shard(
             ),
         );
     }
+    let watcher = status.clone();
     node::run(
         env,
-        seat,
+        seat.watched_by(move |phase| watcher.notifier.starting(phase)),
         |broker| {
             site.broker.get_or_init(|| broker.clone());
             status.shard_listens(broker);

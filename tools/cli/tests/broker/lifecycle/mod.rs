@@ -1,5 +1,6 @@
 //! Starting, stopping and restarting the process.
 
+mod notifications;
 mod open_files;
 mod refusals;
 mod restarts;
