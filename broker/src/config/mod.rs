@@ -155,7 +155,8 @@ impl Config {
             port: DEFAULT_PEER_PORT,
         });
         let peer = given.parse("peer", Address::from_str)?.or(default_peer);
-        let seed_place = seeds.iter().position(|seed| Some(seed) == peer.as_ref());
+        let told = peer.as_ref().map(|peer| told_peer(peer, &listeners[0]));
+        let seed_place = seeds.iter().position(|seed| Some(seed) == told.as_ref());
         let default_id = NodeId(seed_place.unwrap_or(0) as i32 + 1);
         let port_tls = |flag, name| {
             let is_on = given.parse(flag, parse_switch)? == Some(true);
@@ -346,6 +347,16 @@ fn parse_seeds(text: &str) -> Result<Vec<Address>, String> {
             "it must be 1 to {MAX_SEEDS} addresses, with commas between them"
         )),
     }
+}
+
+/// What other nodes are told of `peer`, as far as that is known before any port is bound.
+fn told_peer(peer: &Address, first: &Listener) -> Address {
+    let named = match peer.is_wildcard() {
+        true => first.advertised.as_ref().unwrap_or(&first.address),
+        false => peer,
+    };
+    let (host, port) = (named.host.clone(), peer.port);
+    Address { host, port }
 }
 
 fn parse_spin(text: &str) -> Result<Duration, String> {

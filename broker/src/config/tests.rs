@@ -262,3 +262,17 @@ fn a_topic_takes_its_own_value_then_the_brokers() {
         (200, 2, 1 << 30)
     );
 }
+
+#[test]
+fn a_seed_that_listens_on_a_wildcard_finds_its_place_by_its_advertised_host() {
+    let id = |pairs: &[(&str, &str)]| {
+        let seeds = [("seeds", "a:9093,b:9093,c:9093,c:9193")];
+        let config = Config::from_pairs(&[&seeds, pairs].concat());
+        config.unwrap().node_id.0
+    };
+    let any = ("listen", "0.0.0.0:9092");
+    assert_eq!(id(&[any, ("advertise", "b:9092")]), 2);
+    assert_eq!(id(&[any, ("advertise", "c:9092"), ("peer", ":9193")]), 4);
+    assert_eq!(id(&[any, ("advertise", "b:9092"), ("peer", "c:9093")]), 3);
+    assert_eq!(id(&[("listen", "c:9092"), ("peer", "[::]:9093")]), 3);
+}
