@@ -27,6 +27,15 @@ mod tests {
 
     unsafe extern "C" {
         safe fn mi_option_get(option: c_int) -> c_long;
+        safe fn mi_good_size(bytes: usize) -> usize;
+    }
+
+    #[test]
+    fn it_is_built_without_large_pages() {
+        // With them, this is rounded up to a size class of 448 KiB.
+        const BYTES: usize = 384 << 10;
+        let page_bytes = rustix::param::page_size();
+        assert_eq!(mi_good_size(BYTES + 1), BYTES + page_bytes);
     }
 
     #[test]
