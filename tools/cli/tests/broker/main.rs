@@ -22,6 +22,7 @@ mod memory;
 mod odd_requests;
 mod offsets;
 mod produce;
+mod quick_start;
 mod quotas;
 mod secured_commands;
 mod settings;

@@ -2,6 +2,7 @@
 //! librdkafka writing while a test does its harm.
 
 mod admin;
+mod backup;
 mod cleanup;
 mod command;
 mod damage;
