@@ -19,8 +19,10 @@ fn command(dir: &Path, program: impl AsRef<OsStr>, arguments: &str) -> Command {
 pub fn run() -> Result<()> {
     let (python, venv) = (suites::sources("python"), suites::install_python()?);
     let (go, node) = (suites::sources("go"), suites::install_node()?);
+    let debian = workspace::root().join("deploy/debian");
     let linters = [
         command(workspace::root(), "shellcheck", ".ci/run"),
+        command(&debian, "shellcheck", "postinst prerm postrm"),
         command(&python, venv.join("ruff"), "check --no-cache"),
         command(&python, venv.join("ruff"), "format --no-cache --diff"),
         command(&python, venv.join("mypy"), "--cache-dir=/dev/null ."),

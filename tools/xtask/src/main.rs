@@ -4,6 +4,8 @@ mod chaos;
 mod compare;
 mod compat;
 mod conform;
+mod deploy;
+mod dist;
 mod hops;
 mod kafka;
 mod lint;
@@ -30,6 +32,10 @@ enum Task {
     Compare(Box<compare::Args>),
     /// Send the same requests to Apache Kafka and Millrace, and compare the replies
     Conform(conform::Args),
+    /// Check the files in deploy/ with their own tools, and run what they describe
+    Deploy(deploy::Args),
+    /// Build a Debian package and a tarball, with checksums
+    Dist(dist::Args),
     /// Count the messages between shards for each kind of request, in the simulator
     Hops,
     /// Run Apache Kafka in the foreground, as the reference for behaviour
@@ -50,6 +56,8 @@ fn main() -> Result<()> {
         Task::Compat(args) => compat::run(args),
         Task::Compare(args) => compare::run(*args),
         Task::Conform(args) => conform::run(args),
+        Task::Deploy(args) => deploy::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Hops => hops::run(),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),
