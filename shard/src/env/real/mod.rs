@@ -6,6 +6,7 @@
 mod buffer;
 mod disk;
 mod launch;
+mod names;
 mod net;
 mod reactor;
 mod ring;

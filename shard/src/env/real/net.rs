@@ -5,20 +5,19 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::thread;
 
 use bytes::BytesMut;
-use futures::channel::oneshot;
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType,
     sockopt,
 };
 
+use super::names::resolve;
 use super::ring::{Ring, Watched};
 use super::yield_now;
 use crate::env::{Listener, Stream};
@@ -101,8 +100,8 @@ impl RealStream {
     /// Tries each of the host's addresses in turn, and gives the last one's error.
     pub(super) async fn connect(ring: &Rc<Ring>, host: &str, port: u16) -> io::Result<Self> {
         let mut last_error = io::Error::other("the name has no address");
-        for address in resolve(host, port).await? {
-            match Self::connect_to(ring, address).await {
+        for ip in resolve(host).await? {
+            match Self::connect_to(ring, (ip, port).into()).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => last_error = error,
             }
@@ -129,19 +128,6 @@ impl RealStream {
         sockopt::set_tcp_user_timeout(socket.descriptor(), USER_TIMEOUT_MS)?;
         Ok(Self(socket))
     }
-}
-
-async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    if let Ok(ip) = host.parse::<IpAddr>() {
-        return Ok(vec![(ip, port).into()]);
-    }
-    // A thread of its own: a slow name server must not hold up the disk's blocking threads.
-    let (name, (answer, answered)) = ((host.to_owned(), port), oneshot::channel());
-    let look_up = move || _ = answer.send(name.to_socket_addrs().map(Vec::from_iter));
-    thread::Builder::new()
-        .name("resolve".into())
-        .spawn(look_up)?;
-    answered.await.map_err(io::Error::other)?
 }
 
 impl Stream for RealStream {
