@@ -51,6 +51,10 @@ labels:
 - --advertise=$(POD_NAME).{{ include "millrace.domain" . }}:9092
 - --seeds={{ include "millrace.seeds" . }}
 - --http=0.0.0.0:9644
+{{- if not .Values.tls.secretName }}
+{{- $service := printf "%s.%s" (include "millrace.name" .) .Release.Namespace }}
+- --http-hosts={{ $service }},{{ $service }}.svc,{{ $service }}.svc.{{ .Values.clusterDomain }}
+{{- end }}
 - --log-level={{ .Values.logLevel }}
 - --log-format={{ .Values.logFormat }}
 {{- with .Values.shards }}
