@@ -10,6 +10,7 @@ mod listing;
 mod memory;
 mod open;
 mod outbox;
+mod single;
 mod task;
 mod watchdog;
 
@@ -34,12 +35,14 @@ use crate::config::{Config, ConnectionLimits, Listener};
 use crate::coordination::Room;
 use crate::fetch::Sessions;
 use crate::latency::{Latencies, Trace};
+use crate::metrics::Closing;
 use crate::security::login::{Login, LoginError};
 pub use accept::serve;
 use census::Census;
 pub(crate) use inbox::Frame;
 pub(crate) use memory::Lease;
 use memory::Memory;
+pub(crate) use single::serve_one;
 
 /// What the connections of one shard share.
 pub struct Clients {
@@ -86,6 +89,26 @@ pub(crate) struct Client<E: Env> {
 }
 
 impl<E: Env> Client<E> {
+    fn new(
+        broker: Rc<Broker<E>>,
+        listener: Arc<Listener>,
+        login: Login<E>,
+        peer: SocketAddr,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            broker,
+            peer,
+            listener,
+            login,
+            muted_until: Cell::new(None),
+            sessions: RefCell::new(Sessions::new()),
+            refusals: RefCell::default(),
+            traces: RefCell::default(),
+            has_gone: Cell::new(false),
+            held: RefCell::default(),
+        })
+    }
+
     /// Whether the client will send no more. Its request is polled again when this becomes true.
     pub fn has_gone(&self) -> bool {
         self.has_gone.get()
@@ -134,4 +157,19 @@ pub(crate) enum Close {
     Wire(#[from] WireError),
     #[error("a produce request with acks=0 failed: {0}")]
     Unacknowledged(ResponseError),
+}
+
+impl Close {
+    fn cause(&self) -> Closing {
+        match self {
+            Self::Ended => Closing::Client,
+            Self::Io(_) => Closing::Network,
+            Self::Idle => Closing::Idle,
+            Self::Stalled => Closing::Stalled,
+            Self::Hoarding | Self::Unread | Self::NoMemory(_) => Closing::Memory,
+            Self::FrameLength { .. } | Self::Wire(_) => Closing::BadRequest,
+            Self::Login(_) => Closing::Login,
+            Self::Unacknowledged(_) => Closing::FailedWrite,
+        }
+    }
 }

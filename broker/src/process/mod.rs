@@ -29,6 +29,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
+use millrace_proto::NodeId;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
 
@@ -92,6 +93,7 @@ pub struct Stopper {
 struct Status {
     started: Instant,
     addresses: Addresses,
+    node_id: NodeId,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
     notifier: Notifier,
@@ -126,12 +128,15 @@ impl Node {
         certificates.follow().map_err(StartError::Tls)?;
         exposure::warn_of_open_ports(&config, &addresses, http.address);
 
+        crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
         let notifier = Notifier::from_environment(&config);
+        let node_id = config.node_id;
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
             started,
             addresses,
+            node_id,
             http: http.address,
             http_tls,
             notifier,
@@ -249,6 +254,7 @@ async fn run_shard(
     stop: Shared<oneshot::Receiver<()>>,
 ) -> Result<(), NodeError> {
     let site = Rc::new(http::Site {
+        node_id: status.node_id,
         is_ready: status.is_ready.clone(),
         broker: OnceCell::new(),
     });

@@ -51,7 +51,7 @@ const NODE_OPTIONS: &[NodeOption] = &[
         "The address that clients are told to connect to. By default it is the listening \
          address, with the machine's name in place of a wildcard."),
     option("http", "HOST:PORT", Some("127.0.0.1:9644"),
-        "Where to serve GET /ready and the admin API. Port 0 takes a free port."),
+        "Where to serve the probes, the admin API and the web console. Port 0 takes a free port."),
     option("peer", "HOST:PORT", None,
         "Where to accept other nodes. With a wildcard, they are told the advertised host. With \
          seeds, it is by default port 9093 of the listening host. Otherwise the node runs alone."),
@@ -69,6 +69,14 @@ const NODE_OPTIONS: &[NodeOption] = &[
          up to 10000. It does so only under load. 0 saves CPU time and adds latency."),
     option("log-level", "LEVEL", Some("info"),
         "The least that is logged: error, warn, info, debug or trace."),
+    option("log-format", "FORMAT", Some("text"),
+        "How the log is written: text, or json for an object on each line."),
+    option("metrics-topics", "N", Some("1000"),
+        "How many topics have series of their own in /metrics, up to 20000. They are the first \
+         by name."),
+    option("metrics-groups", "N", Some("1000"),
+        "How many pairs of a group and a topic have series of their own in /metrics, up to \
+         20000. They are those with the most lag."),
 ];
 
 const AT_ONCE: &str = "a read holds its own copy, so a file goes as soon as no log needs it";

@@ -10,7 +10,9 @@ mod failover;
 mod forming;
 mod growing;
 mod load;
+mod maintenance;
 mod nodes;
+mod operating;
 mod racks;
 mod reassignment;
 mod refusals;
@@ -20,4 +22,4 @@ mod settings;
 
 use load::Load;
 pub use nodes::Cluster;
-use nodes::free_address;
+pub use nodes::free_address;
