@@ -8,8 +8,6 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  # So the job is `millrace`, whatever the release is called.
-  jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
       {{- include "millrace.selector" . | nindent 6 }}
@@ -18,6 +16,11 @@ spec:
     - port: http
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      # The alerts and the dashboard take each job for one cluster.
+      relabelings:
+        - action: replace
+          targetLabel: job
+          replacement: {{ .Release.Namespace }}/{{ include "millrace.name" . }}
       {{- with .Values.tls.secretName }}
       scheme: https
       tlsConfig:
