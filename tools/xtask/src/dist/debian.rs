@@ -9,6 +9,7 @@ use super::tree::Tree;
 use super::{Release, last_commit, source, text};
 use crate::workspace;
 
+const BINARY: &str = "usr/bin/millrace";
 const CONFIG: &str = "etc/millrace/millrace.toml";
 const DOCUMENTS: &str = "usr/share/doc/millrace";
 const COPIES: [(&str, &str); 3] = [
@@ -57,7 +58,7 @@ pub fn build(release: &Release, stage: &Path, out: &Path) -> Result<String> {
         .replace("@ARCHITECTURE@", architecture)
         .replace("@MAINTAINER@", &maintainer)
         .replace("@KIB@", &kib.to_string())
-        .replace("@LIBRARIES@", &libraries(&release.binary, stage)?);
+        .replace("@LIBRARIES@", &libraries(&tree.root().join(BINARY), stage)?);
     tree.write("DEBIAN/control", control)?;
     for script in ["postinst", "prerm", "postrm"] {
         let file = workspace::root().join("deploy/debian").join(script);
@@ -73,7 +74,7 @@ pub fn build(release: &Release, stage: &Path, out: &Path) -> Result<String> {
 }
 
 fn add_contents(release: &Release, tree: &Tree) -> Result<()> {
-    tree.add_program(&release.binary, "usr/bin/millrace")?;
+    tree.add_program(&release.binary, BINARY)?;
     for (from, to) in COPIES {
         tree.copy(from, to)?;
     }
