@@ -49,14 +49,26 @@ def published(services: dict[str, Any], nodes: dict[str, Container]) -> Iterator
             await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
         writer.close()
 
-    loop = asyncio.new_event_loop()
-    for name, service in services.items():
-        for port in service["ports"]:
-            serve = partial(forward, name, port["target"])
-            loop.run_until_complete(asyncio.start_server(serve, port["host_ip"], port["published"]))
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    yield
-    loop.call_soon_threadsafe(loop.stop)
+    with asyncio.Runner() as runner:
+        servers = [
+            runner.run(
+                asyncio.start_server(
+                    partial(forward, name, port["target"]), port["host_ip"], port["published"]
+                )
+            )
+            for name, service in services.items()
+            for port in service["ports"]
+        ]
+        loop = runner.get_loop()
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            for server in servers:
+                server.close()
 
 
 def test_the_services_form_a_cluster_and_again_at_new_addresses(lab: Lab, unpacked: Path) -> None:
