@@ -14,7 +14,7 @@ from deploy.common import DEPLOY, run, until
 from deploy.lab import GID, UID, Container, Lab, Spec
 
 NAMESPACE = "queues"
-# What the manual asks of the container runtime, for two shards.
+# What systemd gives a container runtime by default.
 MEMLOCK_BYTES = 8 << 20
 CPU_PERIOD_US = 100_000
 
@@ -50,10 +50,12 @@ class Pods:
             "metadata.name": name,
             "metadata.labels['apps.kubernetes.io/pod-index']": str(index),
         }
-        env = {
-            each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
-            for each in self._container["env"]
-        }
+        env: dict[str, str] = {}
+        for each in self._container["env"]:
+            if "value" in each:
+                env[each["name"]] = expand(each["value"], env)
+            else:
+                env[each["name"]] = fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
         args = [expand(argument, env) for argument in self._container["args"]]
         mounts = {
             mount["mountPath"]: self._volume(mount["name"], name)

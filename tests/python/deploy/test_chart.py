@@ -91,11 +91,7 @@ def test_secured_pods_outlive_late_names_new_addresses_and_scaling(
     pods = Pods(lab, make_secrets(tmp_path), SECURE)
 
     def millrace(line: str, given: str = "") -> str:
-        port = "--admin={}:9644" if line.startswith("cluster") else "--brokers={}:9092"
-        login = """--tls-ca=/etc/millrace/tls/ca.crt
-            --sasl-user=admin --sasl-password-file=/etc/millrace/sasl/password"""
-        words = f"millrace {line} {port.format(pods.host(1))} {login}".split()
-        return pods.running[1].exec(*words, given=given)
+        return pods.running[1].exec("millrace", *line.split(), given=given)
 
     def until_at_rest(*ids: int) -> None:
         def is_at_rest() -> bool:
@@ -141,3 +137,19 @@ def test_secured_pods_outlive_late_names_new_addresses_and_scaling(
     assert pods.running.pop(3).wait() == 0
     until_at_rest(0, 1, 2)
     assert sorted(millrace("topic consume t").split()) == sorted(written)
+
+
+@needs_namespaces
+def test_the_default_pods_answer_to_the_name_of_their_service(lab: Lab) -> None:
+    pods = Pods(lab, {})
+    for index in range(3):
+        pods.start(index)
+    pods.publish()
+    pod, service = pods.running[0], f"millrace.{NAMESPACE}.svc.cluster.local"
+    lab.name({service: pods.running[2].address})
+    assert "node 0" in pod.exec("millrace", "cluster", "health", "--wait=1m")
+    assert "node 2" in pod.exec(
+        "millrace", "cluster", "health", "--wait=1m", f"--admin={service}:9644"
+    )
+    pod.exec("millrace", "topic", "produce", "t", f"--brokers={service}:9092", given="one\n")
+    assert pod.exec("millrace", "topic", "consume", "t") == "one\n"

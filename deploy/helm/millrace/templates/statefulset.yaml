@@ -74,6 +74,21 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+            # So that `kubectl exec POD -- millrace ...` needs no flags.
+            - name: MILLRACE_CLIENT_BROKERS
+              value: $(POD_NAME).{{ include "millrace.domain" . }}:9092
+            - name: MILLRACE_CLIENT_ADMIN
+              value: $(POD_NAME).{{ include "millrace.domain" . }}:9644
+            {{- if .Values.tls.secretName }}
+            - name: MILLRACE_CLIENT_TLS_CA
+              value: /etc/millrace/tls/ca.crt
+            {{- end }}
+            {{- if .Values.sasl.secretName }}
+            - name: MILLRACE_CLIENT_SASL_USER
+              value: {{ include "millrace.literal" .Values.sasl.superuser | quote }}
+            - name: MILLRACE_CLIENT_SASL_PASSWORD_FILE
+              value: /etc/millrace/sasl/password
+            {{- end }}
           ports:
             - {name: kafka, containerPort: 9092}
             - {name: peer, containerPort: 9093}
