@@ -12,6 +12,7 @@ mod jwks;
 mod login;
 mod machine;
 mod needs;
+mod notify;
 mod ports;
 mod tls;
 
@@ -40,6 +41,7 @@ pub use needs::{Needs, try_shards};
 use crate::config::{Address, Config, Descriptors, TlsConfig};
 use crate::node::{self, Addresses, NodeError, Seat};
 use crate::{Broker, http};
+use notify::Notifier;
 use ports::Reservation;
 
 /// Each message is one line, with the cause and the fix.
@@ -97,6 +99,7 @@ struct Status {
     node_id: NodeId,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
+    notifier: Notifier,
     shards_starting: AtomicUsize,
     is_ready: Arc<AtomicBool>,
 }
@@ -130,6 +133,7 @@ impl Node {
 
         crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
+        let notifier = Notifier::from_environment(&config);
         let node_id = config.node_id;
         let seats = node::seats(&Arc::new(config), &addresses);
         let status = Arc::new(Status {
@@ -138,6 +142,7 @@ impl Node {
             node_id,
             http: http.address,
             http_tls,
+            notifier,
             shards_starting: shard_count.into(),
             is_ready: Arc::default(),
         });
@@ -183,6 +188,7 @@ impl Node {
 impl Stopper {
     pub fn stop(self) {
         tracing::info!("stopping");
+        self.status.notifier.stopping();
         // No shard is then the last to start, so the node cannot become ready after all.
         self.status
             .shards_starting
@@ -217,6 +223,7 @@ impl Status {
             start_ms = self.started.elapsed().as_millis(),
             "ready"
         );
+        self.notifier.ready(config);
     }
 }
 
@@ -268,9 +275,10 @@ async fn run_shard(
             ),
         );
     }
+    let watcher = status.clone();
     node::run(
         env,
-        seat,
+        seat.watched_by(move |phase| watcher.notifier.starting(phase)),
         |broker| {
             site.broker.get_or_init(|| broker.clone());
             status.shard_listens(broker);

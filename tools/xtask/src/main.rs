@@ -4,6 +4,8 @@ mod chaos;
 mod compare;
 mod compat;
 mod conform;
+mod deploy;
+mod dist;
 mod fuzz;
 mod hops;
 mod kafka;
@@ -33,6 +35,10 @@ enum Task {
     Conform(conform::Args),
     /// Fuzz what the broker parses, with cargo-fuzz
     Fuzz(fuzz::Args),
+    /// Check the files in deploy/ with their own tools, and run what they describe
+    Deploy(deploy::Args),
+    /// Build a Debian package and a tarball, with checksums
+    Dist(dist::Args),
     /// Count the messages between shards for each kind of request, in the simulator
     Hops,
     /// Run Apache Kafka in the foreground, as the reference for behaviour
@@ -54,6 +60,8 @@ fn main() -> Result<()> {
         Task::Compare(args) => compare::run(*args),
         Task::Conform(args) => conform::run(args),
         Task::Fuzz(args) => fuzz::run(args),
+        Task::Deploy(args) => deploy::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Hops => hops::run(),
         Task::Kafka(args) => kafka::run(args),
         Task::Lint => lint::run(),

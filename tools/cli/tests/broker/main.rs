@@ -28,6 +28,7 @@ mod monitoring;
 mod odd_requests;
 mod offsets;
 mod produce;
+mod quick_start;
 mod quotas;
 mod secured_commands;
 mod settings;
