@@ -23,7 +23,7 @@ mod table;
 mod tests;
 mod tls;
 mod topic;
-mod units;
+pub mod units;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

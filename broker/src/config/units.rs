@@ -18,7 +18,7 @@ const TIME_UNITS: [(&str, &str, Duration); 5] = [
 const SIZE_ENDINGS: [&str; 3] = [".buffer.size", ".receive.size", ".throttled.rate"];
 
 /// The value in the setting's own unit. One that has no unit stays as it is.
-pub(super) fn bare(key: &str, value: &str) -> Result<String, String> {
+pub fn bare(key: &str, value: &str) -> Result<String, String> {
     let text = value.trim();
     let has_unit =
         text.starts_with(|c: char| c.is_ascii_digit()) && text.ends_with(char::is_alphabetic);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use millrace_broker::config::units;
 use millrace_client::{Client, Scope, Setting, Source};
 use serde_json::{Value, json};
 
@@ -140,5 +141,6 @@ pub fn parse_setting(text: &str) -> Result<(String, String)> {
     let (key, value) = text.split_once('=').unwrap_or_default();
     ensure!(!key.is_empty(), "give KEY=VALUE");
     parse_text(text).map_err(anyhow::Error::msg)?;
-    Ok((key.to_owned(), value.to_owned()))
+    let value = units::bare(key, value).map_err(anyhow::Error::msg)?;
+    Ok((key.to_owned(), value))
 }

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use millrace_broker::metadata::Catalog;
 use millrace_proto::{Entry, PartitionId, Payload, Timestamp};
 use millrace_storage::disk::{Disk, File, Open};
@@ -21,6 +21,7 @@ use super::exam::{Exam, show_progress};
 use super::node::Node;
 use super::plan::{Plan, ShardPlan};
 use super::{Out, say};
+use crate::confirm::Confirm;
 use crate::remote::Format;
 
 const DISK: PlainDisk = PlainDisk { may_write: true };
@@ -30,9 +31,8 @@ pub struct Args {
     /// Only say what would be kept and lost
     #[arg(long)]
     pub dry_run: bool,
-    /// Do not ask. Without a terminal it is needed
-    #[arg(long, short, conflicts_with = "dry_run")]
-    yes: bool,
+    #[command(flatten)]
+    confirm: Confirm,
 }
 
 /// Returns whether no damage is left.
@@ -47,9 +47,10 @@ pub async fn run(node: &Node, args: &Args, out: Out) -> Result<bool> {
     } else if args.dry_run {
         "Nothing was changed. Without --dry-run, this is done.".to_owned()
     } else {
-        if !args.yes {
-            confirm((!is_text).then(|| plan.report.to_string()))?;
-        }
+        let unshown = (!is_text).then(|| plan.report.to_string());
+        let action = "salvage, and accept the losses that --dry-run lists";
+        args.confirm
+            .ask_showing(&unshown.unwrap_or_default(), action)?;
         let aside = carry_out(node, &plan).await.context(
             "the salvage was not finished, which has lost nothing; mend the cause and run it again",
         )?;
@@ -64,22 +65,6 @@ pub async fn run(node: &Node, args: &Args, out: Out) -> Result<bool> {
         false => out.document(&plan.report)?,
     }
     Ok(plan.report.refused.is_empty() && (plan.report.salvaged || !has_work))
-}
-
-fn confirm(unshown_plan: Option<String>) -> Result<()> {
-    ensure!(
-        io::stdin().is_terminal(),
-        "nothing was changed; to accept the losses that --dry-run lists, add --yes"
-    );
-    eprint!(
-        "{}Salvage, and accept these losses? [y/N] ",
-        unshown_plan.unwrap_or_default()
-    );
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-    ensure!(agrees, "nothing was changed");
-    Ok(())
 }
 
 /// Returns where the old files are kept.

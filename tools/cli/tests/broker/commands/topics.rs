@@ -31,6 +31,9 @@ fn a_topics_settings_are_shown_set_and_unset() {
     assert_eq!(unset.stderr, "Not set for topic \"t\": retention.ms\n");
     assert_eq!(unset.json(), json!({ "unset": ["max.message.bytes"] }));
     let shown = run("show t retention.ms --format json").json();
+    run("set t segment.ms=1d retention.bytes=1GiB").text();
+    let changed = run("show t --changed").text();
+    assert!(changed.contains(" 86400000 ") && changed.contains(" 1073741824 "));
     assert_eq!(
         shown,
         json!([{ "name": "retention.ms", "value": "604800000", "source": "default" }])
