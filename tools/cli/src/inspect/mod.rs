@@ -88,8 +88,7 @@ async fn look(args: &Args) -> Result<bool> {
     let (root, out) = (data_dir(args)?, Out(args.format));
     let mut node = match Node::open(&root, writes).await? {
         Ok(node) => node,
-        Err(fault) if args.command.is_none() => return verify::lost_manifest(&root, &fault, out),
-        Err(fault) => anyhow::bail!("{}; {}", exam::Problem::new(&root, &fault), plan::RESTORE),
+        Err(fault) => return verify::lost_manifest(&root, &fault, out),
     };
     node.select(args.topic.as_deref(), args.partition)?;
     match &args.command {

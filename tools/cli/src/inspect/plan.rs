@@ -15,7 +15,7 @@ use super::exam::{Exam, Offsets, Problem, describe};
 use super::node::Node;
 use crate::remote::cell;
 
-pub const RESTORE: &str = "restore the data directory from a copy, or in a cluster of three or more start the node, which is then rebuilt";
+pub const RESTORE: &str = "restore the data directory from a copy if the node runs alone. In a cluster of three or more never restore one node: start it, and it is rebuilt, less its partitions that have no other replica";
 const FROM_PEERS: &str = "a salvage would make it differ from them. Start the node, and the replica is rebuilt from them once the damage is read. If they are only being filled from this one, cancel that move first";
 
 pub struct Plan {
@@ -37,6 +37,8 @@ pub struct Report {
     pub salvaged: bool,
     journal_damage: Vec<Problem>,
     partitions: Vec<Loss>,
+    /// Whether a journal's last write is bad, which a node drops, and whose offsets it uses again.
+    last_write_is_dropped: bool,
     /// The names that topics get whose own are lost.
     renamed_topics: Vec<String>,
     pub refused: Vec<String>,
@@ -114,6 +116,7 @@ impl Plan {
     }
 
     async fn add_shard(&mut self, node: &Node, shard: Shard) -> Result<()> {
+        self.report.last_write_is_dropped |= shard.journal.torn.is_some();
         let (is_broken, mut exams) = (!shard.breaks.is_empty(), BTreeMap::new());
         for (&id, draft) in &shard.drafts {
             if !(is_broken || node.is_selected(id) || id == PartitionId::METADATA) {
@@ -131,7 +134,7 @@ impl Plan {
             let peers = Vec::from_iter(exam.peers.iter().map(i32::to_string)).join(", ");
             if is_broken {
                 self.report.refused.push(format!(
-                    "The journal of shard {} is damaged, and {name} on it has peers (nodes {peers}) to whom it may have promised what it has lost: {RESTORE}.",
+                    "The journal of shard {} is damaged, and {name} on it has peers (nodes {peers}) to whom it may have promised what it has lost. In a cluster of three or more, start the node, and it is rebuilt from them. That abandons its partitions that have no other replica, whole or not: `millrace inspect` lists them with no peers.",
                     shard.id
                 ));
                 return Ok(());
@@ -160,7 +163,7 @@ impl Loss {
         let topic = node.topic_name(id);
         let advice = match topic.as_str() {
             _ if id == PartitionId::METADATA => Some(
-                "changes to topics, settings, users, ACLs and quotas may be undone; check them before clients connect",
+                "changes to topics, settings, users, ACLs and quotas may be undone; check them before clients connect, and until then start the node with --set log.retention.check.interval.ms=365d --set log.cleaner.enable=false, as a topic may have lost its retention",
             ),
             OFFSETS_TOPIC => Some("groups may go back to offsets that they committed earlier"),
             TRANSACTIONS_TOPIC => Some("transactions may stay open; see `millrace txn`"),
@@ -210,6 +213,12 @@ impl Transaction {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.journal_damage.iter()).try_for_each(|problem| writeln!(f, "{problem}"))?;
+        if self.last_write_is_dropped {
+            writeln!(
+                f,
+                "A journal's last write is torn or damaged, and is dropped. If it had been acknowledged, its records are lost and their offsets will be used again."
+            )?;
+        }
         if !self.journal_damage.is_empty() && self.partitions.is_empty() {
             writeln!(f, "  no record is lost")?;
         }

@@ -164,3 +164,17 @@ fn what_compaction_has_removed_does_not_come_back_from_the_journal() {
         "{frames:?}"
     );
 }
+
+#[test]
+fn a_bad_last_write_is_told() {
+    let mut node = start();
+    node.topic("a", 1, &[]).fill(&node, 0..3, 10);
+    node.kill();
+    flip(node.find("journal", "<0002>."));
+    let (_, output) = node.inspect("salvage --dry-run");
+    // The node may have written once more, which shows that the write was damaged and not torn.
+    assert!(
+        output.contains("offsets will be used again") || output.contains("a-0"),
+        "{output}"
+    );
+}
