@@ -21,6 +21,19 @@ pub fn keep_freed_memory() {
     unsafe { mi_option_set_default(PURGE_DELAY_MS, NEVER) }
 }
 
+/// glibc reserves 64 MiB of address space for each thread that calls its allocator, as every thread
+/// does when it starts. Under `ulimit -v` that leaves requests none, so there they share two such.
+pub fn spare_address_space() {
+    #[cfg(target_env = "gnu")]
+    if rustix::process::getrlimit(rustix::process::Resource::As)
+        .current
+        .is_some()
+    {
+        // SAFETY: it stores one integer, and is called before there are other threads.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -32,6 +32,9 @@ fn check(settings: &[(&str, &str)], abuse: impl Fn(&Broker) + Sync) {
                 unsafe { command.pre_exec(limit) };
             }
         });
+        if bytes.is_some() {
+            assert!(broker.process.memory_bytes("VmSize") < ADDRESS_SPACE_BYTES / 2);
+        }
         beside_a_client(&broker, || abuse(&broker));
         broker.stop();
         assert!(!broker.process.log().contains(" ERROR "));
