@@ -12,7 +12,7 @@ use millrace_proto::{NodeId, PartitionId};
 use super::command::{Refusal, SetMaintenance};
 use super::machine::{Command, Decision, Machine};
 use super::nodes::known_node;
-use crate::metadata::{Image, MAX_VOTERS, Node};
+use crate::metadata::{Image, MAX_VOTERS, Node, Partition};
 
 impl Command for SetMaintenance {
     type Reply = ();
@@ -46,6 +46,16 @@ fn obstacle(image: &Image, live: &BTreeSet<NodeId>, id: NodeId) -> Option<String
     }
     if image.usable_nodes().all(|node| node.id == id) {
         return Some("there is no other node to lead its partitions".to_owned());
+    }
+    // No leader would hand over to it, so such a move could not end. It is the same if it is down.
+    let is_bound_here = |p: &Partition| p.reassignment().is_some() && p.nodes().eq([id]);
+    if let Some((moving, _)) = image.moving().find(|(_, p)| is_bound_here(p))
+        && let Some(topic) = image.topic_by_id(moving.topic)
+    {
+        return Some(format!(
+            "partition {} of topic {} is moving there, and it would be the only replica; wait for that move, or cancel it",
+            moving.index, topic.name.0
+        ));
     }
     // Nothing more is lost with a node that is down already.
     if !live.contains(&id) {

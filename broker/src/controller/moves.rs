@@ -24,15 +24,6 @@ impl Command for Reassign {
         let id = topic.partition_id(index);
         let id = id.ok_or_else(|| unknown("Unable to find the partition."))?;
         let partition = &topic.partitions[index as usize];
-        // Such a move could not end, as no leader hands over to that node.
-        if let Some(&[only]) = self.nodes.as_deref()
-            && image.is_in_maintenance(only)
-            && !partition.nodes().eq([only])
-        {
-            let message =
-                format!("Broker {only} is in maintenance, so it cannot be given the only replica.");
-            return Err(Refusal::new(InvalidReplicaAssignment, message));
-        }
         let nodes = match (self.nodes, partition.reassignment()) {
             (Some(nodes), _) => nodes,
             (None, Some(moving)) => moving.from.clone(),
@@ -41,6 +32,15 @@ impl Command for Reassign {
                 return Err(Refusal::new(NoReassignmentInProgress, message));
             }
         };
+        // Such a move could not end, as no leader hands over to that node.
+        if let [only] = nodes[..]
+            && image.is_in_maintenance(only)
+            && !partition.nodes().eq([only])
+        {
+            let message =
+                format!("Broker {only} is in maintenance, so it cannot be given the only replica.");
+            return Err(Refusal::new(InvalidReplicaAssignment, message));
+        }
         placement::check(image, &nodes, nodes.len())?;
         let (old, new) = (partition.replicas.len(), nodes.len());
         if old != new && !self.may_change_factor {

@@ -90,7 +90,12 @@ impl Planner<'_> {
             let place = nodes.iter().position(|&held| held == node)?;
             nodes.remove(place);
             let heir = placer.pick(&nodes, place == 0);
-            nodes.insert(place, heir.filter(|heir| self.live.contains(heir))?);
+            let heir = heir.filter(|heir| self.live.contains(heir))?;
+            // No leader hands over to a node in maintenance, so that move could not end.
+            if nodes.is_empty() && image.is_in_maintenance(heir) {
+                return None;
+            }
+            nodes.insert(place, heir);
             let moved = partition.moved_to(&nodes);
             (moved.is_rebuilding() || is_under_way(&moved, self.live)).then(|| placed(id, &moved))
         };

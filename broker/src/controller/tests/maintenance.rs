@@ -90,18 +90,52 @@ fn a_new_node_is_not_filled_while_in_maintenance() {
 
 #[test]
 fn no_move_begins_that_would_need_it_to_lead() {
+    let mut cluster = with_sole_replica();
+    cluster.run(set(2, true)).unwrap();
+    assert_refused(&mut cluster, move_to(Some(2)), "in maintenance");
+    cluster.run(Decommission(NodeId(3))).unwrap();
+    assert_refused(&mut cluster, Decommission(NodeId(1)), "in maintenance");
+}
+
+/// Three nodes, of which the first has the only replica of `t`.
+fn with_sole_replica() -> Cluster {
     let mut cluster = live_cluster(3);
     let layout = TopicLayout::Assigned(vec![(0, vec![NodeId(1)])]);
     let topic = create("t", 1, 1);
     cluster.run(CreateTopic { layout, ..topic }).unwrap();
-    cluster.run(set(2, true)).unwrap();
-    let onto = Reassign {
+    cluster
+}
+
+/// With no node, it cancels.
+fn move_to(node: Option<i32>) -> Reassign {
+    Reassign {
         topic: "t".into(),
         index: 0,
-        nodes: Some(vec![NodeId(2)]),
+        nodes: node.map(|node| vec![NodeId(node)]),
         may_change_factor: true,
-    };
-    assert_refused(&mut cluster, onto, "in maintenance");
-    cluster.run(Decommission(NodeId(3))).unwrap();
-    assert_refused(&mut cluster, Decommission(NodeId(1)), "in maintenance");
+    }
+}
+
+#[test]
+fn a_move_under_way_is_not_left_to_end_on_it_alone() {
+    let mut cluster = with_sole_replica();
+    cluster.run(move_to(Some(2))).unwrap();
+    assert_refused(&mut cluster, set(2, true), "topic t is moving there");
+    cluster.run(set(1, true)).unwrap();
+    assert_refused(&mut cluster, move_to(None), "in maintenance");
+    cluster.run(set(1, false)).unwrap();
+    cluster.run(move_to(None)).unwrap();
+}
+
+#[test]
+fn it_inherits_a_sole_replica_only_once_its_maintenance_has_ended() {
+    let mut cluster = with_sole_replica();
+    cluster.run(set(2, true)).unwrap();
+    cluster.run(Decommission(NodeId(1))).unwrap();
+    cluster.machine.live.remove(&NodeId(3));
+    for (is_on, replicas) in [(true, 0), (false, 1)] {
+        cluster.run(set(2, is_on)).unwrap();
+        cluster.run(Rebalance).unwrap();
+        assert_eq!(cluster.machine.image().load(NodeId(2)).replicas, replicas);
+    }
 }
