@@ -20,8 +20,11 @@ struct NewLevel {
 }
 
 pub(super) async fn metrics<E: Env>(call: &Call<E>) -> Answer {
-    call.reserve().await;
-    let page = in_time(&call.broker.env, metrics::scrape(&call.broker)).await?;
+    let scrape = async {
+        call.reserve_for_scrape().await;
+        metrics::scrape(&call.broker).await
+    };
+    let page = in_time(&call.broker.env, scrape).await?;
     Ok(Reply::new(metrics::CONTENT_TYPE, page))
 }
 

@@ -53,7 +53,7 @@ fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<String>>, D
 pub(in crate::http) async fn write<E: Env>(call: &Call<E>) -> Answer {
     let (env, image) = (&call.broker.env, call.broker.image());
     let topic = call.topic::<ProduceRequest>(&image, Write)?;
-    call.reserve().await;
+    let _place = call.reserve_for_write().await;
     let new: NewRecord = call.json_within(MAX_BODY_BYTES).await?;
     env.yield_if_needed().await;
     let fault = match &new {

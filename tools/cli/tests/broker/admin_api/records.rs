@@ -1,4 +1,6 @@
 use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 use std::thread;
 
 use kafka_protocol::messages::DeleteRecordsRequest;
@@ -166,6 +168,37 @@ fn a_tail_ends_with_the_next_record_and_only_so_many_may_wait() {
     });
     let news = replies.try_iter().filter(|(_, body)| body.contains("news"));
     assert_eq!(news.count(), 64);
+}
+
+#[test]
+fn writes_whose_bodies_do_not_come_hold_up_no_scrape_list_or_read() {
+    const BODY: &str = r#"{"value": "v"}"#;
+    let broker = small().start();
+    broker.create_topic("t", 1, &[]);
+    let begin = |length: usize| {
+        let mut stream = TcpStream::connect(&broker.http).unwrap();
+        (stream.set_read_timeout(Some(crate::harness::PATIENCE))).unwrap();
+        let headers = "Content-Type: application/json\r\nExpect: 100-continue";
+        let head = format!("{WRITE} HTTP/1.1\r\n{headers}\r\nContent-Length: {length}\r\n\r\n");
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
+    };
+    let mut short = [BODY.len(); 8].map(begin);
+    for stream in &mut short {
+        let mut line = [0; 25];
+        stream.read_exact(&mut line).unwrap();
+        assert_eq!(&line, b"HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    let _long = [2 << 20; 4].map(begin);
+    assert_eq!(broker.http_status("GET /metrics"), 200);
+    let topics = api(&broker).get("/v1/topics");
+    assert_eq!(column(&topics["topics"], "name"), json!(["t"]));
+    assert_eq!(api(&broker).read("")["cursor"], "0:0");
+    // Had those waited for room, these would have run out of time.
+    for mut stream in short {
+        stream.write_all(BODY.as_bytes()).unwrap();
+        assert_eq!(status_of(&io::read_to_string(stream).unwrap()), 201);
+    }
 }
 
 #[test]
