@@ -40,6 +40,8 @@ pub(crate) struct Roster {
     pub(super) checked: Cell<(Instant, Option<Standing>)>,
     /// This node's replica of the metadata group, if that is damaged.
     pub(super) damaged_metadata: Cell<Option<ReplicaId>>,
+    /// How many of this node's replicas were damaged when the shards last answered.
+    pub damaged_replicas: Cell<usize>,
     expelled: RefCell<Option<Refused>>,
     /// There is something for the roster's task to look at.
     stirred: Notify,

@@ -115,6 +115,7 @@ async fn check_shards<E: Env>(home: &Broker<E>, room: Room) -> Health {
     if roster.checked.replace((home.env.now(), trouble)).1 != trouble {
         roster.stir();
     }
+    roster.damaged_replicas.set(all.damaged.len());
     // Other nodes judge and ask for that one, as this node's image and controller need it.
     let is_due = |&&(id, _): &&(PartitionId, _)| id == PartitionId::METADATA;
     (roster.damaged_metadata).set(all.damaged.iter().find(is_due).map(|(_, replica)| *replica));

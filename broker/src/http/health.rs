@@ -53,6 +53,12 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
         let message = format!("node {}'s disk has stalled", broker.config.node_id);
         problems.push(problem("disk_stalled", &message));
     }
+    let damaged = broker.cluster.roster.damaged_replicas.get();
+    if damaged > 0 {
+        let (node, plural) = (broker.config.node_id, if damaged == 1 { "" } else { "s" });
+        let message = format!("node {node} has {damaged} damaged replica{plural}; see its log");
+        problems.push(problem("damaged", &message));
+    }
     let mut ailing = Ailing::default();
     for topic in image.topics() {
         ailing.add(broker, topic).await;

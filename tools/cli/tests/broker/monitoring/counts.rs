@@ -176,6 +176,10 @@ fn a_replica_counts_as_damaged_once_a_read_has_found_that() {
     broker.restart();
     broker.call(12, &topic.fetch(&[(0, 0)]));
     assert_eq!(Page::of(&broker).get("millrace_damaged_replicas"), 1.0);
+    let health = eventually("the node to say so", || {
+        Some(json(&broker, "GET /v1/health")).filter(|health| health["healthy"] == false)
+    });
+    assert_eq!(health["problems"][0]["kind"], "damaged");
 }
 
 #[test]
