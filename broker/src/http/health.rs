@@ -15,6 +15,7 @@ use crate::metadata::Topic;
 pub(super) struct Ailing {
     pub leaderless: usize,
     pub under_replicated: usize,
+    pub under_min_isr: usize,
 }
 
 impl Ailing {
@@ -25,6 +26,8 @@ impl Ailing {
                 Some(leader) => {
                     let lags = partition.nodes().any(|n| !leader.in_sync.contains(&n));
                     self.under_replicated += usize::from(lags);
+                    let needed = (topic.config.min_insync_replicas).min(partition.replicas.len());
+                    self.under_min_isr += usize::from(leader.in_sync.len() < needed);
                 }
             }
             broker.env.yield_if_needed().await;
@@ -69,6 +72,11 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
             "under_replicated",
             ailing.under_replicated,
             "a replica out of sync",
+        ),
+        (
+            "under_min_isr",
+            ailing.under_min_isr,
+            "fewer replicas in sync than min.insync.replicas, so writes with acks=all are refused",
         ),
     ] {
         match count {

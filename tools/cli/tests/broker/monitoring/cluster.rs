@@ -64,4 +64,10 @@ fn the_coordinator_reports_the_lag_of_partitions_on_other_nodes_and_their_loss()
     });
     assert_eq!(page.get("millrace_lag_unknown_partitions"), 1.0);
     assert!(elections(&cluster) >= before + 2.0);
+    eventually("/v1/health to agree", || {
+        let health = json(&cluster[home], "GET /v1/health");
+        let last = health["problems"].as_array()?.last()?;
+        let is_one = last["message"].as_str()?.starts_with("1 partition has");
+        (last["kind"] == "under_min_isr" && is_one).then_some(())
+    });
 }
