@@ -2,6 +2,19 @@
 # Each case has a subject that is in trouble and one that is not, before and after the alert's wait.
 rule_files: [alerts.yml]
 tests:
+  - name: MillraceClusterUnreachable
+    interval: 1m
+    input_series:
+      - {series: 'millrace_build_info{job="m",instance="a"}', values: 1 1 stale}
+      - {series: 'millrace_build_info{job="m",instance="b"}', values: 1 1 stale}
+      - {series: 'millrace_build_info{job="well",instance="a"}', values: 1 1 stale}
+      - {series: 'millrace_build_info{job="well",instance="b"}', values: 1x60}
+    promql_expr_test:
+      - expr: &ClusterUnreachable count by (job) (ALERTS{alertname="MillraceClusterUnreachable",alertstate="firing",severity="critical"})
+        eval_time: 3m
+      - expr: *ClusterUnreachable
+        eval_time: 5m
+        exp_samples: [{labels: '{job="m"}', value: 1}]
   - name: MillraceNodeUnreachable
     interval: 1m
     input_series:

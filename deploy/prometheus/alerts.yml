@@ -3,6 +3,15 @@
 groups:
   - name: millrace-cluster
     rules:
+      - alert: MillraceClusterUnreachable
+        # Not by `up`, as discovery drops the targets of pods that are gone.
+        expr: |-
+          count by (job, namespace) (max_over_time(millrace_build_info[1d]))
+            unless count by (job, namespace) (millrace_build_info)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node of {{ $labels.job }} answers scrapes."
       - alert: MillraceNodeUnreachable
         expr: up == 0 and on (job, instance) max_over_time(millrace_build_info[1d])
         for: 2m
