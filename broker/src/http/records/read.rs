@@ -63,9 +63,14 @@ pub(in crate::http) async fn read<E: Env>(call: &Call<E>) -> Answer {
     };
     let _place = (!wait.is_zero()).then(|| call.wait_place()).transpose()?;
     let deadline = env.now() + wait;
-    let mut positions = start::find(call, (&image, topic), reader.read_committed).await?;
+    let (start, mut positions) = start::find(call, topic).await?;
     let mut rounds = 0;
     loop {
+        // After each pause too, as a partition may have got a leader.
+        if rounds == 0 {
+            let how = (reader.image, reader.read_committed);
+            start.look_up(call, how, &mut positions).await;
+        }
         call.reserve().await;
         reader.round(&mut positions).await;
         rounds += 1;

@@ -17,7 +17,7 @@ const MAX_PARTITIONS: usize = 256;
 /// How far the read has got in one partition.
 #[derive(Default)]
 pub(super) struct Position {
-    /// None if its start could not be looked up.
+    /// None until its start has been looked up.
     pub next: Option<Offset>,
     /// Once its leader has said.
     pub end: Option<Offset>,
@@ -32,11 +32,17 @@ pub(super) fn cursor(positions: &Positions) -> String {
     Vec::from_iter(positions.iter().filter_map(pair)).join(",")
 }
 
+/// What the query says of the partitions for which it gives no offset.
+pub(super) struct Start {
+    time: Option<i64>,
+    last: Option<i64>,
+}
+
+/// The read's partitions, with the offsets that the query gives. `Start::look_up` finds the rest.
 pub(super) async fn find<E: Env>(
     call: &Call<E>,
-    (image, topic): (&Image, &Topic),
-    read_committed: bool,
-) -> Result<Positions, Failure> {
+    topic: &Topic,
+) -> Result<(Start, Positions), Failure> {
     let number = |name| call.query_in(name, 0..=i64::MAX);
     let (offset, time, last) = (number("offset")?, number("time_ms")?, number("last")?);
     let (partition, cursor) = (call.query("partition")?, call.query::<String>("cursor")?);
@@ -45,13 +51,14 @@ pub(super) async fn find<E: Env>(
             "give only one of offset, time_ms, last and cursor",
         ));
     }
+    let start = Start { time, last };
     let ids = match (partition, cursor) {
         (Some(_), Some(_)) => {
             return Err(Failure::bad_request(
                 "a cursor names its partitions, so leave partition out",
             ));
         }
-        (None, Some(cursor)) => return resume(topic, &cursor),
+        (None, Some(cursor)) => return Ok((start, resume(topic, &cursor)?)),
         (Some(index), None) => vec![find_partition(topic, index)?],
         (None, None) if offset.is_some() && topic.partitions.len() > 1 => {
             return Err(Failure::bad_request("an offset needs a partition"));
@@ -62,23 +69,36 @@ pub(super) async fn find<E: Env>(
         }
     };
     if let [id] = ids[..] {
-        call.leader(id).await?;
+        // If none comes, the read says so once its own wait is over.
+        _ = call.leader(id).await;
     }
-    if let Some(offset) = offset {
-        return Ok(Positions::from([(ids[0], at(Ok(Offset(offset))))]));
+    let position = || offset.map_or_else(Position::default, |offset| at(Ok(Offset(offset))));
+    Ok((start, ids.iter().map(|id| (*id, position())).collect()))
+}
+
+impl Start {
+    /// Gives each position that has no offset one, or a failure.
+    pub async fn look_up<E: Env>(
+        &self,
+        call: &Call<E>,
+        (image, read_committed): (&Image, bool),
+        positions: &mut Positions,
+    ) {
+        let unknown = positions.iter().filter(|(_, at)| at.next.is_none());
+        let ids = Vec::from_iter(unknown.map(|(id, _)| *id));
+        let ask = async |time| {
+            call.offsets(image, ids.clone(), (time, read_committed))
+                .await
+        };
+        // The end comes first, so that a record that arrives meanwhile is not passed over.
+        let (ends, firsts) = (ask(END).await, ask(self.time.unwrap_or(START)).await);
+        let start = |id| {
+            let end = ends[id].clone()?.unwrap_or_default();
+            let first = firsts[id].clone()?.unwrap_or(end);
+            Ok((self.last).map_or(first, |count| first.max(Offset(end.0 - count))))
+        };
+        positions.extend(ids.iter().map(|id| (*id, at(start(id)))));
     }
-    let look_up = async |time| {
-        call.offsets(image, ids.clone(), (time, read_committed))
-            .await
-    };
-    // The end comes first, so that a record that arrives meanwhile is not passed over.
-    let (ends, firsts) = (look_up(END).await, look_up(time.unwrap_or(START)).await);
-    let start = |id| {
-        let end = ends[id].clone()?.unwrap_or_default();
-        let first = firsts[id].clone()?.unwrap_or(end);
-        Ok(last.map_or(first, |count| first.max(Offset(end.0 - count))))
-    };
-    Ok(ids.iter().map(|id| (*id, at(start(id)))).collect())
 }
 
 fn at(start: Result<Offset, Failure>) -> Position {

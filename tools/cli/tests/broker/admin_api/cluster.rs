@@ -1,5 +1,9 @@
 //! Three nodes, any of which answers for the others.
 
+use std::io::{self, Write};
+
+use rustix::process::Signal;
+
 use super::access::allow;
 use super::groups::commit_for;
 use super::*;
@@ -97,6 +101,27 @@ fn every_node_answers_for_all_and_health_follows_the_nodes() {
         json!(["no_metadata_leader", "node_down", "node_down", "leaderless"]),
     );
     assert_eq!(super::api(&cluster[1]).get("/v1/groups")["complete"], false);
+}
+
+#[test]
+fn a_read_that_waits_starts_in_a_partition_once_that_has_a_leader() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.topic_on("t", &[&[1], &[3]], &[]);
+    cluster.write(&topic, 1, &["late".into()]);
+    cluster.freeze(&[3]);
+    eventually("the leader to be missed", || {
+        (api(&cluster[1]).get("/v1/cluster")["leaderless"] == 1).then_some(())
+    });
+    let mut waiting = std::net::TcpStream::connect(&cluster[1].http).unwrap();
+    let request = b"GET /v1/topics/t/records?wait_ms=10000 HTTP/1.1\r\n\r\n";
+    waiting.write_all(request).unwrap();
+    let page = api(&cluster[1]).read("");
+    assert_eq!(column(&page["partitions"], "next_offset"), json!([0, null]));
+    cluster[3].process.signal(Signal::CONT);
+    let reply = io::read_to_string(waiting).unwrap();
+    let page: Value = serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
+    assert_eq!(column(&page["records"], "value"), json!(["late"]));
+    assert_eq!(page["cursor"], "0:0,1:1");
 }
 
 #[test]
