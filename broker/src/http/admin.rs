@@ -19,14 +19,15 @@ use crate::metadata::{Endpoint, Node, NodeState};
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub(super) async fn show<E: Env>(call: &Call<E>) -> Answer {
-    Ok(Reply::json(&cluster(&call.broker)))
+    Ok(Reply::json(&cluster(&call.broker).await))
 }
 
-pub(super) fn cluster<E: Env>(broker: &Broker<E>) -> Value {
+async fn cluster<E: Env>(broker: &Broker<E>) -> Value {
     let (image, view) = (broker.image(), &broker.metadata);
     let mut leaders = BTreeMap::<NodeId, usize>::new();
     let (mut leaderless, mut under_replicated) = (0, 0);
     for (id, partition) in image.partitions() {
+        broker.env.yield_if_needed().await;
         let Some(leader) = view.leader(id) else {
             leaderless += 1;
             continue;

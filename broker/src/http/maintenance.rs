@@ -41,8 +41,11 @@ async fn report<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
     let (mut to_hand_over, mut sole, mut needed, mut topics) = (0, 0, 0, Vec::new());
     for topic in image.topics() {
         let needed_before = needed;
-        let partitions = topic.partitions_by_id();
-        for (id, partition) in partitions.filter(|(_, p)| p.replica_on(node).is_some()) {
+        for (id, partition) in topic.partitions_by_id() {
+            broker.env.yield_if_needed().await;
+            if partition.replica_on(node).is_none() {
+                continue;
+            }
             let leader = view.leader(id);
             let is_in_sync = |n: &NodeId| leader.as_ref().is_some_and(|l| l.in_sync.contains(n));
             let others = partition.nodes().filter(|&n| n != node && view.is_live(n));
@@ -56,7 +59,6 @@ async fn report<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
         if needed > needed_before && topics.len() < MAX_NAMED {
             topics.push(topic.name.as_str());
         }
-        broker.env.yield_if_needed().await;
     }
     Ok(Reply::json(&json!({
         "node": node.0,
