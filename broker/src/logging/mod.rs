@@ -76,7 +76,7 @@ impl Log {
 
     /// Writes the error that ends the process, as any command would if the log is text.
     pub fn last_words(&self, error: &str) {
-        self.output.send(match self.style {
+        self.output.send_last(match self.style {
             Style::Json => Line::new(Level::ERROR, error).render(self.style),
             _ => format!("error: {}\n", line::escaped(error, self.style)),
         });

@@ -48,6 +48,12 @@ impl Output {
         }
     }
 
+    /// Past the limit, for the line that says why the process ends.
+    pub fn send_last(&self, line: String) {
+        QUEUED_BYTES.fetch_add(line.len(), Ordering::Relaxed);
+        _ = self.0.send(Job::Write(line));
+    }
+
     /// Returns false if the time ran out.
     pub fn flush(&self) -> bool {
         let (sender, done) = mpsc::channel();
@@ -96,4 +102,20 @@ fn write(line: &str) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_takes_the_last_line_and_no_other() {
+        let (sender, jobs) = mpsc::channel();
+        let output = Output(sender);
+        output.send("x".repeat(MAX_QUEUED_BYTES));
+        output.send("dropped".to_owned());
+        output.send_last("last".to_owned());
+        let rest = Vec::from_iter(jobs.try_iter().skip(1));
+        assert!(matches!(&rest[..], [Job::Write(line)] if line == "last"));
+    }
 }
