@@ -73,7 +73,8 @@ struct Port<E: Env> {
     site: Rc<Site<E>>,
     tls: Option<TlsConfig>,
     handshakes: Handshakes,
-    refusal_log: RefusalLog,
+    /// Until there is a broker.
+    early_refusals: RefusalLog,
     room: Rc<Room>,
 }
 
@@ -94,7 +95,7 @@ pub(crate) async fn serve<E: Env>(
         site,
         tls,
         handshakes: Handshakes::default(),
-        refusal_log: RefusalLog::default(),
+        early_refusals: RefusalLog::default(),
         room: Rc::default(),
     });
     loop {
@@ -107,7 +108,7 @@ pub(crate) async fn serve<E: Env>(
         env.spawn(Lane::Client, async move {
             if let Some(Err(fault)) = port.answer_in_time(stream, peer).await {
                 let (now, caller) = (port.env.now(), (&Principal::anonymous(), peer));
-                (port.refusal_log).record(now, "a connection to the HTTP port", caller, fault);
+                (port.refusal_log()).record(now, "a connection to the HTTP port", caller, fault);
             }
             drop(place);
         });
@@ -115,6 +116,10 @@ pub(crate) async fn serve<E: Env>(
 }
 
 impl<E: Env> Port<E> {
+    fn refusal_log(&self) -> &RefusalLog {
+        (self.site.broker.get()).map_or(&self.early_refusals, |broker| &broker.refusal_log)
+    }
+
     async fn answer_in_time(
         &self,
         stream: E::Stream,

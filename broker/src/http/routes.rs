@@ -72,9 +72,15 @@ async fn dispatch<E: Env>(
         let is_read = method == Method::GET || method == Method::HEAD;
         return Ok(if is_read { reply } else { wrong_method(READ) });
     }
-    origin::check_site(request)?;
+    let guard = |verdict: Result<(), Failure>, who: &Principal| {
+        verdict.inspect_err(|failure| {
+            let log = port.refusal_log();
+            log.record(env.now(), "an HTTP request", (who, peer), &failure.message);
+        })
+    };
+    guard(origin::check_site(request), &principal)?;
     if let Some(broker) = broker {
-        origin::check_host(broker, request)?;
+        guard(origin::check_host(broker, request), &principal)?;
         match caller::identify(broker, (principal, peer), request).await {
             Some(known) => principal = known,
             None => return Ok(unauthorized(broker, request)),
@@ -105,7 +111,7 @@ async fn dispatch<E: Env>(
         }
         _ => {}
     }
-    origin::check_type(request)?;
+    guard(origin::check_type(request), &principal)?;
     let call = Call {
         broker: broker.clone(),
         caller: (principal, peer),

@@ -1,7 +1,7 @@
 //! What keeps other sites' pages out. The `console` suite tries the same in a browser.
 
 use super::*;
-use crate::harness::assert_refuses;
+use crate::harness::{assert_refuses, eventually};
 
 fn status(broker: &Broker, request: &str, headers: &[&str]) -> u16 {
     let headers = String::from_iter(headers.iter().map(|header| format!("{header}\r\n")));
@@ -35,6 +35,8 @@ fn a_request_from_another_site_is_refused() {
         status(&broker, "POST /v1/topics", &["Content-Type: text/plain"]),
         403
     );
+    let (_, page) = broker.http_call("GET /metrics", "");
+    assert!(page.contains("\nmillrace_refusals_total 13\n"), "{page}");
     for own in [
         &[host, "Origin: http://127.0.0.1:9644"][..],
         &[
@@ -82,6 +84,8 @@ fn a_name_that_is_not_the_nodes_is_refused_to_all_but_probes_and_scrapers() {
         assert_ne!(get("/metrics", program), 403);
         assert_eq!(get("/metrics", browser) == 403, as_browser == 403);
     }
+    let line = "refused an HTTP request: this node does not answer to the name";
+    eventually(line, || broker.process.log().contains(line).then_some(()));
     let bad = small().flag("http-hosts", "http://kafka.example");
     assert_refuses(bad.command(), &["http-hosts", "no scheme or port"]);
 }

@@ -27,6 +27,8 @@ fn the_port_takes_tls_only_when_it_is_told_to() {
         &broker,
         &["refused a connection to the HTTP port", "it speaks TLS"],
     );
+    let page = get(&broker, &plain, "/metrics").unwrap();
+    assert!(page.contains("\nmillrace_refusals_total 1\n"), "{page}");
 
     broker.kill();
     broker.restart_with(&["--http-tls"]);
