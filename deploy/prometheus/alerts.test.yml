@@ -105,6 +105,17 @@ tests:
       - expr: *FrequentElections
         eval_time: 30m
         exp_samples: [{labels: '{job="m"}', value: 1}]
+  - name: MillraceLongMaintenance
+    interval: 1m
+    input_series:
+      - {series: 'millrace_cluster_nodes_in_maintenance{job="m",instance="a"}', values: 1x250}
+      - {series: 'millrace_cluster_nodes_in_maintenance{job="well",instance="a"}', values: 1x100 0x150}
+    promql_expr_test:
+      - expr: &LongMaintenance count by (job) (ALERTS{alertname="MillraceLongMaintenance",alertstate="firing"})
+        eval_time: 239m
+      - expr: *LongMaintenance
+        eval_time: 241m
+        exp_samples: [{labels: '{job="m"}', value: 1}]
   - name: MillraceDamagedReplicas
     interval: 1m
     input_series:

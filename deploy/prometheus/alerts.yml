@@ -57,6 +57,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "There were {{ $value | humanize }} elections in 15 minutes."
+      - alert: MillraceLongMaintenance
+        expr: max by (job, namespace) (millrace_cluster_nodes_in_maintenance) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "A node has been in maintenance for 4 hours."
 
   - name: millrace-node
     rules:

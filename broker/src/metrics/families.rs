@@ -72,6 +72,8 @@ fn cluster(page: &mut Page, findings: &Findings) {
     page.gauge(("millrace_cluster_nodes", "Nodes in the cluster."), image.nodes().len());
     page.gauge(("millrace_cluster_nodes_down", "Those that this node does not hear, or that do not hear it."),
         findings.nodes_down);
+    page.gauge(("millrace_cluster_nodes_in_maintenance", "Nodes in maintenance, up or down."),
+        image.nodes().filter(|node| node.is_in_maintenance).count());
     page.gauge(("millrace_cluster_has_metadata_leader", "1 if the metadata group has a leader."),
         findings.has_metadata_leader);
     page.gauge(("millrace_cluster_topics", "Topics, internal ones included."), image.topics().count());

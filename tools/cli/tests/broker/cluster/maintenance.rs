@@ -85,7 +85,15 @@ fn what_cannot_be_spared_is_refused_or_explained() {
     });
     assert_eq!(enabled.json(), report);
     cluster[3].run("topic produce one", b"v").text();
+    let gauge_is = |count: u32| {
+        let (_, page) = cluster[2].http_call("GET /metrics", "");
+        page.contains(&format!(
+            "\nmillrace_cluster_nodes_in_maintenance {count}\n"
+        ))
+    };
+    assert!(gauge_is(1));
     run(&cluster[2], "maintenance disable 1").text();
+    assert!(gauge_is(0));
 
     cluster.kill(3);
     cluster.until_status("node 3 to be missed", |s| s["nodes"][2]["live"] == false);
