@@ -15,6 +15,7 @@ use crate::metadata::Topic;
 pub(super) struct Ailing {
     pub leaderless: usize,
     pub under_replicated: usize,
+    pub under_min_isr: usize,
 }
 
 impl Ailing {
@@ -25,6 +26,8 @@ impl Ailing {
                 Some(leader) => {
                     let lags = partition.nodes().any(|n| !leader.in_sync.contains(&n));
                     self.under_replicated += usize::from(lags);
+                    let needed = (topic.config.min_insync_replicas).min(partition.replicas.len());
+                    self.under_min_isr += usize::from(leader.in_sync.len() < needed);
                 }
             }
             broker.env.yield_if_needed().await;
@@ -53,6 +56,12 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
         let message = format!("node {}'s disk has stalled", broker.config.node_id);
         problems.push(problem("disk_stalled", &message));
     }
+    let damaged = broker.cluster.roster.damaged_replicas.get();
+    if damaged > 0 {
+        let (node, plural) = (broker.config.node_id, if damaged == 1 { "" } else { "s" });
+        let message = format!("node {node} has {damaged} damaged replica{plural}; see its log");
+        problems.push(problem("damaged", &message));
+    }
     let mut ailing = Ailing::default();
     for topic in image.topics() {
         ailing.add(broker, topic).await;
@@ -63,6 +72,11 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
             "under_replicated",
             ailing.under_replicated,
             "a replica out of sync",
+        ),
+        (
+            "under_min_isr",
+            ailing.under_min_isr,
+            "fewer replicas in sync than min.insync.replicas, so writes with acks=all are refused",
         ),
     ] {
         match count {
