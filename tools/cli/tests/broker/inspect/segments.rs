@@ -106,6 +106,7 @@ fn a_salvage_that_is_declined_or_killed_can_be_run_again() {
     let mut answer = |text: &str| {
         let mut command = node.inspection("salvage");
         command.stdin(ioctl_tiocgptpeer(&keyboard, flags).unwrap());
+        command.stderr(ioctl_tiocgptpeer(&keyboard, flags).unwrap());
         writeln!(keyboard, "{text}").unwrap();
         command.output().unwrap().status.code()
     };
