@@ -31,6 +31,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("TestShareGroupETL", NO_SHARE_GROUPS),
     ("TestShareGroupOffsetsAdmin", NO_SHARE_GROUPS),
     ("TestIssueProduceBrokerTooOldFailsRecords", "it skips itself where Produce 2 is advertised, as on Kafka"),
+    ("Test848RegexBrokerResolves", "it stops at any two of its three topics, and then demands a certain two"),
 ];
 
 pub fn runner(node_count: usize, records: u32) -> Result<Runner> {
