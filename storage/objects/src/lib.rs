@@ -1,0 +1,1 @@
+//! The real object store of tiered storage.
