@@ -21,6 +21,7 @@ use crate::quota::Meters;
 use crate::security::RefusalLog;
 use crate::security::login::Logins;
 use crate::security::tls::Handshakes;
+use crate::tiering::Keeper;
 use crate::transaction::{Calls, Gates, Transactions};
 
 /// It never leaves its shard. Other shards reach it through the mesh.
@@ -47,6 +48,7 @@ pub struct Broker<E: Env> {
     pub(crate) follower: Follower,
     pub(crate) controller: Controller,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) keeper: Keeper,
 }
 
 impl<E: Env> Broker<E> {
@@ -75,6 +77,7 @@ impl<E: Env> Broker<E> {
             follower: Follower::default(),
             controller: Controller::default(),
             producer_ids: ProducerIds::default(),
+            keeper: Keeper::default(),
             env,
             config,
             mesh,

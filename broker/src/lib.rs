@@ -18,6 +18,7 @@ pub mod node;
 pub mod process;
 mod quota;
 pub mod security;
+mod tiering;
 mod transaction;
 
 pub use broker::Broker;

@@ -4,6 +4,7 @@
 //! assertion after it has been written would fail it again at every start.
 
 use millrace_proto::peer::{self, RaftKind};
+use millrace_proto::stored::remote::Segment;
 use millrace_proto::stored::replica::{self as pb, command::Kind};
 use millrace_proto::{Entry, LogIndex, Offset, Payload, Term};
 use prost::Message;
@@ -51,7 +52,10 @@ fn can_be_applied(payload: &Payload) -> bool {
         Payload::Membership(members) => Members::decode(members).is_some(),
         Payload::Command(command) => {
             let kind = pb::Command::decode(&command[..]).ok().and_then(|c| c.kind);
-            kind.is_some_and(|Kind::Trim(offset)| is_offset(offset))
+            kind.is_some_and(|kind| match kind {
+                Kind::Trim(offset) => is_offset(offset),
+                Kind::Tier(change) => change.added.iter().all(Segment::is_sound),
+            })
         }
         Payload::Gap(gap) => is_offset(gap.end.0),
     }
@@ -73,6 +77,14 @@ fn is_base(base: &peer::Base) -> bool {
         && state.high_watermark == base.offset
         && (state.members).is_some_and(|members| Members::from(members).make_a_group())
         && state.transactions.as_ref().is_none_or(are_at_offsets)
+        && state.tier.as_ref().is_none_or(is_tier)
+}
+
+fn is_tier(tier: &pb::Tier) -> bool {
+    is_offset(tier.local_start)
+        && tier.serial <= MAX_INDEX
+        && tier.segments.iter().all(Segment::is_sound)
+        && (tier.segments).is_sorted_by(|a, b| a.next_offset == b.base_offset)
 }
 
 fn are_at_offsets(transactions: &pb::Transactions) -> bool {

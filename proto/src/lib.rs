@@ -4,6 +4,7 @@ pub mod batch;
 mod entry;
 mod ids;
 pub mod partitioner;
+mod remote;
 pub mod text;
 mod time;
 mod timings;

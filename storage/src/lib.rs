@@ -16,6 +16,7 @@ pub mod offline;
 mod pause;
 mod record_file;
 mod recovery;
+pub mod remote;
 mod segment;
 mod signal;
 mod space;
@@ -29,7 +30,7 @@ pub use log::{Applied, Base, Log, TermStart, Vote};
 pub use recovery::Recovered;
 pub use segment::Rolling;
 pub use store::{Append, Compaction, Need, Pace, Pass, ReadLimit, Stats, Store, Task};
-pub use store::{CacheUsage, JournalUsage, Lookups, Usage};
+pub use store::{CacheUsage, JournalUsage, Lookups, Stretch, Usage, Weighted};
 
 /// The version that every file of a data directory states after its magic number.
 const FORMAT_VERSION: u32 = 1;

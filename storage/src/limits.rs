@@ -44,6 +44,13 @@ pub struct Limits {
     pub read_cache_bytes: usize,
     /// Segment files that stay open, the least recently used being closed first.
     pub open_files: usize,
+    /// What is read from the remote store in one request, unless one batch is larger.
+    pub remote_chunk_bytes: usize,
+    /// What is written to it in one request. It is at least a chunk.
+    pub remote_part_bytes: usize,
+    /// Memory for each of four things: parts on their way up, the same on their way back, chunks
+    /// that are awaited, and chunks that have been read.
+    pub remote_bytes: usize,
 }
 
 impl Limits {
@@ -69,6 +76,9 @@ impl Limits {
             tail_cache_bytes: (memory_bytes / 4).min(128 * MIB),
             read_cache_bytes: (memory_bytes / 8).min(128 * MIB),
             open_files: 256,
+            remote_chunk_bytes: MIB,
+            remote_part_bytes: (memory_bytes / 16).clamp(MIB, 8 * MIB),
+            remote_bytes: (memory_bytes / 8).min(32 * MIB),
         }
     }
 
@@ -91,6 +101,9 @@ impl Limits {
             tail_cache_bytes: 8 * KIB,
             read_cache_bytes: 32 * KIB,
             open_files: 2,
+            remote_chunk_bytes: 3 * KIB,
+            remote_part_bytes: 9 * KIB,
+            remote_bytes: 24 * KIB,
         }
     }
 }

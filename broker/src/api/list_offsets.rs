@@ -1,7 +1,7 @@
 //! ListOffsets finds an offset by time, or by one of the negative marks.
 //!
-//! Version 4 adds leader epochs, 7 the latest timestamp, and 8 and 9 the marks of tiered storage,
-//! where all of a log is local. A reader of committed transactions sees no offset past the last
+//! Version 4 adds leader epochs, 7 the latest timestamp, and 8 the first local offset and 9 the last
+//! one in the remote store. A reader of committed transactions sees no offset past the last
 //! stable one.
 
 use std::rc::Rc;
@@ -29,6 +29,7 @@ enum Target {
     Time(Timestamp),
     End,
     Start,
+    LocalStart,
     LatestTime,
     EndOfTiered,
 }
@@ -38,7 +39,8 @@ impl Target {
         match (timestamp, version) {
             (0.., _) => Ok(Self::Time(Timestamp(timestamp))),
             (-1, _) => Ok(Self::End),
-            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-2, _) => Ok(Self::Start),
+            (-4, 8..) => Ok(Self::LocalStart),
             (-3, 7..) => Ok(Self::LatestTime),
             (-5, 9..) => Ok(Self::EndOfTiered),
             _ => Err(ResponseError::UnsupportedVersion),
@@ -120,18 +122,20 @@ async fn look_up<E: Env>(
     let replicas = &broker.replicas;
     let position = replicas.position(id, epoch)?;
     let is_visible = |found: &Found| !read_committed || found.offset < position.last_stable;
+    let with_epoch = |offset| replicas.epoch_at(id, offset).map(|epoch| (offset, epoch));
     let (offset, epoch) = match target {
         Target::Time(time) => {
             return Ok(replicas.offset_for_time(id, time).await?.filter(is_visible));
         }
         Target::LatestTime => return Ok(replicas.offset_of_max_time(id).await?.filter(is_visible)),
-        Target::EndOfTiered => return Ok(None),
+        Target::EndOfTiered => match replicas.tier_marks(id)? {
+            (_, Some(end)) => with_epoch(end - 1)?,
+            (_, None) => return Ok(None),
+        },
+        Target::LocalStart => with_epoch(replicas.tier_marks(id)?.0)?,
         Target::End if read_committed => (position.last_stable, position.epoch),
         Target::End => (position.high_watermark, position.epoch),
-        Target::Start => (
-            position.log_start,
-            replicas.epoch_at(id, position.log_start)?,
-        ),
+        Target::Start => with_epoch(position.log_start)?,
     };
     Ok(Some(Found {
         offset,

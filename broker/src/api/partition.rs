@@ -120,7 +120,9 @@ pub(crate) fn error_code(error: PartitionError) -> ResponseError {
         }
         PartitionError::TooFewInSync => ResponseError::NotEnoughReplicas,
         PartitionError::TooFewCopies => ResponseError::NotEnoughReplicasAfterAppend,
-        PartitionError::DiskFull | PartitionError::Storage => ResponseError::KafkaStorageError,
+        PartitionError::DiskFull | PartitionError::Storage | PartitionError::Remote => {
+            ResponseError::KafkaStorageError
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use millrace_proto::NodeId;
 
 use super::connections::refuse_lock_out;
 use super::setting::{MAX_VALUE_BYTES, items, nearest};
-use super::{Altered, Config, Layers, NO_OVERRIDES, Overrides, SETTINGS, Setting, typed};
+use super::{Altered, Config, Layers, NO_OVERRIDES, Overrides, SETTINGS, Setting, tiering, typed};
 
 /// How many of a request's resources are told the nearest name to an unknown setting.
 pub const MAX_SUGGESTIONS: usize = 16;
@@ -129,6 +129,7 @@ impl Layers<'_> {
             new.insert(name.to_string(), checked(setting, name, &value, max_bytes)?);
         }
         self.check_together(&new)?;
+        tiering::check_change(old, &new)?;
         Ok(new)
     }
 
@@ -141,12 +142,7 @@ impl Layers<'_> {
                 "conflict topic config setting min.compaction.lag.ms ({min_lag_ms}) > max.compaction.lag.ms ({max_lag_ms})"
             ));
         }
-        if typed(&value("remote.storage.enable")) {
-            return Err(
-                "Tiered storage is not built, so remote.storage.enable must be false.".to_owned(),
-            );
-        }
-        Ok(())
+        self.check_tiering(overrides)
     }
 }
 

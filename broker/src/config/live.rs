@@ -34,6 +34,7 @@ impl Layers<'_> {
                 / shards as u64,
             upkeep: Upkeep {
                 retention_check: duration("log.retention.check.interval.ms"),
+                tier_interval: duration("remote.log.manager.task.interval.ms"),
                 cleaner_enabled: typed(&self.of_broker("log.cleaner.enable")),
                 cleaner_backoff: duration("log.cleaner.backoff.ms"),
                 cleaner_bytes_per_second: cleaner_rate / shards as f64,

@@ -21,6 +21,7 @@ mod setting;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod tls;
 mod topic;
 pub mod units;
@@ -31,6 +32,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use millrace_objects::Location;
 use millrace_proto::NodeId;
 use millrace_storage::Limits;
 
@@ -49,6 +51,7 @@ pub use login::{JwksConfig, LoginConfig};
 pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
+pub use tiering::is_tiered;
 pub use tls::{ClientAuth, TlsConfig};
 pub(crate) use tls::{HTTP, PEER};
 pub use topic::{TimestampType, TopicConfig};
@@ -85,6 +88,7 @@ pub struct Config {
     pub peer_tls: Option<TlsConfig>,
     pub peer_principals: Vec<Principal>,
     pub seeds: Vec<Address>,
+    pub remote_store: Option<Location>,
     pub shards: usize,
     pub spin: Duration,
     pub memory: Memory,
@@ -184,6 +188,7 @@ impl Config {
             peer_principals: (given.parse("ssl.peer.principals", tls::parse_principals)?)
                 .unwrap_or_default(),
             seeds,
+            remote_store: given.parse("remote-store", Location::from_str)?,
             http_tls: port_tls("http-tls", HTTP)?
                 .map(TlsConfig::of_http)
                 .transpose()?,

@@ -1,7 +1,7 @@
 //! A topic's settings as typed fields.
 
 use millrace_proto::batch::{Codec, Compression};
-use millrace_shard::replicas::{Cleanup, Compaction};
+use millrace_shard::replicas::{Cleanup, Compaction, TierRules};
 
 use super::{Layers, Overrides, typed};
 
@@ -19,6 +19,7 @@ pub struct TopicConfig {
     /// `None` keeps the producer's.
     pub compression: Option<Compression>,
     pub cleanup: Cleanup,
+    pub tiering: Option<TierRules>,
     pub timestamp_type: TimestampType,
     pub min_insync_replicas: usize,
     /// `cleanup.policy` has `compact`, which needs a key in every record.
@@ -40,7 +41,11 @@ impl<'a> Layers<'a> {
             codec,
             level: typed(&value(name)),
         };
+        let tiering = self.tier_rules(overrides);
+        // A tiered topic may come to inherit the policy.
+        let is_compacted = policy.contains("compact") && tiering.is_none();
         TopicConfig {
+            tiering,
             max_message_bytes: typed(&value("max.message.bytes")),
             max_decompressed_record_bytes: typed(&value("max.decompressed.message.bytes")),
             compression: match &*value("compression.type") {
@@ -57,7 +62,7 @@ impl<'a> Layers<'a> {
                 segment_jitter_ms: typed(&value("segment.jitter.ms")),
                 retention_ms: limit("retention.ms"),
                 retention_bytes: limit("retention.bytes").map(i64::unsigned_abs),
-                compaction: policy.contains("compact").then(|| Compaction {
+                compaction: is_compacted.then(|| Compaction {
                     min_lag_ms: typed(&value("min.compaction.lag.ms")),
                     max_lag_ms: typed(&value("max.compaction.lag.ms")),
                     min_dirty_ratio: typed(&value("min.cleanable.dirty.ratio")),
@@ -69,8 +74,8 @@ impl<'a> Layers<'a> {
                 _ => TimestampType::CreateTime,
             },
             min_insync_replicas: typed(&value("min.insync.replicas")),
-            keys_required: policy.contains("compact"),
-            may_delete: policy != "compact",
+            keys_required: is_compacted,
+            may_delete: policy != "compact" || !is_compacted,
             timestamp_before_max_ms: typed(&value("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: typed(&value("message.timestamp.after.max.ms")),
         }

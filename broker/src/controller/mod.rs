@@ -17,6 +17,7 @@ mod rebalance;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod topics;
 
 use futures::future::join_all;
@@ -37,6 +38,7 @@ pub(crate) use nodes::MAX_NODES;
 pub(crate) use producer_ids::{ProducerIds, new_producer_id};
 pub(crate) use proposer::{Controller, append_proposal, live_nodes, propose_forever};
 pub(crate) use rebalance::rebalancing;
+pub(crate) use tiering::{Purge, RestoreTopic};
 
 use crate::Broker;
 

@@ -28,6 +28,7 @@ impl Machine {
         let (old, size) = topic.map_or((&NO_OVERRIDES, 0), |t| (&t.overrides, t.partitions.len()));
         let new = self.layers().edit_topic(old, size, edits);
         let new = new.map_err(|message| Refusal::new(InvalidConfig, message))?;
+        self.keep_local(name, &new)?;
         let topic = topic.ok_or_else(|| {
             let message = format!("The topic '{name}' does not exist.");
             Refusal::new(UnknownTopicOrPartition, message)

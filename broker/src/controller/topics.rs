@@ -23,49 +23,18 @@ impl Command for CreateTopic {
     type Reply = CreatedTopic;
 
     fn decide(self, machine: &Machine, random: &mut dyn FnMut() -> u64) -> Decision<CreatedTopic> {
-        machine.check_new_name(&self.name)?;
-        let configs = self
-            .configs
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_deref()));
-        let overrides = machine
-            .layers()
-            .check_topic(configs, self.suggest)
-            .map_err(|message| Refusal::new(InvalidConfig, message))?;
-        let placements = match self.layout {
-            TopicLayout::Counts {
-                partitions,
-                replication_factor,
-            } => machine.place_by_counts(
-                &self.name,
-                partitions.unwrap_or(machine.config.num_partitions),
-                replication_factor.unwrap_or_else(|| machine.default_factor()),
-            ),
-            TopicLayout::Assigned(assignments) => {
-                machine.place_as_assigned(&self.name, assignments)
-            }
-            TopicLayout::Both(count) => Err(Refusal::new(
-                InvalidRequest,
-                format!(
-                    "A manual partition assignment was specified, but {count} was not set to -1."
-                ),
-            )),
-        }?;
-        let mut created = CreatedTopic {
-            id: None,
-            partitions: placements.len() as i32,
-            replication_factor: placements[0].replicas.len() as i16,
-            overrides,
-        };
-        if self.validate_only {
+        let (name, validate_only) = (self.name.to_string(), self.validate_only);
+        let (mut created, placements) = machine.plan_topic(self)?;
+        if validate_only {
             return Ok((Vec::new(), created));
         }
         let id = machine.unused_id(random);
         created.id = Some(id);
         let topic = stored::Topic {
             id: id_bytes(id),
-            name: self.name.to_string(),
+            name,
             configs: created.overrides.clone(),
+            ..Default::default()
         };
         Ok((
             vec![Change::Topic(topic), added(id, 0, &placements)],
@@ -134,14 +103,54 @@ impl Command for DeleteTopic {
         let removal = stored::TopicRemoval {
             id: id_bytes(topic.id),
         };
-        Ok((
-            vec![Change::TopicRemoval(removal)],
-            (topic.name.clone(), topic.id),
-        ))
+        let mut changes = vec![Change::TopicRemoval(removal)];
+        changes.extend(machine.discard(topic)?);
+        Ok((changes, (topic.name.clone(), topic.id)))
     }
 }
 
 impl Machine {
+    /// Checks a new topic, and places its partitions.
+    pub(super) fn plan_topic(
+        &self,
+        create: CreateTopic,
+    ) -> Result<(CreatedTopic, Vec<Partition>), Refusal> {
+        self.check_new_name(&create.name)?;
+        let configs = create
+            .configs
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_deref()));
+        let overrides = self
+            .layers()
+            .check_topic(configs, create.suggest)
+            .map_err(|message| Refusal::new(InvalidConfig, message))?;
+        self.keep_local(&create.name, &overrides)?;
+        let placements = match create.layout {
+            TopicLayout::Counts {
+                partitions,
+                replication_factor,
+            } => self.place_by_counts(
+                &create.name,
+                partitions.unwrap_or(self.config.num_partitions),
+                replication_factor.unwrap_or_else(|| self.default_factor()),
+            ),
+            TopicLayout::Assigned(assignments) => self.place_as_assigned(&create.name, assignments),
+            TopicLayout::Both(count) => Err(Refusal::new(
+                InvalidRequest,
+                format!(
+                    "A manual partition assignment was specified, but {count} was not set to -1."
+                ),
+            )),
+        }?;
+        let created = CreatedTopic {
+            id: None,
+            partitions: placements.len() as i32,
+            replication_factor: placements[0].replicas.len() as i16,
+            overrides,
+        };
+        Ok((created, placements))
+    }
+
     /// Two replicas survive no more failures than one, so the default goes from 1 to 3.
     fn default_factor(&self) -> i16 {
         let by_size = if self.image.usable_nodes().count() >= 3 {

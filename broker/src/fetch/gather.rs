@@ -19,6 +19,9 @@ const MIN_SHARE_BYTES: usize = 1 << 20;
 /// After this a fetch is answered with no records. Clients give up on one after 30 s.
 const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
 
+/// As in Kafka, a fetch that will not wait for new records does wait this long for the remote store.
+const REMOTE_WAIT: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Copy)]
 pub(crate) struct Wait {
     pub min_bytes: usize,
@@ -81,7 +84,7 @@ impl Part {
 pub(crate) async fn gather<E: Env>(
     client: &Client<E>,
     session: &mut Session<E>,
-    wait: Wait,
+    mut wait: Wait,
 ) -> Vec<News> {
     let broker = &*client.broker;
     let shards = (0..session.owners.len()).map(ShardId);
@@ -92,7 +95,7 @@ pub(crate) async fn gather<E: Env>(
         }
     }
     let mut may_wait = wait.min_bytes > 0 && !session.has_unknown() && began < wait.deadline;
-    let mut disk_turn = None;
+    let (mut disk_turn, mut has_waited) = (None, may_wait);
     while !parts.is_empty() {
         start_round(
             broker,
@@ -114,6 +117,15 @@ pub(crate) async fn gather<E: Env>(
                 Some(_) => continue,
                 None => break,
             }
+        }
+        let is_empty = |part: &Part| part.newest.record_bytes == 0;
+        if !may_wait
+            && parts.iter().any(|part| part.newest.is_loading)
+            && parts.iter().all(is_empty)
+            && !std::mem::replace(&mut has_waited, true)
+        {
+            (wait.min_bytes, wait.deadline, may_wait) = (1, began + REMOTE_WAIT, true);
+            continue;
         }
         if !may_wait {
             break;

@@ -102,6 +102,8 @@ struct Answer {
     record_bytes: usize,
     /// There is an error, or more than fits, so waiting would not help.
     urgent: bool,
+    /// Some records are on their way from the remote store.
+    is_loading: bool,
     /// When a `later` read its marks.
     made_at: Option<Instant>,
     /// The memory for the reads from disk that its round did not allow.

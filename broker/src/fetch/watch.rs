@@ -299,10 +299,9 @@ impl Look {
             max_bytes,
             ..self.limit
         };
-        let used_bytes = match replicas
-            .fetch_cached(id, cursor.offset, reach, limit)
-            .transpose()
-        {
+        let cached = replicas.fetch_cached(id, cursor.offset, reach, limit);
+        let is_loading = matches!(&cached, Ok(Some(fetched)) if fetched.is_loading);
+        let used_bytes = match cached.transpose() {
             Some(read) => self.answer.fill(news, reach, read),
             None => self.plan(DiskRead {
                 news,
@@ -312,7 +311,8 @@ impl Look {
                 limit,
             }),
         };
-        self.limit.at_least_one &= self.answer.news[news].marks.is_err();
+        // One that waits for the remote store must not keep a large batch of another's out.
+        self.limit.at_least_one &= self.answer.news[news].marks.is_err() || is_loading;
         self.limit.max_bytes = self.limit.max_bytes.saturating_sub(used_bytes);
         true
     }
@@ -359,7 +359,10 @@ impl Look {
         let _charge = broker.clients.memory.disk_reads.acquire(bytes).await;
         let reads = self.disk_reads.iter().map(async |read| {
             let fetch = (broker.replicas).fetch(read.id, read.offset, read.reach, read.limit);
-            (read, fetch.await.map(detach))
+            (
+                read,
+                fetch.await.map(|fetched| fetched.detached(CHUNK_BYTES)),
+            )
         });
         let mut reads: FuturesUnordered<_> = reads.collect();
         while let Some((read, fetched)) = reads.next().await {
@@ -368,22 +371,15 @@ impl Look {
     }
 }
 
-/// Copies a short read out of its chunk, as a reply is charged only for its own bytes.
-fn detach(mut fetched: Fetched) -> Fetched {
-    let sizes = fetched.batches.iter().map(|placed| placed.batch.size());
-    if sizes.sum::<usize>() < CHUNK_BYTES / 2 {
-        for placed in &mut fetched.batches {
-            placed.batch = placed.batch.copy_to(placed.offset, placed.epoch);
-        }
-    }
-    fetched
-}
-
 impl Answer {
     /// Puts a read in its place, and returns its size in bytes.
     fn fill(&mut self, news: usize, reach: Reach, read: Result<Fetched, PartitionError>) -> usize {
         let news = &mut self.news[news];
         match read {
+            Ok(fetched) if fetched.is_loading => {
+                self.is_loading = true;
+                return 0;
+            }
             Ok(fetched) => (news.batches, news.aborted) = (fetched.batches, fetched.aborted),
             Err(error) => news.marks = Err(error_code(error)),
         }

@@ -18,6 +18,7 @@ mod openapi;
 mod origin;
 mod records;
 mod reply;
+mod restore;
 mod room;
 mod routes;
 mod sheet;

@@ -44,6 +44,7 @@ routes! {
     GET "/v1/topics/{topic}/records?partition&offset&time_ms&last&cursor&limit&wait_ms&max_bytes&read_committed",
         Login, records::read;
     POST "/v1/topics/{topic}/records", Login, records::write;
+    POST "/v1/topics/{topic}/restore", Cluster(Alter), restore::restore;
     GET "/v1/groups?search&after&limit", Login, groups::list;
     GET "/v1/groups/{group}", Login, groups::describe;
     GET "/metrics", Cluster(Describe), monitoring::metrics;

@@ -75,6 +75,10 @@ impl Catalog {
                 self.removed.insert(topic_id(&removal.id));
                 topic(&removal.id).is_some()
             }
+            Change::Topic(topic) => {
+                self.removed.remove(&topic_id(&topic.id));
+                true
+            }
             Change::Acl(acl) => self.acls.insert(acl.encode_to_vec()),
             Change::AclRemoval(acl) => self.acls.remove(&acl.encode_to_vec()),
             Change::ProducerIds(block) => block.end > image.next_producer_id().0,
@@ -132,6 +136,7 @@ impl Catalog {
                 id: id_bytes(id.topic),
                 name: name.clone(),
                 configs: configs.map(|(k, v)| (k.to_owned(), v.to_owned())).collect(),
+                ..Default::default()
             }));
         }
         let first = count.unwrap_or(0) as i32;

@@ -10,11 +10,14 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 pub use millrace_proto::stored::metadata::NodeState;
 use millrace_proto::stored::metadata::{self as stored, record::Change};
-use millrace_proto::{ClusterId, IdMap, NodeId, Offset, PartitionId, ProducerId, TopicId};
+use millrace_proto::{ClusterId, IdMap, NodeId, Offset, PartitionId, ProducerId, Term, TopicId};
+use millrace_shard::replicas::Origin;
 
 use super::Partition;
 use super::records::topic_id;
-use crate::config::{Address, Altered, Config, Listener, NO_OVERRIDES, Overrides, TopicConfig};
+use crate::config::{
+    Address, Altered, Config, Listener, NO_OVERRIDES, Overrides, TopicConfig, is_tiered,
+};
 use crate::quota::Quotas;
 use crate::security::acl::Acls;
 use crate::security::login::Credentials;
@@ -39,6 +42,8 @@ pub struct Image {
     pub acls: Arc<Acls>,
     pub credentials: Arc<Credentials>,
     pub(crate) quotas: Arc<Quotas>,
+    /// The names of the deleted topics whose objects are yet to be removed from the remote store.
+    pub discarded: Arc<BTreeMap<TopicId, String>>,
     nodes: BTreeMap<NodeId, Node>,
     /// The metadata group's placement, which has every node.
     quorum: Option<Partition>,
@@ -103,6 +108,10 @@ pub struct Topic {
     pub overrides: Overrides,
     /// The broker writes it, and clients may only read it.
     pub internal: bool,
+    /// Whether the remote store may have objects of it.
+    pub was_tiered: bool,
+    /// For each of the partitions that it was restored with.
+    pub origins: Arc<[Origin]>,
 }
 
 impl Topic {
@@ -137,6 +146,7 @@ impl Image {
             acls: Arc::default(),
             credentials: Arc::default(),
             quotas: Arc::default(),
+            discarded: Arc::default(),
             nodes: BTreeMap::new(),
             quorum: None,
             loads: BTreeMap::new(),
@@ -253,6 +263,14 @@ impl Image {
             }
             Change::Partitions(partitions) => Some(self.add_partitions(partitions)),
             Change::TopicRemoval(removal) => Some(self.remove_topic(topic_id(&removal.id))),
+            Change::Discarded(topic) => {
+                Arc::make_mut(&mut self.discarded).insert(topic_id(&topic.id), topic.name.clone());
+                None
+            }
+            Change::Purged(topic) => {
+                Arc::make_mut(&mut self.discarded).remove(&topic_id(&topic.id));
+                None
+            }
             Change::Quota(quota) => {
                 Arc::make_mut(&mut self.quotas).replay(quota);
                 None
@@ -282,6 +300,10 @@ impl Image {
 
     fn add_topic(&mut self, record: &stored::Topic, config: &Config) -> TopicId {
         let id = topic_id(&record.id);
+        let origin = |stored: &stored::Origin| Origin {
+            offsets: Offset(stored.start)..Offset(stored.end),
+            term: Term(stored.term),
+        };
         let topic = Topic {
             id,
             name: TopicName(record.name.clone().into()),
@@ -289,6 +311,8 @@ impl Image {
             config: config.layers(&self.altered).for_topic(&record.configs),
             overrides: record.configs.clone(),
             internal: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&record.name.as_str()),
+            was_tiered: record.was_tiered || is_tiered(&record.configs),
+            origins: record.origins.iter().map(origin).collect(),
         };
         let same_name = self.topic_ids.insert(record.name.as_str().into(), id);
         let same_id = self.topics.insert(id, Arc::new(topic));
@@ -301,6 +325,7 @@ impl Image {
         let topic = Arc::make_mut(self.topics.get_mut(&id).expect("the topic exists"));
         topic.config = config.layers(&self.altered).for_topic(&record.configs);
         topic.overrides = record.configs.clone();
+        topic.was_tiered |= is_tiered(&record.configs);
         id
     }
 

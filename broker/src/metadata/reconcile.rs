@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use millrace_proto::{PartitionId, ReplicaId, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::{Cleanup, ReplicaSpec, Wanted};
+use millrace_shard::replicas::{Cleanup, ReplicaSpec, Tiering, Wanted};
+use millrace_storage::remote::TopicFolder;
 
 use super::{Image, MAX_VOTERS, Partition, Topic};
 use crate::{Broker, group, transaction};
@@ -46,12 +47,24 @@ pub(super) async fn install<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>, sc
     }
     for topic in topics {
         let may_skip = matches!(scope, Scope::Topics(_))
-            && (old.topic_by_id(topic.id)).is_some_and(|old| old.config == topic.config);
+            && (old.topic_by_id(topic.id)).is_some_and(|old| {
+                (old.config, old.was_tiered) == (topic.config, topic.was_tiered)
+            });
+        let tiering = topic.was_tiered.then(|| {
+            Rc::new(Tiering {
+                folder: TopicFolder::new(&topic.name, topic.id),
+                cluster: image.cluster_id,
+                rules: topic.config.tiering,
+                as_of: image.offset,
+            })
+        });
         for (id, partition) in topic.partitions_by_id() {
             let is_same = may_skip && old.partition(id) == Some(partition);
             if let Some(spec) = (!is_same).then(|| spec(&broker, id, partition)).flatten() {
                 broker.replicas.ensure(ReplicaSpec {
                     cleanup: cleanup(topic),
+                    tiering: tiering.clone(),
+                    origin: topic.origins.get(id.index as usize).cloned(),
                     // As in Kafka, it never asks for more replicas than there are.
                     min_in_sync: (topic.config.min_insync_replicas).min(partition.replicas.len()),
                     ..spec
@@ -132,6 +145,8 @@ fn bare_spec(id: PartitionId, replica: ReplicaId, founders: Vec<ReplicaId>) -> R
         wanted: None,
         is_moving: false,
         cleanup: Cleanup::keep_all(METADATA_SEGMENT_BYTES),
+        tiering: None,
+        origin: None,
         min_in_sync: 1,
     }
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use millrace_proto::batch::{Batch, BatchBuilder, Codec};
 use millrace_proto::stored::metadata::{self as stored, Record, record::Change};
 use millrace_proto::{NodeId, PartitionId, Timestamp, TopicId};
+use millrace_shard::replicas::Origin;
 use prost::Message;
 use uuid::Uuid;
 
@@ -59,6 +60,21 @@ pub(crate) fn broker_settings(node: Option<NodeId>, configs: Overrides) -> Chang
     })
 }
 
+pub(crate) fn origin(origin: &Origin) -> stored::Origin {
+    stored::Origin {
+        start: origin.offsets.start.0,
+        end: origin.offsets.end.0,
+        term: origin.term.0,
+    }
+}
+
+pub(crate) fn discarded(id: TopicId, name: &str) -> Change {
+    Change::Discarded(stored::Discarded {
+        id: id_bytes(id),
+        name: name.to_owned(),
+    })
+}
+
 /// Records after which the log before them is not needed.
 pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
     let mut changes = vec![Change::Snapshot(stored::Snapshot {
@@ -73,11 +89,19 @@ pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
     changes.extend(image.acls.records());
     changes.extend(image.credentials.records());
     changes.extend(image.quotas.records());
+    changes.extend(
+        image
+            .discarded
+            .iter()
+            .map(|(id, name)| discarded(*id, name)),
+    );
     for topic in image.topics() {
         changes.push(Change::Topic(stored::Topic {
             id: id_bytes(topic.id),
             name: topic.name.to_string(),
             configs: topic.overrides.clone(),
+            was_tiered: topic.was_tiered,
+            origins: topic.origins.iter().map(origin).collect(),
         }));
         changes.push(added(topic.id, 0, &topic.partitions));
     }

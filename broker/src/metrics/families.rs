@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::messages::ApiKey;
 use millrace_proto::Timings;
+use millrace_shard::replicas::Counts;
 use millrace_storage::CacheUsage;
 
 use super::lag::Lags;
@@ -30,6 +31,7 @@ pub(super) fn write(page: &mut Page, mut findings: Findings) {
     connections(page, &findings, &tally);
     shards(page, &findings);
     storage(page, &findings);
+    tiering(page, &findings);
     process::write(page);
 }
 
@@ -138,6 +140,8 @@ fn traffic(page: &mut Page, findings: &Findings, tally: &Tally) {
         ["topic"], by_topic(|topic| topic.traffic.fetched_bytes));
     page.gauges(("millrace_topic_size_bytes", "The size of this node's replicas of a topic."),
         ["topic"], by_topic(|topic| topic.size_bytes));
+    page.gauges(("millrace_topic_remote_bytes", "What the remote store has of a topic's partitions that this node leads."),
+        ["topic"], by_topic(|topic| topic.remote_bytes).filter(|(_, bytes)| *bytes > 0));
     page.gauge(("millrace_omitted_topics", "Topics with no series of their own, as they are beyond `--metrics-topics`."),
         findings.image.topics().count() - names.len());
 }
@@ -197,7 +201,7 @@ fn shards(page: &mut Page, findings: &Findings) {
         survey.memory.map(|(purpose, bytes)| ([shard.to_string(), purpose.to_owned()], bytes))
     });
     page.gauges(("millrace_shard_memory_bytes",
-        "Memory for `requests`, `replies`, `groups`, `transactions`, `unflushed` records, the `tail_cache` and the `read_cache`."),
+        "Memory for `requests`, `replies`, `groups`, `transactions`, `unflushed` records, the `tail_cache`, the `read_cache` and the `remote` store."),
         ["shard", "use"], uses);
     page.gauges(("millrace_shard_memory_limit_bytes", "A shard's part of `--memory`."),
         ["shard"], findings.by_shard(|_| config.memory.total_bytes / config.shards as u64));
@@ -237,4 +241,21 @@ fn storage(page: &mut Page, findings: &Findings) {
     page.gauge(("millrace_disk_full", "1 while clients' writes are refused for lack of space."), findings.is_disk_full);
     page.gauge(("millrace_disk_stalled", "1 while a journal write has taken over 2 s, and the disk is not full."),
         findings.is_disk_stalled);
+}
+
+#[rustfmt::skip]
+fn tiering(page: &mut Page, findings: &Findings) {
+    let mut counter = |title: Title, of: fn(Counts) -> u64| page.counter(title, findings.sum(|survey| of(survey.tier.counts)));
+    counter(("millrace_remote_requests_total", "Requests to the remote store that have ended."), |counts| counts.requests);
+    counter(("millrace_remote_failures_total", "Those that it refused, or did not answer."), |counts| counts.failures);
+    counter(("millrace_remote_sent_bytes_total", "Bytes written to it."), |counts| counts.sent_bytes);
+    counter(("millrace_remote_received_bytes_total", "Bytes read from it, for consumers and to check uploads."), |counts| counts.received_bytes);
+    page.gauge(("millrace_remote_store_failing", "1 while its last request has failed, or one has taken over 10 s."),
+        findings.shards.iter().any(|survey| survey.tier.outage.is_some()));
+    page.gauge(("millrace_remote_backlog_bytes", "What this node's leaders have that is due to be uploaded."),
+        findings.sum(|survey| survey.tier.backlog_bytes));
+    page.gauge(("millrace_remote_stalled_partitions", "Partitions that it leads and cannot tier. Their local records are kept."),
+        findings.sum(|survey| survey.tier.stalled.0));
+    page.gauge(("millrace_remote_damaged_ranges", "Ranges of offsets whose objects a read has found missing or damaged."),
+        findings.sum(|survey| survey.tier.unreadable.0));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace_proto::{PartitionId, Timings};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::ShardStatus;
+use millrace_shard::replicas::{ShardStatus, TierStatus};
 use millrace_storage::Stats;
 
 use super::Steps;
@@ -26,17 +26,20 @@ pub(super) struct Survey {
     pub leaders: usize,
     pub status: ShardStatus,
     pub storage: Stats,
+    pub tier: TierStatus,
     pub busy: Duration,
     pub refusals: u64,
     pub waiting_requests: usize,
     /// Bytes, by what they are used for.
-    pub memory: [(&'static str, usize); 7],
+    pub memory: [(&'static str, usize); 8],
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct TopicFigures {
     pub traffic: Traffic,
     pub size_bytes: u64,
+    /// Of the partitions that lead here.
+    pub remote_bytes: u64,
 }
 
 /// Counts of the cluster's partitions, wherever their replicas are.
@@ -72,7 +75,7 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
     let (mut topics, mut troubles) = (Vec::new(), Troubles::default());
     let (mut replicas, mut leaders, mut unflushed_bytes) = (0, 0, 0);
     for topic in image.topics() {
-        let mut size_bytes = 0;
+        let (mut size_bytes, mut remote_bytes) = (0, 0);
         for (id, partition) in topic.partitions_by_id() {
             steps.take().await;
             if id.shard(broker.mesh.count()) != shard {
@@ -83,6 +86,7 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
                 replicas += 1;
                 leaders += usize::from(replica.leads);
                 size_bytes += replica.size_bytes;
+                remote_bytes += replica.remote_bytes * u64::from(replica.leads);
                 unflushed_bytes += replica.unflushed_bytes;
             }
         }
@@ -90,10 +94,12 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
             topics.push(TopicFigures {
                 traffic: broker.metrics.topics.borrow().of(topic.id),
                 size_bytes,
+                remote_bytes,
             });
         }
     }
     let (clients, status) = (&broker.clients, broker.replicas.status());
+    let tier = broker.replicas.tier_status();
     Survey {
         tally: broker.metrics.tally.borrow().clone(),
         stages: clients.latencies.borrow().stages,
@@ -114,6 +120,8 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
             ("unflushed", unflushed_bytes),
             ("tail_cache", status.storage.tail_cache.bytes),
             ("read_cache", status.storage.read_cache.bytes),
+            ("remote", tier.memory_bytes),
         ],
+        tier,
     }
 }

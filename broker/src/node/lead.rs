@@ -11,13 +11,13 @@ use futures::channel::oneshot;
 use futures::future::{Either, join, join_all, pending, select, try_join4};
 use kafka_protocol::ResponseError;
 use millrace_proto::ReplicaId;
-use millrace_shard::env::{Env, timeout};
+use millrace_shard::env::{Env, Lane, timeout};
 use millrace_shard::replicas::Replicas;
 
 use super::NodeError;
 use crate::controller::{self, RegisterNode};
 use crate::metadata::{self, MAX_VOTERS};
-use crate::{Broker, cluster};
+use crate::{Broker, cluster, tiering};
 
 /// How long a node waits for its own new leaders before it listens.
 const OPENING_TIME: Duration = Duration::from_secs(2);
@@ -35,6 +35,10 @@ pub(super) async fn control<E: Env>(
     if is_founder {
         let first = ReplicaId::new(home.config.node_id, 1);
         metadata::adopt_metadata_replica(home, first, vec![first]);
+    }
+    if home.config.remote_store.is_some() {
+        home.env
+            .spawn(Lane::Background, tiering::keep(home.clone()));
     }
     let start = async {
         let (ready, refused) = (pin!(make_ready(home)), pin!(cluster::meet_seeds(home)));

@@ -21,6 +21,7 @@ use millrace_shard::env::{Env, Lane};
 use millrace_shard::mesh::{self, Port};
 use millrace_shard::replicas::{Replicas, Settings};
 use millrace_storage::StorageError;
+use millrace_storage::remote::Objects;
 
 use self::open::{Opener, Opening};
 pub use crate::cluster::Refused;
@@ -159,6 +160,7 @@ pub fn seats<E: Env>(config: &Arc<Config>, addresses: &Addresses) -> Vec<Seat<E>
 pub async fn run<E: Env>(
     env: E,
     seat: Seat<E>,
+    remote_store: Option<Rc<dyn Objects>>,
     ready: impl FnOnce(&Rc<Broker<E>>),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
@@ -186,7 +188,7 @@ pub async fn run<E: Env>(
         Either::Right(((), _)) => return Ok(()),
     };
     let logs = (&claimed.layout, shard, recovered);
-    let replicas = Replicas::open(env.clone(), logs, settings(&config)).await?;
+    let replicas = Replicas::open(env.clone(), logs, settings(&config, remote_store)).await?;
     let (mesh, cluster) = (seat.port.open(&env), Cluster::new(claimed.own));
     let broker = Rc::new(Broker::new(env.clone(), config, mesh, replicas, cluster));
     env.spawn(Lane::Client, broker.mesh.attach(&broker));
@@ -239,7 +241,7 @@ pub async fn run<E: Env>(
     Ok(broker.replicas.shut_down().await?)
 }
 
-fn settings(config: &Config) -> Settings {
+fn settings(config: &Config, remote_store: Option<Rc<dyn Objects>>) -> Settings {
     let live = config.at_start().live();
     Settings {
         node: config.node_id,
@@ -249,6 +251,7 @@ fn settings(config: &Config) -> Settings {
         catch_up_bytes_per_second: live.catch_up_bytes_per_second,
         balance_leaders: config.balance_leaders,
         upkeep: live.upkeep,
+        remote_store,
     }
 }
 

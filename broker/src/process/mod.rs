@@ -30,6 +30,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
+use millrace_objects::RemoteStore;
 use millrace_proto::NodeId;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
@@ -43,6 +44,9 @@ use crate::node::{self, Addresses, NodeError, Seat};
 use crate::{Broker, http};
 use notify::Notifier;
 use ports::Reservation;
+
+/// One thread signs, encrypts and copies for this many shards.
+const SHARDS_PER_REMOTE_THREAD: usize = 4;
 
 /// Each message is one line, with the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +78,8 @@ pub enum StartError {
     OpenFiles { limit: usize, needed: usize },
     #[error("{0}")]
     Login(String),
+    #[error("cannot use --remote-store: {0}")]
+    RemoteStore(String),
     #[error(transparent)]
     Launch(#[from] LaunchError),
 }
@@ -100,6 +106,8 @@ struct Status {
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
     notifier: Notifier,
+    /// Empty without `--remote-store`.
+    remote_stores: Vec<RemoteStore>,
     shards_starting: AtomicUsize,
     is_ready: Arc<AtomicBool>,
 }
@@ -126,6 +134,7 @@ impl Node {
         let peer_address = peer.as_ref().map(|peer| peer.address);
         let addresses = Addresses::new(&config, advertised, peer_address);
         let certificates = tls::Ports::load(&config, &addresses).map_err(StartError::Tls)?;
+        let remote_stores = open_remote_stores(&config).map_err(StartError::RemoteStore)?;
         let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
         config.data_dir = data_dir;
         certificates.follow().map_err(StartError::Tls)?;
@@ -143,6 +152,7 @@ impl Node {
             http: http.address,
             http_tls,
             notifier,
+            remote_stores,
             shards_starting: shard_count.into(),
             is_ready: Arc::default(),
         });
@@ -240,6 +250,12 @@ fn reserve_listeners(config: &mut Config) -> Result<Vec<Reservation>, StartError
     Ok(reservations)
 }
 
+fn open_remote_stores(config: &Config) -> Result<Vec<RemoteStore>, String> {
+    let threads = 0..config.shards.div_ceil(SHARDS_PER_REMOTE_THREAD);
+    let locations = threads.filter_map(|_| config.remote_store.as_ref());
+    locations.map(RemoteStore::open).collect()
+}
+
 fn fit_open_files(config: &mut Config) -> Result<(), StartError> {
     let descriptors = Descriptors::of_process(config.shards);
     let (limit, needed) = (descriptors.limit, Descriptors::needed(config.shards));
@@ -275,10 +291,14 @@ async fn run_shard(
             ),
         );
     }
+    let remote_store = status
+        .remote_stores
+        .get(seat.shard().0 / SHARDS_PER_REMOTE_THREAD);
     let watcher = status.clone();
     node::run(
         env,
         seat.watched_by(move |phase| watcher.notifier.starting(phase)),
+        remote_store.map(|store| Rc::new(store.clone()) as _),
         |broker| {
             site.broker.get_or_init(|| broker.clone());
             status.shard_listens(broker);

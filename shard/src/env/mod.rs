@@ -36,6 +36,7 @@ pub enum PlantedBug {
     NoDeduplication,
     ServeBeforeFirstCommit,
     SkipVerification,
+    TrustUploads,
 }
 
 pub trait Env: Clone + 'static {

@@ -83,7 +83,7 @@ impl<E: Env> Replicas<E> {
         }
         let footprint = Footprint::of(&slot.replica.state);
         table.footprint.update(&mut slot.footprint, footprint);
-        if slot.trimmed < slot.replica.state.log_start && self.trim_store(id, slot) {
+        if slot.trimmed < slot.replica.state.local_start() && self.trim_store(id, slot) {
             if self.store.is_writing(id) {
                 table.half_trimmed.insert(id);
             }
@@ -162,6 +162,9 @@ impl<E: Env> Replicas<E> {
                 followed_bytes = bytes;
             } else {
                 self.shared.catch_up.note_live(bytes);
+                if slot.tiering.is_some() {
+                    self.remote.pace.note_live(bytes);
+                }
             }
         }
         for (to, index) in step.reads {
@@ -194,14 +197,14 @@ impl<E: Env> Replicas<E> {
         }
     }
 
-    /// Returns false if the replica has not applied up to its log start yet.
+    /// Returns false if the replica has not applied up to its local start yet.
     fn trim_store(&self, id: PartitionId, slot: &mut Slot) -> bool {
         let Replica { state, group, .. } = &mut slot.replica;
-        if state.high_watermark < state.log_start {
+        if state.high_watermark < state.local_start() {
             return false;
         }
-        slot.trimmed = state.log_start;
-        if let Some(first_index) = self.store.trim(id, state.log_start, state.store()) {
+        slot.trimmed = state.local_start();
+        if let Some(first_index) = self.store.trim(id, state.local_start(), state.store()) {
             group.trim(first_index);
         }
         true

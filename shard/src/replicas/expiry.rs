@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use millrace_proto::{Instant, Offset, PartitionId, Timestamp};
 
-use super::{Replicas, Upkeep};
+use super::{Replicas, Slot, Upkeep};
 use crate::env::Env;
 
 /// A new setting takes effect within this long.
@@ -49,11 +49,17 @@ impl<E: Env> Replicas<E> {
 
     fn start_after_expiry(&self, id: PartitionId) -> Option<Offset> {
         let log_start = self.position(id, None).ok()?.log_start;
-        let cleanup = self.table.borrow_mut().slot(id).ok()?.cleanup;
-        if cleanup.retention_ms.is_none() && cleanup.retention_bytes.is_none() {
+        let mut table = self.table.borrow_mut();
+        let Slot {
+            cleanup, replica, ..
+        } = table.slot(id).ok()?;
+        let (keep_ms, keep_bytes) = (cleanup.retention_ms, cleanup.retention_bytes);
+        if (keep_ms.is_none() && keep_bytes.is_none()) || replica.state.is_restoring() {
             return None;
         }
-        let start = (self.store).expired(id, cleanup.retention_ms, cleanup.retention_bytes);
+        let remote = replica.state.tier.stretches();
+        drop(table);
+        let start = self.store.expired_after(id, remote, keep_ms, keep_bytes);
         start.filter(|&start| start > log_start)
     }
 

@@ -1,4 +1,4 @@
-//! The bound on what a shard's replicas remember of producers and aborted transactions.
+//! The bound on what a shard's replicas remember of producers, aborted transactions and remote segments.
 //!
 //! A producer that is forgotten may have a resend stored twice. So a full shard refuses newcomers,
 //! and makes room only by forgetting those that have been quiet for long, under one leader.
@@ -15,6 +15,7 @@ use crate::env::Env;
 /// With its part of a tree's node, and its copy in a checkpoint.
 const PRODUCER_BYTES: usize = 400;
 const ABORTED_BYTES: usize = 32;
+const REMOTE_SEGMENT_BYTES: usize = 256;
 /// A partition with no more aborted transactions than this does not suffer for the others'.
 const FREE_ABORTED: usize = 128;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,6 +25,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Footprint {
     producers: usize,
     aborted: usize,
+    remote_segments: usize,
 }
 
 impl Footprint {
@@ -31,6 +33,7 @@ impl Footprint {
         Self {
             producers: state.producers.count(),
             aborted: state.transactions.aborted_count(),
+            remote_segments: state.tier.segments.len(),
         }
     }
 
@@ -38,6 +41,7 @@ impl Footprint {
     pub fn update(&mut self, part: &mut Self, new: Self) {
         self.producers = self.producers + new.producers - part.producers;
         self.aborted = self.aborted + new.aborted - part.aborted;
+        self.remote_segments = self.remote_segments + new.remote_segments - part.remote_segments;
         *part = new;
     }
 }
@@ -57,6 +61,11 @@ impl Table {
 impl<E: Env> Replicas<E> {
     fn max_producers(&self) -> usize {
         self.shared.settings.producer_bytes / PRODUCER_BYTES
+    }
+
+    pub(super) fn has_room_for_segment(&self) -> bool {
+        let count = self.table.borrow().footprint.remote_segments;
+        count * REMOTE_SEGMENT_BYTES < self.shared.settings.producer_bytes
     }
 
     /// Whether the request would add a producer to a shard that has no room for one.

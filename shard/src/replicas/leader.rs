@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use millrace_consensus::Group;
+use millrace_proto::stored::replica::command::Kind;
 use millrace_proto::{Instant, LogIndex, Offset, Payload, ProducerId, Term, Timestamp};
 use smallvec::SmallVec;
 
 use super::admissions::Admissions;
 use super::producers::{Refused, Sequence};
 use super::replica::Answers;
-use super::state::{State, trim_command};
+use super::state::{State, command};
 use super::{Append, Appended, PartitionError, Terms};
 
 pub(super) struct Leader<W> {
@@ -140,15 +141,19 @@ impl<W> Leader<W> {
                     answers,
                 );
             }
-            offset => self.proposals.push_back(Proposal {
-                index: group.propose(trim_command(offset)).expect("it leads"),
-                sequence: None,
-                offset: self.next_offset,
-                timestamp: Timestamp::NONE,
-                stored_at: None,
-                waiters: [waiter].into(),
-            }),
+            offset => self.command(group, Kind::Trim(offset.0), waiter.who),
         }
+    }
+
+    pub fn command(&mut self, group: &mut Group, kind: Kind, who: W) {
+        self.proposals.push_back(Proposal {
+            index: group.propose(command(kind)).expect("it leads"),
+            sequence: None,
+            offset: self.next_offset,
+            timestamp: Timestamp::NONE,
+            stored_at: None,
+            waiters: [Waiter { who, copies: 0 }].into(),
+        });
     }
 
     /// Takes note of when the entries up to `index` reached this replica's disk.

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use futures::StreamExt;
 use millrace_consensus::{Group, Members, Peers, Restored, Wanted};
 use millrace_proto::{Entry, NodeId, Offset, PartitionId, ReplicaId, ShardId};
-use millrace_storage::{Layout, Limits, Recovered, Stats, StorageError, Store};
+use millrace_storage::remote::Objects;
+use millrace_storage::{Base, Layout, Limits, Recovered, Stats, StorageError, Store};
 
 use super::catch_up::CatchUp;
 use super::footprint::Footprint;
 use super::replica::Replica;
 use super::state::State;
-use super::{Cleanup, Replicas, Shared, Slot, Upkeep};
+use super::tier::Remote;
+use super::{Cleanup, Origin, Replicas, Shared, Slot, Tiering, Upkeep};
 use crate::env::{Env, Lane, PlantedBug};
 use crate::links::Links;
 use crate::sync::Notify;
@@ -23,17 +25,18 @@ use crate::sync::Notify;
 const REPLAYS: usize = 4;
 
 /// For one shard.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     pub node: NodeId,
     pub storage: Limits,
     /// For what is queued for one other node, and for what followers have yet to write.
     pub queue_bytes: usize,
-    /// For what replicas remember of producers, and again for their aborted transactions.
+    /// For what replicas remember of producers, and again for their aborted transactions and their remote segments.
     pub producer_bytes: usize,
     pub catch_up_bytes_per_second: u64,
     pub balance_leaders: bool,
     pub upkeep: Upkeep,
+    pub remote_store: Option<Rc<dyn Objects>>,
 }
 
 /// A replica as the cluster's metadata wants it.
@@ -47,6 +50,9 @@ pub struct ReplicaSpec {
     /// Whether the metadata waits to hear that `wanted` has been reached.
     pub is_moving: bool,
     pub cleanup: Cleanup,
+    pub tiering: Option<Rc<Tiering>>,
+    /// If the partition was restored.
+    pub origin: Option<Origin>,
     pub min_in_sync: usize,
 }
 
@@ -73,6 +79,11 @@ impl<E: Env> Replicas<E> {
             env.spawn(lane, task.future);
         }
         let replicas = Self {
+            remote: Rc::new(Remote::new(
+                &env,
+                settings.remote_store.clone(),
+                &settings.storage,
+            )),
             env,
             store,
             table: Rc::default(),
@@ -111,6 +122,7 @@ impl<E: Env> Replicas<E> {
             replicas.clone().expire_producers_forever(),
         );
         (replicas.env).spawn(Lane::Background, replicas.clone().clean_forever());
+        (replicas.env).spawn(Lane::Background, replicas.clone().tier_forever());
         let make_room = replicas.clone().make_room_for_producers_forever();
         replicas.env.spawn(Lane::Background, make_room);
         Ok(replicas)
@@ -175,6 +187,8 @@ impl<E: Env> Replicas<E> {
             led_in: None,
             trimmed: Offset(0),
             cleanup: Cleanup::keep_all(u64::MAX),
+            tiering: None,
+            progress: None,
             reports: Default::default(),
             swept: Offset(0),
             unwritten: VecDeque::new(),
@@ -209,8 +223,7 @@ impl<E: Env> Replicas<E> {
         }
         if self.replica_id(id) != Some(spec.replica) {
             self.stop(id);
-            let state = State::new(Members::founding(spec.founders));
-            self.store.create(id, spec.replica, state.store().state);
+            let state = self.create(&spec);
             self.start(id, state, Vec::new());
         }
         self.store.set_rolling(id, spec.cleanup.rolling(id));
@@ -222,11 +235,34 @@ impl<E: Env> Replicas<E> {
         if let Some(wanted) = spec.wanted {
             replica.group.want(wanted);
         }
-        table.slot(id).expect("it was just changed").cleanup = spec.cleanup;
+        let slot = table.slot(id).expect("it was just changed");
+        (slot.cleanup, slot.tiering) = (spec.cleanup, spec.tiering);
         match spec.is_moving {
             true => table.moving.insert(id),
             false => table.moving.remove(&id),
         };
+    }
+
+    fn create(&self, spec: &ReplicaSpec) -> State {
+        let members = Members::founding(spec.founders.clone());
+        let Some(origin) = &spec.origin else {
+            let state = State::new(members);
+            self.store
+                .create(spec.id, spec.replica, state.store().state);
+            return state;
+        };
+        let state = State::restored(members, origin);
+        let base = Base {
+            applied: state.store(),
+            term: origin.term,
+            offset: origin.offsets.end,
+        };
+        self.store.create_after(spec.id, spec.replica, base);
+        state
+    }
+
+    pub fn upkeep(&self) -> Upkeep {
+        self.shared.upkeep.get()
     }
 
     pub fn set_upkeep(&self, upkeep: Upkeep) {

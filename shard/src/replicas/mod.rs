@@ -21,6 +21,7 @@ mod reading;
 mod replica;
 mod state;
 mod status;
+mod tier;
 mod tombstones;
 mod traffic;
 mod transactions;
@@ -52,6 +53,7 @@ pub use self::query::{Found, Position};
 pub use self::reading::{Fetched, Reach};
 use self::replica::{Answers, Replica, Request};
 pub use self::status::{ReplicaStatus, ShardStatus};
+pub use self::tier::{Bucket, Counts, Origin, TierRules, TierStatus, Tiering};
 use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
 use crate::env::{Env, PlantedBug};
@@ -94,6 +96,8 @@ pub enum PartitionError {
     DiskFull,
     #[error("the partition's files cannot be read; the broker's log says which")]
     Storage,
+    #[error("the remote store does not give those offsets; the broker's log says why")]
+    Remote,
 }
 
 #[derive(Clone, Debug)]
@@ -159,6 +163,7 @@ pub struct Replicas<E: Env> {
     store: Store<E::Disk>,
     table: Rc<RefCell<Table>>,
     shared: Rc<Shared>,
+    remote: Rc<tier::Remote<E>>,
 }
 
 impl<E: Env> Clone for Replicas<E> {
@@ -168,6 +173,7 @@ impl<E: Env> Clone for Replicas<E> {
             store: self.store.clone(),
             table: self.table.clone(),
             shared: self.shared.clone(),
+            remote: self.remote.clone(),
         }
     }
 }
@@ -216,10 +222,12 @@ struct Slot {
     is_awake: bool,
     /// The last epoch in which it led.
     led_in: Option<LeaderEpoch>,
-    /// The log start up to which the store has been asked to trim.
+    /// The local start up to which the store has been asked to trim.
     trimmed: Offset,
     /// It keeps everything until its topic's settings are known.
     cleanup: Cleanup,
+    tiering: Option<Rc<Tiering>>,
+    progress: Option<Box<tier::Progress>>,
     /// What the other replicas have said of their compaction.
     reports: tombstones::Reports,
     /// The high watermark at the last look for idle producers.

@@ -48,6 +48,8 @@ impl Cleanup {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Upkeep {
     pub retention_check: Duration,
+    /// Between rounds of uploading.
+    pub tier_interval: Duration,
     pub cleaner_enabled: bool,
     /// The cleaner's pause after it has found nothing to do.
     pub cleaner_backoff: Duration,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use millrace_proto::batch::{BatchError, Placed};
 use millrace_proto::{LeaderEpoch, Offset, PartitionId, Timestamp};
-use millrace_storage::{StorageError, TermStart};
+use millrace_storage::{Log, StorageError};
 
 use super::replica::Replica;
 use super::state::State;
@@ -86,7 +86,7 @@ impl<E: Env> Replicas<E> {
         let Replica { group, state, .. } = &table.slot(id)?.replica;
         match group.leader() {
             Some((leader, term)) if leader != group.replica() => {
-                let is_whole = state.log_start <= state.high_watermark;
+                let is_whole = state.local_start() <= state.high_watermark;
                 let epoch = is_whole.then_some(term.into());
                 position(
                     epoch.ok_or(PartitionError::NotLeader)?,
@@ -135,7 +135,7 @@ impl<E: Env> Replicas<E> {
     ) -> Result<Option<Found>, PartitionError> {
         let position = self.position(id, None)?;
         let mut within = position.log_start..position.high_watermark;
-        while let Some(placed) = self.store.find_time(id, time, within.clone()).await? {
+        while let Some(placed) = self.find_time(id, time, within.clone()).await? {
             let record = (placed.batch).first_at_or_after(time, within.start.0 - placed.offset.0);
             let record = record.map_err(|error| unreadable(id, &placed, error))?;
             if let Some((offset_delta, timestamp)) = record {
@@ -151,21 +151,66 @@ impl<E: Env> Replicas<E> {
         Ok(None)
     }
 
+    /// The first batch with offsets `within` that has a record at or after `time`, in either tier.
+    async fn find_time(
+        &self,
+        id: PartitionId,
+        time: Timestamp,
+        within: Range<Offset>,
+    ) -> Result<Option<Placed>, PartitionError> {
+        let local_start = || self.tier_marks(id).map(|(start, _)| start);
+        loop {
+            let start = local_start()?;
+            let found = match self.find_time_remote(id, time, within.start).await? {
+                Some(placed) => Ok(Some(placed).filter(|placed| placed.offset < within.end)),
+                None => {
+                    self.store
+                        .find_time(id, time, within.start.max(start)..within.end)
+                        .await
+                }
+            };
+            // Otherwise records may have left the disk after the store was searched.
+            if local_start()? == start {
+                return Ok(found?);
+            }
+        }
+    }
+
     /// The first record with the partition's greatest timestamp.
     pub async fn offset_of_max_time(
         &self,
         id: PartitionId,
     ) -> Result<Option<Found>, PartitionError> {
-        let time = (self.table.borrow_mut().slot(id)?.replica.state).max_timestamp;
+        // A replica that began at a local start never saw the records below it.
+        let latest = |state: &State| {
+            let remote = state
+                .tier
+                .segments
+                .iter()
+                .map(|s| Timestamp(s.max_timestamp));
+            remote.fold(state.max_timestamp, Timestamp::max)
+        };
+        let time = latest(&self.table.borrow_mut().slot(id)?.replica.state);
         if let Some(found) = self.offset_for_time(id, time).await? {
             return Ok(Some(found));
         }
         // The record that had that time has been trimmed or compacted away.
-        let known = self.store.latest_time(id, self.committed(id)?);
+        let ((local_start, _), kept) = (self.tier_marks(id)?, self.committed(id)?);
+        let known = self.store.latest_time(id, local_start..kept.end);
         let (mut time, edges) = known.ok_or(PartitionError::Unknown)?;
         for edge in edges {
             time = self.read_latest_time(id, time, edge).await?;
         }
+        let (remote_time, edge) = self.latest_time_remote(id).await?;
+        for placed in edge
+            .iter()
+            .filter(|placed| placed.next_offset() > kept.start)
+        {
+            let latest = placed.batch.latest_from(kept.start.0 - placed.offset.0);
+            time = time.max(latest.map_err(|error| unreadable(id, placed, error))?);
+            self.env.yield_if_needed().await;
+        }
+        let time = time.max(remote_time);
         self.offset_for_time(id, time).await
     }
 
@@ -196,23 +241,38 @@ impl<E: Env> Replicas<E> {
         Ok(latest)
     }
 
-    fn with_terms<T>(
+    /// Gives `look` where each epoch starts. The disk knows those since the local start.
+    fn with_epochs<T>(
         &self,
         id: PartitionId,
-        look: impl FnOnce(Position, &[TermStart]) -> T,
+        look: impl FnOnce(Position, &[(LeaderEpoch, Offset)]) -> T,
     ) -> Result<T, PartitionError> {
         let position = self.position(id, None)?;
-        let seen = self.store.with_log(id, |log| look(position, &log.terms));
-        seen.ok_or(PartitionError::Unknown)
+        let local = |log: &Log| Vec::from_iter(log.terms.iter().map(|t| (t.term.into(), t.offset)));
+        let local: Vec<(LeaderEpoch, _)> = self
+            .store
+            .with_log(id, local)
+            .ok_or(PartitionError::Unknown)?;
+        let mut starts = self
+            .table
+            .borrow_mut()
+            .slot(id)?
+            .replica
+            .state
+            .tier
+            .epochs();
+        // Of the oldest, a replica that began in its middle does not know the start.
+        starts.retain(|&(epoch, _)| local.first().is_none_or(|oldest| epoch <= oldest.0));
+        starts.extend(local);
+        starts.dedup_by_key(|(epoch, _)| *epoch);
+        Ok(look(position, &starts))
     }
 
     /// The epoch in which the record at `offset` was written, or would be now.
     pub fn epoch_at(&self, id: PartitionId, offset: Offset) -> Result<LeaderEpoch, PartitionError> {
-        self.with_terms(id, |position, terms| {
-            let begun = &terms[..terms.partition_point(|start| start.offset <= offset)];
-            begun
-                .last()
-                .map_or(position.epoch, |start| start.term.into())
+        self.with_epochs(id, |position, starts| {
+            let begun = &starts[..starts.partition_point(|start| start.1 <= offset)];
+            begun.last().map_or(position.epoch, |start| start.0)
         })
     }
 
@@ -223,16 +283,14 @@ impl<E: Env> Replicas<E> {
         id: PartitionId,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        self.with_terms(id, |position, terms| {
+        self.with_epochs(id, |position, starts| {
             if epoch == position.epoch {
                 return Some((epoch, position.high_watermark));
             }
-            let later = terms.partition_point(|start| LeaderEpoch::from(start.term) <= epoch);
-            let known = terms[..later]
-                .last()
-                .map_or(epoch, |start| start.term.into());
-            let end = terms.get(later).filter(|_| epoch >= LeaderEpoch(0))?;
-            Some((known, end.offset))
+            let later = starts.partition_point(|start| start.0 <= epoch);
+            let known = starts[..later].last().map_or(epoch, |start| start.0);
+            let end = starts.get(later).filter(|_| epoch >= LeaderEpoch(0))?;
+            Some((known, end.1))
         })
     }
 }

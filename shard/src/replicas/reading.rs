@@ -1,10 +1,9 @@
 //! Reading a replica's committed batches, with the aborted transactions among them.
 
-use std::ops::Range;
-
 use millrace_proto::batch::{Aborted, Placed};
 use millrace_proto::{Offset, PartitionId};
 
+use super::tier::Lack;
 use super::{PartitionError, ReadLimit, Replicas};
 use crate::env::{Env, PlantedBug};
 
@@ -21,16 +20,38 @@ pub struct Fetched {
     pub batches: Vec<Placed>,
     /// In the order of their first offsets.
     pub aborted: Vec<Aborted>,
+    /// They are on their way from the remote store, and the partition's watchers will hear of them.
+    pub is_loading: bool,
+}
+
+impl Fetched {
+    /// Copies a short read out of its chunk, as a reply is charged only for its own bytes.
+    pub fn detached(mut self, chunk_bytes: usize) -> Self {
+        let sizes = self.batches.iter().map(|placed| placed.batch.size());
+        if sizes.sum::<usize>() < chunk_bytes / 2 {
+            for placed in &mut self.batches {
+                placed.batch = placed.batch.copy_to(placed.offset, placed.epoch);
+            }
+        }
+        self
+    }
 }
 
 impl<E: Env> Replicas<E> {
-    /// Where a read from `offset` must end.
-    fn read_end(&self, id: PartitionId, offset: Offset) -> Result<Offset, PartitionError> {
-        let Range { start, end } = self.committed(id)?;
-        let is_inside = (start..=end).contains(&offset);
-        is_inside
-            .then_some(end)
-            .ok_or(PartitionError::OffsetOutOfRange)
+    /// How far a read from `offset` may go, and whether it is one from the remote store.
+    fn plan_read(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        reach: Reach,
+    ) -> Result<(Reach, bool), PartitionError> {
+        let mut table = self.table.borrow_mut();
+        let state = &table.slot(id)?.replica.state;
+        if !(state.log_start..=state.high_watermark).contains(&offset) {
+            return Err(PartitionError::OffsetOutOfRange);
+        }
+        let end = state.high_watermark.min(reach.end);
+        Ok((Reach { end, ..reach }, offset < state.tier.local_start))
     }
 
     /// Whole batches from the one that holds `offset` on. If it is dropped, what it began to load
@@ -48,7 +69,7 @@ impl<E: Env> Replicas<E> {
         Ok(self.fetch(id, offset, reach, limit).await?.batches)
     }
 
-    /// Like [`Self::fetch`], but gives `None` in place of going to the disk.
+    /// Like [`Self::fetch`], but gives `None` in place of going to the disk, and never waits for the remote store.
     pub fn fetch_cached(
         &self,
         id: PartitionId,
@@ -56,8 +77,18 @@ impl<E: Env> Replicas<E> {
         reach: Reach,
         limit: ReadLimit,
     ) -> Result<Option<Fetched>, PartitionError> {
-        let end = self.read_end(id, offset)?.min(reach.end);
-        let batches = self.store.read_cached(id, offset, end, limit)?;
+        let (reach, is_remote) = self.plan_read(id, offset, reach)?;
+        if is_remote {
+            return match self.fetch_remote(id, offset, reach, limit) {
+                Ok(fetched) => Ok(Some(fetched)),
+                Err(Lack::Loading(_)) => Ok(Some(Fetched {
+                    is_loading: true,
+                    ..Fetched::default()
+                })),
+                Err(Lack::Failed(error)) => Err(error),
+            };
+        }
+        let batches = self.store.read_cached(id, offset, reach.end, limit)?;
         (batches.map(|batches| self.with_aborts(id, offset, reach, batches))).transpose()
     }
 
@@ -70,16 +101,23 @@ impl<E: Env> Replicas<E> {
         limit: ReadLimit,
     ) -> Result<Fetched, PartitionError> {
         loop {
-            let end = self.read_end(id, offset)?.min(reach.end);
+            let (reach, is_remote) = self.plan_read(id, offset, reach)?;
+            if is_remote {
+                let ask = || {
+                    self.plan_read(id, offset, reach)?;
+                    self.fetch_remote(id, offset, reach, limit)
+                };
+                return self.until_loaded(ask).await;
+            }
             let (replica, compacted) = (self.replica_id(id), self.compacted(id));
-            let read = self.store.read(id, offset, end, limit).await;
+            let read = self.store.read(id, offset, reach.end, limit).await;
             // The log may have been trimmed or replaced meanwhile.
             if self.replica_id(id) != replica {
                 return Err(PartitionError::NotLeader);
             }
-            self.read_end(id, offset)?;
+            let (_, has_left) = self.plan_read(id, offset, reach)?;
             // Otherwise it may have read aborted records that are no longer listed.
-            if !reach.lists_aborts || self.compacted(id) == compacted {
+            if !has_left && (!reach.lists_aborts || self.compacted(id) == compacted) {
                 return self.with_aborts(id, offset, reach, read?);
             }
         }
@@ -107,6 +145,10 @@ impl<E: Env> Replicas<E> {
             aborted = table.slot(id)?.replica.state.transactions.aborted_in(range);
             aborted.sort_unstable_by_key(|aborted| aborted.first);
         }
-        Ok(Fetched { batches, aborted })
+        Ok(Fetched {
+            batches,
+            aborted,
+            is_loading: false,
+        })
     }
 }

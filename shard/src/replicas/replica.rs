@@ -4,6 +4,7 @@
 //! requests queue, in order. They also queue while it hands the partition over, in case that fails.
 
 use millrace_consensus::{Group, Step, Ticket};
+use millrace_proto::stored::replica::{TierChange, command::Kind};
 use millrace_proto::{Entry, Instant, LeaderEpoch, Offset, ProducerId, Term};
 use millrace_storage::Applied;
 
@@ -17,6 +18,8 @@ pub(super) type Answers<W> = Vec<(W, Result<Appended, PartitionError>)>;
 pub(super) enum Request {
     Append(Append),
     Trim(Option<Offset>),
+    /// Only in this term.
+    Tier(Term, Box<TierChange>),
 }
 
 pub(super) struct Replica<W> {
@@ -117,6 +120,10 @@ impl<W> Replica<W> {
                 leader.append((group, state, &self.refused), append, waiter, answers);
             }
             Request::Trim(offset) => leader.trim((group, state), offset, who, answers),
+            Request::Tier(term, change) if term == leader.term => {
+                leader.command(group, Kind::Tier(*change), who)
+            }
+            Request::Tier(..) => answers.push((who, Err(PartitionError::NotLeader))),
         }
     }
 

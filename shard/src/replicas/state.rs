@@ -10,6 +10,7 @@ use millrace_storage::Applied;
 use prost::Message;
 
 use super::producers::{Producers, Sequence};
+use super::tier::{Origin, Tier};
 use super::transactions::Transactions;
 
 #[derive(Debug)]
@@ -22,12 +23,12 @@ pub(super) struct State {
     pub max_timestamp: Timestamp,
     pub producers: Producers,
     pub transactions: Transactions,
+    /// It may be ahead as the log start may.
+    pub tier: Tier,
 }
 
-/// The entry that moves the log start up to `offset`.
-pub(super) fn trim_command(offset: Offset) -> Payload {
-    let kind = Some(Kind::Trim(offset.0));
-    Payload::Command(pb::Command { kind }.encode_to_vec().into())
+pub(super) fn command(kind: Kind) -> Payload {
+    Payload::Command(pb::Command { kind: Some(kind) }.encode_to_vec().into())
 }
 
 impl State {
@@ -40,7 +41,16 @@ impl State {
             max_timestamp: Timestamp::NONE,
             producers: Producers::default(),
             transactions: Transactions::default(),
+            tier: Tier::default(),
         }
+    }
+
+    /// One entry that no replica has stands for all that the store had.
+    pub fn restored(members: Members, origin: &Origin) -> Self {
+        let mut state = Self::new(members);
+        (state.applied, state.log_start) = (LogIndex(1), origin.offsets.start);
+        (state.high_watermark, state.tier.local_start) = (origin.offsets.end, origin.offsets.end);
+        state
     }
 
     pub fn apply(&mut self, entry: &Entry) {
@@ -63,12 +73,30 @@ impl State {
             Payload::Membership(members) => _ = self.members.update(members),
             Payload::Command(command) => {
                 let kind = pb::Command::decode(&command[..]).ok().and_then(|c| c.kind);
-                match kind.expect("a leader proposes only what its followers' version knows") {
-                    Kind::Trim(offset) => self.log_start = self.log_start.max(Offset(offset)),
-                }
-                self.transactions.forget_aborted_below(self.log_start);
+                let kind = kind.expect("a leader proposes only what its followers' version knows");
+                self.obey(kind, self.high_watermark);
+                self.transactions.forget_aborted_below(self.local_start());
             }
         }
+    }
+
+    /// Takes a command that stands at `offset`. One that it has taken before changes nothing.
+    pub fn obey(&mut self, command: Kind, offset: Offset) {
+        match command {
+            Kind::Trim(start) => self.log_start = self.log_start.max(Offset(start)),
+            Kind::Tier(change) => self.tier.apply(change, &mut self.log_start, offset),
+        }
+        self.tier.forget_below(self.log_start);
+    }
+
+    /// The first offset that is read from the disk. The store has the aborted transactions below it.
+    pub fn local_start(&self) -> Offset {
+        self.tier.local_start.max(self.log_start)
+    }
+
+    /// Whether it has yet to learn where in the store its first offsets are.
+    pub fn is_restoring(&self) -> bool {
+        self.tier.end().unwrap_or(self.log_start) < self.tier.local_start
     }
 
     fn apply_from(&mut self, producer: ProducerId, batch: &Batch) {
@@ -107,8 +135,8 @@ impl State {
         }
     }
 
-    /// A state from which applying the entries at `offset` and after leads to this one. Members and
-    /// the log start may be ahead, as they only ever move forward.
+    /// A state from which applying the entries at `offset` and after leads to this one. Members, the
+    /// log start and the tier may be ahead, as they only ever move forward.
     pub fn before(&self, offset: Offset) -> Bytes {
         self.encode(offset, Timestamp::NONE)
     }
@@ -121,6 +149,7 @@ impl State {
             max_timestamp: max_timestamp.0,
             producers: self.producers.store(end),
             transactions: self.transactions.store(end),
+            tier: self.tier.store(),
         };
         stored.encode_to_vec().into()
     }
@@ -135,6 +164,7 @@ impl State {
             max_timestamp: Timestamp(stored.max_timestamp),
             producers: Producers::load(stored.producers),
             transactions: Transactions::load(stored.transactions.unwrap_or_default()),
+            tier: Tier::load(stored.tier.unwrap_or_default()),
         }
     }
 }

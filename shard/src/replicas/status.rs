@@ -19,6 +19,8 @@ pub struct ShardStatus {
 pub struct ReplicaStatus {
     pub leads: bool,
     pub size_bytes: u64,
+    /// What the remote store has.
+    pub remote_bytes: u64,
     /// What stays in memory until a segment has it.
     pub unflushed_bytes: usize,
 }
@@ -38,7 +40,10 @@ impl<E: Env> Replicas<E> {
     /// None if the partition has no replica here.
     pub fn status_of(&self, id: PartitionId) -> Option<ReplicaStatus> {
         let leads = self.position(id, None).is_ok();
+        let remote_bytes =
+            (self.table.borrow_mut().slot(id)).map_or(0, |s| s.replica.state.tier.bytes);
         self.store.with_log(id, |log| ReplicaStatus {
+            remote_bytes,
             leads,
             size_bytes: log.size_bytes(),
             unflushed_bytes: log.unflushed_bytes(),

@@ -33,6 +33,15 @@ impl<D: Disk> Store<D> {
         self.replace(Log::new(id, replica, state));
     }
 
+    /// The same for a log that goes on from `base`, in that one's term.
+    pub fn create_after(&self, id: PartitionId, replica: ReplicaId, base: Base) {
+        let vote = Vote {
+            term: base.term,
+            replica: None,
+        };
+        self.replace(Log::after(id, replica, vote, base));
+    }
+
     /// Drops all of a log's entries, so that it goes on from `base`. Its replica and vote stay. It
     /// is durable with the next append, and earlier tokens are never reported.
     pub fn reset(&self, id: PartitionId, base: Base) {

@@ -66,7 +66,7 @@ impl State {
 }
 
 /// Keeps the most recently used values up to a total weight, and always the newest.
-pub(super) struct Weighted<K, V> {
+pub struct Weighted<K, V> {
     values: LruCache<K, (V, usize), FxBuildHasher>,
     weight: usize,
     limit: usize,

@@ -27,12 +27,14 @@ use futures::future::LocalBoxFuture;
 use millrace_proto::{IdMap, LogIndex, PartitionId, Timestamp};
 
 pub use self::append::Append;
-use self::cache::{TailCache, Weighted};
+use self::cache::TailCache;
+pub use self::cache::Weighted;
 use self::chunks::{Chunks, Load, SegmentRef};
 pub use self::compact::{Compaction, Need, Pace, Pass};
 pub use self::open::Task;
 pub use self::read::ReadLimit;
 use self::remove::Garbage;
+pub use self::retention::Stretch;
 pub use self::usage::{CacheUsage, JournalUsage, Lookups, Usage};
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};

@@ -140,6 +140,16 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     }
 }
 
+/// Rounded down, in a unit that leaves at least 8 of it.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        u64::MAX => "unlimited".to_owned(),
+        0x2_8000_0000.. => format!("{} GiB", bytes >> 30),
+        0x80_0000.. => format!("{} MiB", bytes >> 20),
+        _ => format!("{} KiB", bytes >> 10),
+    }
+}
+
 /// Writes a line to standard error, which may be closed.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", terminal::lines(text));

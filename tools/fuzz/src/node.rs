@@ -92,7 +92,7 @@ impl Node {
         for seat in node::seats(&Arc::new(config), &addresses) {
             let (core, serving) = (env.on_new_core(), serving.clone());
             let ready = move |broker: &Rc<_>| serving.borrow_mut().push(Rc::clone(broker));
-            let shard = node::run(core.clone(), seat, ready, pending());
+            let shard = node::run(core.clone(), seat, None, ready, pending());
             core.spawn(Lane::Client, async {
                 panic!("the node ended: {:?}", shard.await)
             });

@@ -19,6 +19,7 @@ pub struct Bait {
     /// A client asks for offsets all the time.
     pub watches_marks: bool,
     pub has_transactions: Option<bool>,
+    pub has_tiers: Option<bool>,
     /// Whether each transaction has its own epoch.
     pub has_epochs: Option<bool>,
     /// Many transactions abort with a write still on its way.
@@ -67,6 +68,15 @@ impl Bait {
                 has_transactions: Some(true),
                 has_epochs: Some(false),
                 strays_often: true,
+                ..Self::default()
+            },
+            // The store loses a segment, and then the disk lets go of it.
+            PlantedBug::TrustUploads => Self {
+                node_count: Some(1),
+                faults: Some(&[Fault::LyingStore]),
+                fault_ms: Some(2000..4000),
+                has_transactions: Some(false),
+                has_tiers: Some(true),
                 ..Self::default()
             },
         }

@@ -19,6 +19,7 @@ use millrace_storage::disk::FakeDisk;
 
 use crate::clients::SESSION_TIMEOUT_MS;
 use crate::scene::Scene;
+use crate::store::Access;
 
 pub const KAFKA_PORT: u16 = 9092;
 /// Short enough that an id expires during a long fault, or once its producer has gone.
@@ -38,7 +39,8 @@ pub fn rack(id: i32) -> String {
 }
 
 /// The first `seed_count` nodes are the seeds.
-fn configure(id: i32, seed_count: usize, shards: usize, storage: Limits) -> Config {
+fn configure(id: i32, scene: &Scene, shards: usize, storage: Limits) -> Config {
+    let seed_count = scene.node_count;
     let peer = |id| SocketAddr::new(host(id), PEER_PORT).to_string();
     let mut pairs = vec![
         ("node-id", id.to_string()),
@@ -71,6 +73,12 @@ fn configure(id: i32, seed_count: usize, shards: usize, storage: Limits) -> Conf
         ("log.cleaner.backoff.ms", "200".into()),
         ("log.cleaner.dedupe.buffer.size", "1024".into()),
     ];
+    if scene.has_tiers {
+        pairs.extend([
+            ("remote-store", "s3://simulated".into()),
+            ("remote.log.manager.task.interval.ms", "200".into()),
+        ]);
+    }
     if seed_count > 1 {
         let seeds = Vec::from_iter((1..=seed_count as i32).map(peer));
         pairs.extend([("peer", peer(id)), ("seeds", seeds.join(","))]);
@@ -151,7 +159,7 @@ impl Node {
 pub struct Cluster<'a> {
     pub nodes: Vec<Node>,
     sim: &'a Sim,
-    scene: &'a Scene,
+    scene: &'a Rc<Scene>,
     rng: Rng,
     /// For each new node, in place of a drawn count.
     shards: Option<usize>,
@@ -159,7 +167,7 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn start(sim: &'a Sim, scene: &'a Scene, rng: Rng, shards: Option<usize>) -> Self {
+    pub fn start(sim: &'a Sim, scene: &'a Rc<Scene>, rng: Rng, shards: Option<usize>) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
             sim,
@@ -212,7 +220,7 @@ impl<'a> Cluster<'a> {
         assert!(!node.is_running(), "a node is started twice");
         tracing::info!(node = node.id, shards = node.shards, "starting");
         let limits = node.limits.clone();
-        let config = configure(node.id, self.scene.node_count, node.shards, limits);
+        let config = configure(node.id, self.scene, node.shards, limits);
         let [kafka, peer] =
             [KAFKA_PORT, PEER_PORT].map(|port| SocketAddr::new(host(node.id), port));
         let listener = (kafka, config.listeners[0].address.clone());
@@ -228,7 +236,12 @@ impl<'a> Cluster<'a> {
             let (serving, ended) = (process.serving.clone(), process.ended.clone());
             let ready = move |broker: &Rc<_>| serving.borrow_mut().push(Rc::downgrade(broker));
             let env = node.env.on_new_core();
-            let shard = node::run(env.clone(), seat, ready, stopped.clone());
+            let store = Rc::new(Access {
+                env: env.clone(),
+                node: node.id,
+                scene: self.scene.clone(),
+            });
+            let shard = node::run(env.clone(), seat, Some(store), ready, stopped.clone());
             let has_ended = self.has_a_shard_ended.clone();
             let note_end = move |outcome| {
                 ended.borrow_mut().push(outcome);

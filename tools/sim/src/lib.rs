@@ -10,6 +10,7 @@ mod faults;
 pub mod hops;
 mod rest;
 mod scene;
+mod store;
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -76,6 +77,7 @@ pub fn run(seed: u64, setup: Setup) -> Report {
     let drawn = NODE_COUNTS[rng.usize(..NODE_COUNTS.len())];
     let mut scene = Scene::new(bait.node_count.unwrap_or(drawn), bait);
     scene.has_transactions = scene.bait.has_transactions.unwrap_or(rng.u8(..4) > 0);
+    scene.has_tiers = scene.bait.has_tiers.unwrap_or(rng.bool());
     let scene = Rc::new(scene);
     let outcome = catch_unwind(AssertUnwindSafe(|| play(&sim, &scene, rng)));
     let (trace, (history, tally)) = (sim.trace(), scene.take_findings());
@@ -149,7 +151,7 @@ fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
         |n| n.is_serving() || n.is_retired,
         "does not serve",
     )?;
-    rest::wait(&mut cluster)?;
+    rest::wait(&mut cluster, &scene.store)?;
     cluster.kill_all();
     Ok(())
 }

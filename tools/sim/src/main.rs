@@ -52,6 +52,7 @@ enum Bug {
     NoDeduplication,
     ServeBeforeFirstCommit,
     SkipVerification,
+    TrustUploads,
 }
 
 fn main() -> Result<ExitCode> {
@@ -68,6 +69,7 @@ fn main() -> Result<ExitCode> {
         Bug::NoDeduplication => PlantedBug::NoDeduplication,
         Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
         Bug::SkipVerification => PlantedBug::SkipVerification,
+        Bug::TrustUploads => PlantedBug::TrustUploads,
     };
     let setup = Setup {
         bug: args.plant.map(planted),

@@ -9,6 +9,7 @@ use millrace_proto::Instant;
 
 use crate::Tally;
 use crate::bait::Bait;
+use crate::store::Store;
 
 /// After the faults, a phase lasts until its clients have finished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +57,9 @@ pub struct Cue {
 pub struct Scene {
     pub node_count: usize,
     pub has_transactions: bool,
+    /// Whether the topics that are not compacted are tiered.
+    pub has_tiers: bool,
+    pub store: Store,
     pub bait: Bait,
     pub cluster_id: OnceCell<String>,
     /// Each with its transactional id.

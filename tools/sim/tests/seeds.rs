@@ -70,6 +70,14 @@ const EXERCISED: &[&str] = &[
     "faults aimed at Ending",
     "faults aimed at Ended",
     "faults aimed between markers",
+    "fault StoreDown",
+    "fault SlowStore",
+    "fault FlakyStore",
+    "lies of the remote store",
+    "segments uploaded",
+    "remote segments read",
+    "remote segments removed",
+    "interrupted uploads collected",
 ];
 
 #[test]
@@ -151,4 +159,15 @@ fn a_lack_of_deduplication_is_caught() {
 #[test]
 fn serving_before_the_terms_first_commit_is_caught() {
     assert_caught(PlantedBug::ServeBeforeFirstCommit, Property::MarksAdvance);
+}
+
+/// The loss is an error for its range, and so stops the readers.
+#[test]
+fn an_upload_that_is_not_read_back_is_caught() {
+    let bait = Some(PlantedBug::TrustUploads);
+    let failure = |seed, bug| run(seed, Setup { bug, bait }).failure;
+    let is_caught =
+        |&seed: &u64| failure(seed, bait).is_some_and(|text| text.starts_with("no progress"));
+    let seed = (0..MOST_SEEDS).find(is_caught).expect("it went unseen");
+    assert_eq!(failure(seed, None), None, "seed {seed}");
 }

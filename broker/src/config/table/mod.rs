@@ -5,6 +5,7 @@ mod access;
 mod listeners;
 mod login;
 mod overload;
+mod tiering;
 
 use super::setting::Kind::{self, Boolean, Int, ListOf, Long, OneOf, Ratio, Real, Replicas, Short};
 use super::setting::Setting;
@@ -29,6 +30,7 @@ macro_rules! joined {
 pub const OPTIONS: &[NodeOption] = joined!(NODE_OPTIONS, listeners::OPTIONS, login::OPTIONS);
 pub const SETTINGS: &[Setting] = joined!(
     DATA_SETTINGS,
+    tiering::SETTINGS,
     overload::SETTINGS,
     listeners::SETTINGS,
     login::SETTINGS,
@@ -58,6 +60,9 @@ const NODE_OPTIONS: &[NodeOption] = &[
     option("seeds", "HOST:PORT,...", None,
         "The peer addresses of the nodes that form the cluster, the same on every node. A node \
          that is not among them joins through them."),
+    option("remote-store", "URL", None,
+        "Where tiered topics keep their history, the same on every node: s3://BUCKET/PREFIX or \
+         file:///DIRECTORY. A bucket's endpoint, region and keys come from the AWS_ variables."),
     option("shards", "N", None,
         "Threads, each with its own partitions. By default, one for each core that the process \
          may use, or as many as fit in the memory."),
@@ -92,7 +97,6 @@ const ON_TIME: &str = "each has a timer of its own";
 const ALWAYS_VERIFIED: &str = "every transactional write is verified";
 const NO_GROUP_SETTINGS: &str = "a group has no settings of its own";
 const NO_SHARE_GROUPS: &str = "share groups are not built";
-const NO_TIERS: &str = "tiered storage is not built";
 
 #[rustfmt::skip]
 const DATA_SETTINGS: &[Setting] = &[
@@ -282,20 +286,6 @@ const DATA_SETTINGS: &[Setting] = &[
         "The replicas that are throttled as leaders.").unused(ALL_PACED),
     topic("follower.replication.throttled.replicas", None, Replicas, "",
         "The replicas that are throttled as followers.").unused(ALL_PACED),
-    topic("remote.storage.enable", None, Boolean, "false",
-        "Copy segments to remote storage.").unused(NO_TIERS),
-    topic("remote.log.copy.disable", None, Boolean, "false",
-        "Stop copying segments to remote storage.").unused(NO_TIERS),
-    topic("remote.log.delete.on.disable", None, Boolean, "false",
-        "Delete remote segments when remote storage is turned off.").unused(NO_TIERS),
-    topic("remote.copy.lag.ms", Some("log.remote.copy.lag.ms"), Long(-1), "0",
-        "How old a segment is before it is copied.").unused(NO_TIERS),
-    topic("remote.copy.lag.bytes", Some("log.remote.copy.lag.bytes"), Long(-1), "-1",
-        "How much follows a segment before it is copied.").unused(NO_TIERS),
-    topic("local.retention.ms", Some("log.local.retention.ms"), Long(-2), "-2",
-        "How long records stay on the local disk.").unused(NO_TIERS),
-    topic("local.retention.bytes", Some("log.local.retention.bytes"), Long(-2), "-2",
-        "How much of a partition stays on the local disk.").unused(NO_TIERS),
     topic("errors.deadletterqueue.group.enable", None, Boolean, "false",
         "Let share groups write undeliverable records here.").unused(NO_SHARE_GROUPS),
 ];

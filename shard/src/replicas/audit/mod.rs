@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use millrace_consensus::Members;
 use millrace_proto::batch::{Batch, Marker};
-use millrace_proto::stored::replica::{self as pb, command::Kind};
+use millrace_proto::stored::replica::{self as pb};
 use millrace_proto::{LogIndex, Offset, Payload, ProducerId, ReplicaId, Term, Timestamp};
 use millrace_storage::offline::{Hole, Piece, Place};
 use millrace_storage::{Applied, Stored};
@@ -53,7 +53,7 @@ pub struct Findings {
     pub term: Term,
     /// Whether any entry is lost, even one that had no record.
     pub has_holes: bool,
-    /// In order. Offsets that had been deleted are left out.
+    /// In order. Offsets that had been deleted, or left the disk for the remote store, are left out.
     pub lost: Vec<Range<Offset>>,
     pub endings: Vec<Ending>,
     /// What stands in the holes and after the end, by first index.
@@ -93,7 +93,7 @@ struct Doubt {
 
 /// Takes a log's pieces in order.
 pub struct Audit {
-    /// As stored, but for its members and log start.
+    /// As stored, but for its members, log start and tier.
     state: State,
     is_past_applied: bool,
     open: BTreeMap<ProducerId, Open>,
@@ -147,8 +147,8 @@ impl Audit {
             Payload::Membership(members) => _ = self.state.members.update(members),
             Payload::Command(command) => {
                 let kind = pb::Command::decode(&command[..]).ok().and_then(|c| c.kind);
-                if let Some(Kind::Trim(offset)) = kind {
-                    self.state.log_start = self.state.log_start.max(Offset(offset));
+                if let Some(kind) = kind {
+                    self.state.obey(kind, stored.offset);
                 }
             }
             Payload::Noop | Payload::Gap(_) => {}
@@ -336,7 +336,7 @@ impl Audit {
     fn conclude(self, endings: Vec<Ending>, appended: &[Marker]) -> Findings {
         let mut lost: Vec<Range<Offset>> = Vec::new();
         for offsets in self.fills.iter().map(Fill::offsets) {
-            let start = offsets.start.max(self.state.log_start);
+            let start = offsets.start.max(self.state.local_start());
             match lost.last_mut() {
                 Some(last) if last.end == start => last.end = offsets.end,
                 _ => lost.extend(Some(start..offsets.end).filter(|range| !range.is_empty())),

@@ -27,7 +27,8 @@ const ADVICE: &str = "give a node's HTTP port with --admin";
 pub enum Call<'a> {
     Get(&'a str),
     Post(&'a str),
-    /// With its body.
+    /// These two have a body.
+    PostWith(&'a str, &'a str),
     Put(&'a str, &'a str),
     Delete(&'a str),
 }
@@ -94,6 +95,7 @@ impl Admin {
         let (method, path, body) = match call {
             Call::Get(path) => (Method::GET, path, None),
             Call::Post(path) => (Method::POST, path, Some("")),
+            Call::PostWith(path, body) => (Method::POST, path, Some(body)),
             Call::Put(path, body) => (Method::PUT, path, Some(body)),
             Call::Delete(path) => (Method::DELETE, path, None),
         };

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgMatches, FromArgMatches};
 use millrace_client::Client;
 
-use self::http::Admin;
+pub use self::http::{Admin, Call};
 use self::status::{Cluster, Node};
 use crate::remote::{Remote, conclude, parse_address};
 

@@ -13,6 +13,7 @@ use millrace_broker::config::Config;
 use millrace_broker::process::{Needs, machine};
 use serde::Serialize;
 
+use crate::remote::size;
 use crate::remote::{Format, conclude};
 use crate::start;
 
@@ -187,14 +188,5 @@ fn text(report: &Report) -> String {
         (0, 0) => "\nA node can run here.",
         (0, _) => "\nA node can run here, but mind the warnings.",
         _ => "\nA node would not start here, or not keep running.",
-    }
-}
-
-fn size(bytes: u64) -> String {
-    match bytes {
-        u64::MAX => "unlimited".to_owned(),
-        0x2_8000_0000.. => format!("{} GiB", bytes >> 30),
-        0x80_0000.. => format!("{} MiB", bytes >> 20),
-        _ => format!("{} KiB", bytes >> 10),
     }
 }

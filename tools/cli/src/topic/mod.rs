@@ -7,6 +7,7 @@ mod input;
 mod json;
 mod printer;
 mod produce;
+mod restore;
 mod sender;
 mod trim;
 
@@ -60,6 +61,8 @@ enum Command {
         #[command(flatten)]
         confirm: Confirm,
     },
+    /// Make a tiered topic again from the remote store alone
+    Restore(restore::Args),
     /// Send standard input, a record for each line
     Produce(produce::Args),
     /// Print a topic's records
@@ -76,6 +79,7 @@ pub fn run(args: &Args) -> Result<()> {
         Command::AddPartitions(args) => admin::add_partitions(remote, args),
         Command::Trim(args) => trim::run(remote, args),
         Command::Delete { topic, confirm } => admin::delete(remote, topic, confirm),
+        Command::Restore(args) => restore::run(remote, args),
         Command::Produce(args) => produce::run(remote, args),
         Command::Consume(args) => consume::run(remote, args),
     })

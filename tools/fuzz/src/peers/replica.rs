@@ -104,6 +104,8 @@ fn spec(voters: Vec<ReplicaId>) -> ReplicaSpec {
         }),
         is_moving: false,
         cleanup: Cleanup::keep_all(u64::MAX),
+        tiering: None,
+        origin: None,
         min_in_sync: 1,
     }
 }
@@ -127,8 +129,10 @@ fn open(sim: &Sim, disk: &FakeDisk) -> Result<(FakeEnv, Replicas<FakeEnv>), Stor
         catch_up_bytes_per_second: 1 << 30,
         balance_leaders: false,
         producer_bytes: 1 << 20,
+        remote_store: None,
         upkeep: Upkeep {
             retention_check: HOUR,
+            tier_interval: HOUR,
             cleaner_enabled: false,
             cleaner_backoff: HOUR,
             cleaner_bytes_per_second: 1e9,

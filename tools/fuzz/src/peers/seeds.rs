@@ -139,6 +139,21 @@ pub fn scenes() -> Vec<(u8, Vec<Vec<u8>>)> {
         kind: Some(pb::command::Kind::Trim(3)),
     };
     let trim = Payload::Command(trim.encode_to_vec().into());
+    let uploaded = Segment {
+        next_offset: 4,
+        term: 1,
+        epochs: vec![Default::default()],
+        ..Segment::default()
+    };
+    let tier = pb::Command {
+        kind: Some(pb::command::Kind::Tier(pb::TierChange {
+            serial: 1,
+            local_start: 4,
+            added: vec![uploaded],
+            ..Default::default()
+        })),
+    };
+    let tier = Payload::Command(tier.encode_to_vec().into());
     let gap = Payload::Gap(peer::Gap {
         entries: 5,
         end: 20,
@@ -192,7 +207,7 @@ pub fn scenes() -> Vec<(u8, Vec<Vec<u8>>)> {
     ];
     let caught_up = vec![
         part(opening(), AT_ONCE),
-        part(append(1, (2, 1), vec![gap, batch()]), MID_WRITE),
+        part(append(1, (2, 1), vec![gap, batch(), tier]), MID_WRITE),
         part(reset(state()), MID_WRITE),
         part(append(2, (20, 2), vec![abort]), 0),
         part(raft(RaftKind::TakeOver, 2, (0, 0)), 0),

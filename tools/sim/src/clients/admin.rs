@@ -122,6 +122,15 @@ async fn create_topic(client: &mut Client, name: &str) {
     let most_partitions = if name == OUTPUTS { 2 } else { 3 };
     let (partitions, replicas) = (client.rng.i32(1..=most_partitions), replica_count(client));
     let mut settings = draw_cleanup(client, &name);
+    if client.scene.has_tiers && settings.iter().all(|(name, _)| *name != "cleanup.policy") {
+        let local = client.draw(&[
+            ("local.retention.bytes", "0"),
+            ("local.retention.bytes", "10000"),
+            ("local.retention.ms", "500"),
+        ]);
+        let tiered = [("remote.storage.enable", "true"), local];
+        settings.extend(tiered.map(|(name, value)| (name, value.to_owned())));
+    }
     settings.push((
         "min.insync.replicas",
         client.rng.usize(1..=replicas).to_string(),

@@ -36,6 +36,10 @@ pub enum Fault {
     FullDisk,
     Join,
     Decommission,
+    StoreDown,
+    SlowStore,
+    FlakyStore,
+    LyingStore,
 }
 use Fault::*;
 
@@ -60,6 +64,8 @@ const OF_A_CLUSTER: [Fault; 7] = [
     Decommission,
 ];
 
+const OF_A_STORE: [Fault; 4] = [StoreDown, SlowStore, FlakyStore, LyingStore];
+
 /// What ends a fault. Numbers are indexes of nodes.
 #[derive(Clone, Debug)]
 enum Remedy {
@@ -70,6 +76,7 @@ enum Remedy {
     QuickenDisk(usize),
     FreeSpace(usize),
     Mend(Vec<(IpAddr, IpAddr)>),
+    MendStore,
 }
 
 pub struct Faults<'a> {
@@ -92,6 +99,9 @@ impl<'a> Faults<'a> {
         let mut kinds = OF_ANY_NODE.to_vec();
         if scene.node_count > 1 {
             kinds.extend(OF_A_CLUSTER);
+        }
+        if scene.has_tiers {
+            kinds.extend(OF_A_STORE);
         }
         rng.shuffle(&mut kinds);
         kinds.truncate(rng.usize(1..=kinds.len()));
@@ -195,6 +205,7 @@ impl<'a> Faults<'a> {
                 cluster.nodes[index].is_disk_full = false;
                 return self.apply(cluster, Remedy::Start(index));
             }
+            Remedy::MendStore => self.scene.store.moods.borrow_mut().clear(),
             Remedy::Mend(links) => {
                 for (from, to) in links {
                     self.sim.set_link(from, to, Link::Sound);

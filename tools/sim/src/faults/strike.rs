@@ -14,6 +14,7 @@ use super::Fault::{self, *};
 use super::{Faults, Remedy};
 use crate::clients::{self, CLIENT_HOSTS};
 use crate::cluster::{Cluster, Node, host};
+use crate::store::Mood;
 
 /// Metadata does not show a loss until the loss has been noticed.
 const NOTICING_TIME: Duration = Duration::from_secs(3);
@@ -101,7 +102,25 @@ impl Faults<'_> {
             }
             Join => cluster.add_node(),
             Decommission => self.decommission(cluster, index),
+            StoreDown => self.spoil_store(cluster, index, Mood::Down),
+            SlowStore => {
+                let longest = Duration::from_millis(self.rng.u64(50..3000));
+                self.spoil_store(cluster, index, Mood::Slow(longest));
+            }
+            FlakyStore => self.spoil_store(cluster, index, Mood::Flaky),
+            LyingStore => self.spoil_store(cluster, index, Mood::Lying),
         }
+    }
+
+    /// For one node, or for all.
+    fn spoil_store(&mut self, cluster: &Cluster, index: usize, mood: Mood) {
+        let nodes = match self.rng.bool() {
+            true => &cluster.nodes[..],
+            false => &cluster.nodes[index..=index],
+        };
+        let moods = nodes.iter().map(|node| (node.id, mood));
+        self.scene.store.moods.borrow_mut().extend(moods);
+        self.later(Remedy::MendStore);
     }
 
     /// Asks any node that serves, if three would be left.

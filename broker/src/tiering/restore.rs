@@ -1,0 +1,174 @@
+//! Making a topic again from what the store has of it.
+//!
+//! The topic keeps its id and its objects, and this cluster takes those over. It says so in the
+//! description first, which stops the cluster that had them if that still runs. A restore that fails
+//! after that has changed nothing else, and can be made again.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt};
+use kafka_protocol::protocol::StrBytes;
+use millrace_proto::stored::remote::Description;
+use millrace_proto::{ClusterId, Offset, Term, TopicId};
+use millrace_shard::env::Env;
+use millrace_shard::replicas::Origin;
+use millrace_storage::remote::{RemoteError, TopicFolder};
+use uuid::Uuid;
+
+use super::keeper::cluster_id;
+use crate::Broker;
+use crate::config::is_tiered;
+use crate::controller::{
+    CreateTopic, CreatedTopic, Refusal, RestoreTopic, TopicLayout, check_topic_name, submit_one,
+};
+
+/// Partitions whose manifests are read at once.
+const READS: usize = 16;
+/// Topics of one name that are looked at.
+const MAX_CANDIDATES: usize = 100;
+
+pub(crate) struct Restore {
+    pub name: String,
+    /// Needed only where the store has several topics of that name.
+    pub id: Option<TopicId>,
+    /// By default the stored one, or as many nodes as there are.
+    pub replication_factor: Option<i16>,
+    /// In place of the stored settings of these names.
+    pub configs: BTreeMap<String, String>,
+    pub dry_run: bool,
+}
+
+pub(crate) struct Restored {
+    pub id: TopicId,
+    pub from_cluster: ClusterId,
+    pub topic: CreatedTopic,
+    /// With the bytes of each partition.
+    pub partitions: Vec<(Origin, u64)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RestoreError {
+    #[error("the remote store has no tiered topic {0}")]
+    NotFound(String),
+    #[error("the remote store has several topics of that name; choose one by its id: {0}")]
+    Several(String),
+    #[error(transparent)]
+    Store(#[from] RemoteError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+pub(crate) async fn restore<E: Env>(
+    home: &Broker<E>,
+    asked: Restore,
+) -> Result<Restored, RestoreError> {
+    check_topic_name(&asked.name)?;
+    let (id, description) = find(home, &asked).await?;
+    let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(&asked.name, id));
+    let mut configs = description.configs.clone();
+    configs.extend(asked.configs);
+    let node_count = home.image().usable_nodes().count() as u32;
+    let usual_factor = description.replication_factor.min(node_count) as i16;
+    let text = |text: String| StrBytes::from(text);
+    let mut command = RestoreTopic {
+        create: CreateTopic {
+            name: text(asked.name),
+            layout: TopicLayout::Counts {
+                partitions: Some(description.partitions as i32),
+                replication_factor: asked.replication_factor.or(Some(usual_factor)),
+            },
+            configs: Vec::from_iter(configs.into_iter().map(|(k, v)| (text(k), Some(text(v))))),
+            suggest: true,
+            validate_only: true,
+        },
+        id,
+        origins: Vec::new(),
+    };
+    let mut topic = submit_one(home, command.clone()).await?;
+    // Also before the take-over, so that damage is found while nothing has changed.
+    let mut partitions = survey(home, &folder, topic.partitions).await?;
+    let from_cluster = Uuid::from_slice(&description.cluster_id).expect("it was checked");
+    if !asked.dry_run {
+        let cluster_id = cluster_id(home);
+        let taken = Description {
+            cluster_id,
+            ..description
+        };
+        bucket.put_record(&folder.description(), &taken).await?;
+        partitions = survey(home, &folder, topic.partitions).await?;
+        command.create.validate_only = false;
+        command.origins = partitions
+            .iter()
+            .map(|(origin, _)| origin.clone())
+            .collect();
+        topic = submit_one(home, command).await?;
+    }
+    Ok(Restored {
+        id,
+        from_cluster: ClusterId(from_cluster),
+        topic,
+        partitions,
+    })
+}
+
+async fn find<E: Env>(
+    home: &Broker<E>,
+    asked: &Restore,
+) -> Result<(TopicId, Description), RestoreError> {
+    let (bucket, name) = (home.replicas.bucket(), &asked.name);
+    let ids = match asked.id {
+        Some(id) => vec![id],
+        None => Vec::from_iter(
+            (bucket.folders(name).await?.iter()).filter_map(|f| TopicFolder::id_in(f)),
+        ),
+    };
+    if ids.len() > MAX_CANDIDATES {
+        return Err(RestoreError::Several(format!("there are {}", ids.len())));
+    }
+    let mut found = Vec::new();
+    for id in ids {
+        let description = bucket.description(&TopicFolder::new(name, id)).await?;
+        found.extend(
+            description
+                .filter(|one| is_tiered(&one.configs))
+                .map(|one| (id, one)),
+        );
+    }
+    found.sort_by_key(|(id, _)| *id);
+    if found.len() > 1 {
+        let describe = |(id, one): &(TopicId, Description)| {
+            let cluster = ClusterId(Uuid::from_slice(&one.cluster_id).expect("it was checked"));
+            format!("{id} (of cluster {cluster})")
+        };
+        return Err(RestoreError::Several(
+            Vec::from_iter(found.iter().map(describe)).join(", "),
+        ));
+    }
+    let with_id = asked
+        .id
+        .map(|id| format!(" with the id {id}"))
+        .unwrap_or_default();
+    (found.pop()).ok_or_else(|| RestoreError::NotFound(format!("{name:?}{with_id}")))
+}
+
+/// Where each partition would begin, and its bytes.
+async fn survey<E: Env>(
+    home: &Broker<E>,
+    topic: &TopicFolder,
+    count: i32,
+) -> Result<Vec<(Origin, u64)>, RemoteError> {
+    let look = async |index| {
+        let folder = topic.partition(index);
+        let (term, manifest) = home.replicas.bucket().newest_manifest(&folder).await?;
+        let segments = manifest.iter().flat_map(|manifest| &manifest.segments);
+        let terms = segments.clone().map(|segment| Term(segment.term));
+        let origin = Origin {
+            offsets: (manifest.as_ref())
+                .map_or(Offset(0)..Offset(0), |manifest| manifest.offsets()),
+            term: terms.fold(term.max(Term(1)), Term::max),
+        };
+        Ok((origin, segments.map(|segment| segment.bytes).sum()))
+    };
+    let looks = futures::stream::iter(0..count).map(&look);
+    looks.buffered(READS).try_collect().await
+}
