@@ -32,6 +32,7 @@ mod quick_start;
 mod quotas;
 mod secured_commands;
 mod settings;
+mod tiering;
 mod tls;
 mod topic_command;
 mod transactions;

@@ -98,7 +98,7 @@ fn an_unknown_or_repeated_partition_is_refused_alone() {
     );
 }
 
-fn epoch_end(
+pub fn epoch_end(
     broker: &Broker,
     version: i16,
     topic: &Topic,

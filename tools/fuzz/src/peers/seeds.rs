@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use millrace_proto::batch::{BatchBuilder, Codec, Marker};
 use millrace_proto::peer::{self, Purpose, Raft, RaftKind, call, entry::Payload, message::Kind};
+use millrace_proto::stored::remote::Segment;
 use millrace_proto::stored::{metadata, replica as pb, storage};
 use millrace_proto::{ProducerId, Timestamp};
 use prost::Message;

@@ -127,3 +127,19 @@ fn topics_are_listed_in_pages_and_bad_input_is_named() {
         201
     );
 }
+
+#[test]
+fn a_restore_answers_as_it_is_described() {
+    let store = crate::tiering::Store::new();
+    let [old, new] = [(); 2].map(|()| store.for_node(small()).start());
+    let id = old.create_topic("t", 2, &[("remote.storage.enable", "true")]);
+    let (api, path) = (api(&new), "POST /v1/topics/t/restore");
+    let plan = crate::harness::eventually("its description", || {
+        Some(api.call(path, r#"{"dry_run": true}"#)).filter(|(status, _)| *status == 200)
+    });
+    assert_eq!(plan.1["configs"]["retention.ms"], "604800000");
+    api.refuses(path, r#"{"id": "x"}"#, (400, "22 characters"));
+    api.refuses("POST /v1/topics/u/restore", "{}", (404, "no tiered topic"));
+    assert_eq!(api.send(path, json!({}))["id"], id.to_string());
+    api.refuses(path, "{}", (409, "already exists"));
+}

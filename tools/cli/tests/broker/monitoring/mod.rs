@@ -5,7 +5,7 @@ mod cluster;
 mod counts;
 mod deployed;
 mod logs;
-mod page;
+pub mod page;
 
 use serde_json::Value;
 

@@ -78,7 +78,7 @@ impl Topic {
 
     /// Waits until no transaction is open below `end`, which is the high watermark.
     #[track_caller]
-    fn assert_settles(&self, node: &Broker, from: i64, end: i64, expected: &[&str]) {
+    pub fn assert_settles(&self, node: &Broker, from: i64, end: i64, expected: &[&str]) {
         let (read, _) = eventually("the markers", || {
             (self.committed(node, from).ok()).filter(|(_, marks)| *marks == [end; 2])
         });

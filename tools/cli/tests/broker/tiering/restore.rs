@@ -1,0 +1,136 @@
+//! `millrace topic restore`.
+
+use serde_json::json;
+
+use super::*;
+use crate::cluster::requests::delete_records;
+use crate::harness::name;
+use crate::harness::tool::{Outcome, millrace};
+use crate::transactions::producer::{Producer, Protocol::Bumping};
+
+fn restore(node: &Broker, words: &str) -> Outcome {
+    Outcome::run(
+        millrace(&format!("topic restore {words} --admin {}", node.http)),
+        b"",
+    )
+}
+
+#[test]
+fn a_new_cluster_goes_on_from_the_bucket_alone_with_higher_epochs() {
+    let (store, values) = (Store::new(), large(24));
+    let mut old = store.broker();
+    let topic = old.topic("t", 2, &BY_SIZE);
+    for part in values[..18].chunks(6) {
+        topic.fill(&old, part);
+        old.kill();
+        old.restart();
+    }
+    assert_eq!(delete_records(&old, 2, ("t", 0), 5), Ok(5));
+    topic.until_mark(&old, LAST_TIERED, 15);
+    topic.until_mark(&old, LOCAL_START, 12);
+    restore(&old, "t --dry-run").assert_fails(&["already exists"]);
+
+    let cluster = store.cluster();
+    let plan = eventually("the last segment", || {
+        let plan = restore(&cluster[2], "t --dry-run --format json").json();
+        let offsets = ["start_offset", "end_offset"].map(|key| &plan["partitions"][0][key]);
+        (offsets == [&json!(5), &json!(16)]).then_some(plan)
+    });
+    assert_eq!(
+        plan["partitions"][1],
+        json!({ "partition": 1, "start_offset": 0, "end_offset": 0, "size_bytes": 0 })
+    );
+    let last_epoch = topic.mark(&old, LAST_TIERED).2;
+    assert_eq!(last_epoch, 3);
+    drop(old);
+    restore(&cluster[2], "t").assert_fails(&["take its objects away", "--yes"]);
+    let text = restore(
+        &cluster[2],
+        "t --yes --replicas 3 --set local.retention.bytes=0",
+    )
+    .text();
+    assert!(
+        text.contains("3 replicas, retention.ms=-1") && text.contains("Restored topic"),
+        "{text}"
+    );
+    cluster.until_balanced("t");
+    let leader = &cluster[cluster.placement("t")[0].leader];
+    assert!(topic.mark(leader, -1).2 > last_epoch);
+    cluster.write(&topic, 0, &values[16..]);
+    topic.until_mark(leader, LOCAL_START, 24);
+    assert_eq!(topic.mark(leader, START), (5, -1, 1));
+    for node in cluster.running() {
+        eventually("every record", || {
+            (topic.values_from(node, 5).ok()? == values[5..]).then_some(())
+        });
+    }
+
+    leader.run("topic delete t --yes", b"").text();
+    eventually("the objects to go", || {
+        children(&store.path()).is_empty().then_some(())
+    });
+}
+
+#[test]
+fn the_cluster_that_had_the_topic_lets_go_of_its_objects() {
+    let store = Store::new();
+    let (old, mut new) = (store.broker(), store.broker());
+    let topic = old.topic("t", 1, &EAGER);
+    let mut producer = Producer::start(&old, "a", Bumping);
+    for (value, commits) in [("aborted", false), ("committed", true)] {
+        producer.write(&old, &topic, value).unwrap();
+        producer.end(&old, commits).unwrap();
+    }
+    topic.until_mark(&old, LOCAL_START, 4);
+    restore(&new, "t --yes").text();
+
+    topic.fill(&old, &large(1));
+    until_problem(&old, "remote_stalled", "another cluster has restored");
+    assert_eq!(topic.mark(&old, LOCAL_START).0, 4);
+    old.run("topic delete t --yes", b"").text();
+    eventually("the old one to forget it", || {
+        let found = restore(&old, "t --dry-run");
+        (found.code == Some(0)).then_some(())
+    });
+
+    // Its first producer has the id of the one that aborted.
+    let mut producer = Producer::start(&new, "b", Bumping);
+    producer.write(&new, &topic, "new").unwrap();
+    producer.end(&new, true).unwrap();
+    new.kill();
+    new.restart();
+    topic.assert_settles(&new, 0, 6, &["committed", "new"]);
+}
+
+#[test]
+fn a_restore_that_cannot_be_made_says_why_and_changes_nothing() {
+    let store = Store::new();
+    let [first, second, new] = [(); 3].map(|()| store.broker());
+    let topics = [&first, &second].map(|broker| {
+        let topic = broker.topic("t", 1, &EAGER);
+        topic.fill(broker, &large(1));
+        topic.until_mark(broker, LOCAL_START, 1);
+        topic
+    });
+    drop((first, second));
+    let [one, two] = topics.each_ref().map(|topic| topic.id.to_string());
+    restore(&Broker::start(), "t --yes").assert_fails(&["--remote-store"]);
+    restore(&new, "other --yes").assert_fails(&["no tiered topic \"other\""]);
+    restore(&new, "t --yes").assert_fails(&["several", &one, &two]);
+    let chosen = |words: &str| restore(&new, &format!("t --yes --id {one} {words}"));
+    chosen("--replicas 3").assert_fails(&["eplication factor"]);
+    chosen("--set cleanup.policy=compact").assert_fails(&["compacted"]);
+    chosen("--set remote.storage.enable=false").assert_fails(&["remote.storage.enable=true"]);
+
+    for folder in children(&store.partition(&topics[0])) {
+        if folder.join("manifest").exists() {
+            fs::write(folder.join("manifest"), "MILLRMAN\x02\0\0\0 and more").unwrap();
+        }
+    }
+    chosen("--replicas 1").assert_fails(&["manifest", "format version 2"]);
+    assert!(new.client().topics().unwrap().is_empty());
+
+    restore(&new, &format!("t --yes --id {two}")).text();
+    let (name, id) = (name("t"), topics[1].id);
+    Topic { name, id }.until_values(&new, 0, &large(1));
+}
