@@ -54,7 +54,7 @@ impl CatchUp {
     }
 
     /// Charges a read, and returns when the next may start.
-    fn charge(&self, now: Instant, bytes: usize) -> Instant {
+    pub fn charge(&self, now: Instant, bytes: usize) -> Instant {
         let live_bytes = self.live_bytes.get();
         self.live_bytes
             .set(live_bytes.saturating_sub(bytes).min(4 * bytes));

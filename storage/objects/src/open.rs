@@ -60,7 +60,9 @@ impl RemoteStore {
 
 fn bucket(name: &str, prefix: &str) -> Result<Box<dyn ObjectStore>, String> {
     // reqwest takes the process's provider. It is an error only if that is already this one.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
     let retry = RetryConfig {
         max_retries: RETRIES,
         retry_timeout: RETRY_TIME,

@@ -61,7 +61,7 @@ pub struct Fetches {
 
 /// Panics if a request fails. `shards` must be from 2 to [`PARTITIONS`].
 pub fn count(shards: usize) -> Hops {
-    let (sim, scene) = (Sim::new(0), Scene::new(1, Bait::default()));
+    let (sim, scene) = (Sim::new(0), Rc::new(Scene::new(1, Bait::default())));
     let mut cluster = Cluster::start(&sim, &scene, Rng::with_seed(0), Some(shards));
     let started = cluster.wait_for_each(PROGRESS_BOUND, Node::is_serving, "does not serve");
     started.expect("the node starts");

@@ -75,6 +75,7 @@ pub fn membership(members: pb::Members) -> Payload {
 /// The state at offset 50.
 pub fn state() -> pb::State {
     pb::State {
+        tier: None,
         members: Some(members(&[1, 2, 3], &[])),
         high_watermark: 50,
         log_start: 50,

@@ -14,7 +14,7 @@ fn retention_and_delete_records_cover_the_whole_log() {
     let (store, values) = (Store::new(), large(26));
     let broker = store.broker();
     let topic = broker.topic("t", 1, &BY_SIZE);
-    topic.fill(&broker, &values);
+    topic.put(&broker, &values);
     topic.until_mark(&broker, LOCAL_START, 20);
     until_segments(&store, &topic, 6);
 
@@ -45,7 +45,7 @@ fn a_deleted_topic_leaves_nothing_even_if_the_store_was_away_and_the_node_crashe
     let mut broker = store.broker();
     let [topic, kept] = ["t", "kept"].map(|name| broker.topic(name, 2, &EAGER));
     for topic in [&topic, &kept] {
-        topic.fill(&broker, &large(2));
+        topic.put(&broker, &large(2));
         topic.until_mark(&broker, LOCAL_START, 2);
     }
     broker.stop();
@@ -67,7 +67,7 @@ fn what_an_upload_has_left_is_collected_and_nothing_else() {
     let store = Store::new();
     let mut broker = store.broker();
     let topic = broker.topic("t", 1, &EAGER);
-    topic.fill(&broker, &large(1));
+    topic.put(&broker, &large(1));
     topic.until_mark(&broker, LOCAL_START, 1);
     broker.kill();
     let mut wanted = store.segments(&topic);
@@ -93,7 +93,7 @@ fn turning_it_off_deletes_the_remote_records_but_only_when_that_is_asked_for() {
     let (store, values) = (Store::new(), large(14));
     let broker = store.broker();
     let topic = broker.topic("t", 1, &BY_SIZE);
-    topic.fill(&broker, &values[..10]);
+    topic.put(&broker, &values[..10]);
     topic.until_mark(&broker, LOCAL_START, 4);
     topic.until_mark(&broker, LAST_TIERED, 7);
     let off = ("remote.storage.enable", "false");
@@ -111,7 +111,7 @@ fn turning_it_off_deletes_the_remote_records_but_only_when_that_is_asked_for() {
     topic.until_values(&broker, 4, &values[4..10]);
 
     set(&broker, &[BY_SIZE[0]]).unwrap();
-    topic.fill(&broker, &values[10..]);
+    topic.put(&broker, &values[10..]);
     topic.until_mark(&broker, LOCAL_START, 8);
     topic.until_values(&broker, 4, &values[4..]);
 }

@@ -12,15 +12,15 @@ fn without_the_store_the_live_path_goes_on_and_the_disk_keeps_everything() {
     let mut broker = store.broker();
     let topic = broker.topic("t", 1, &BY_SIZE);
     let live = broker.topic("live", 1, &[("retention.ms", "-1")]);
-    topic.fill(&broker, &values[..10]);
+    topic.put(&broker, &values[..10]);
     topic.until_mark(&broker, LAST_TIERED, 7);
     topic.until_mark(&broker, LOCAL_START, 4);
     broker.stop();
     broker.restart();
 
     store.set_away(true);
-    topic.fill(&broker, &values[10..]);
-    live.fill(&broker, &values[..1]);
+    topic.put(&broker, &values[10..]);
+    live.put(&broker, &values[..1]);
     until_problem(&broker, "remote_store", "No such file or directory");
     until_problem(&broker, "remote_stalled", "t-0");
     Page::until(&broker, "the backlog", |page| {
@@ -55,7 +55,7 @@ fn a_missing_or_damaged_object_is_an_error_for_its_range_alone() {
     let (store, values) = (Store::new(), large(34));
     let broker = store.broker();
     let topic = broker.topic("t", 1, &BY_SIZE);
-    topic.fill(&broker, &values);
+    topic.put(&broker, &values);
     topic.until_mark(&broker, LOCAL_START, 28);
     let segments = store.segments(&topic);
     let [part, index] = ["000000.log", "index"].map(|name| {
@@ -120,14 +120,14 @@ fn a_node_with_another_store_uploads_nothing_there() {
     let (store, other, values) = (Store::new(), Store::new(), large(2));
     let mut broker = store.broker();
     let topic = broker.topic("t", 1, &EAGER);
-    topic.fill(&broker, &values[..1]);
+    topic.put(&broker, &values[..1]);
     topic.until_mark(&broker, LOCAL_START, 1);
     broker.stop();
     broker.restart_with(&[
         "--remote-store",
         &format!("file://{}", other.path().display()),
     ]);
-    topic.fill(&broker, &values[1..]);
+    topic.put(&broker, &values[1..]);
     until_problem(&broker, "remote_stalled", "has none of the segments");
     assert_eq!(topic.mark(&broker, LOCAL_START).0, 1);
     assert!(children(&other.partition(&topic)).is_empty());

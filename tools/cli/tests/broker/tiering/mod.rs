@@ -115,7 +115,7 @@ fn children(dir: &Path) -> Vec<PathBuf> {
 }
 
 impl Topic {
-    fn fill(&self, node: &Broker, values: &[Bytes]) {
+    fn put(&self, node: &Broker, values: &[Bytes]) {
         let connection = &mut node.connect();
         for value in values {
             self.append(connection, 0, &batch(value)).unwrap();

@@ -17,7 +17,7 @@ fn closed_segments_leave_the_disk_and_are_read_as_before_also_after_a_crash() {
     let mut broker = store.broker();
     let topic = broker.topic("t", 1, &BY_SIZE);
     assert_eq!(topic.mark(&broker, LAST_TIERED).0, -1);
-    topic.fill(&broker, &values);
+    topic.put(&broker, &values);
     topic.until_mark(&broker, LAST_TIERED, 39);
     topic.until_mark(&broker, LOCAL_START, 36);
     eventually("the files to go", || {
@@ -103,7 +103,7 @@ fn aborted_records_stay_hidden_and_an_open_transaction_stays_on_the_disk() {
 
     // Another topic's upload shows that a round has passed.
     let other = broker.topic("other", 2, &EAGER);
-    other.fill(&broker, &large(1));
+    other.put(&broker, &large(1));
     other.until_mark(&broker, LOCAL_START, 1);
     assert_eq!(topic.mark(&broker, LAST_TIERED).0, 4);
     a.end(&broker, true).unwrap();

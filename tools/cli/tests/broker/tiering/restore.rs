@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::cluster::requests::delete_records;
 use crate::harness::name;
-use crate::harness::tool::{Outcome, millrace};
+use crate::harness::{Outcome, millrace};
 use crate::transactions::producer::{Producer, Protocol::Bumping};
 
 fn restore(node: &Broker, words: &str) -> Outcome {
@@ -21,7 +21,7 @@ fn a_new_cluster_goes_on_from_the_bucket_alone_with_higher_epochs() {
     let mut old = store.broker();
     let topic = old.topic("t", 2, &BY_SIZE);
     for part in values[..18].chunks(6) {
-        topic.fill(&old, part);
+        topic.put(&old, part);
         old.kill();
         old.restart();
     }
@@ -84,7 +84,7 @@ fn the_cluster_that_had_the_topic_lets_go_of_its_objects() {
     topic.until_mark(&old, LOCAL_START, 4);
     restore(&new, "t --yes").text();
 
-    topic.fill(&old, &large(1));
+    topic.put(&old, &large(1));
     until_problem(&old, "remote_stalled", "another cluster has restored");
     assert_eq!(topic.mark(&old, LOCAL_START).0, 4);
     old.run("topic delete t --yes", b"").text();
@@ -108,7 +108,7 @@ fn a_restore_that_cannot_be_made_says_why_and_changes_nothing() {
     let [first, second, new] = [(); 3].map(|()| store.broker());
     let topics = [&first, &second].map(|broker| {
         let topic = broker.topic("t", 1, &EAGER);
-        topic.fill(broker, &large(1));
+        topic.put(broker, &large(1));
         topic.until_mark(broker, LOCAL_START, 1);
         topic
     });

@@ -65,8 +65,8 @@ fn a_lag_or_the_switch_holds_uploads_back() {
     let topic = broker.topic("t", 1, &[&BY_SIZE[..3], &lag].concat());
     let paused = [&BY_SIZE[..3], &[("remote.log.copy.disable", "true")]].concat();
     let paused = broker.topic("paused", 1, &paused);
-    paused.fill(&broker, &values[..5]);
-    topic.fill(&broker, &values);
+    paused.put(&broker, &values[..5]);
+    topic.put(&broker, &values);
     topic.until_mark(&broker, LAST_TIERED, 7);
     assert_eq!(store.segments(&topic).len(), 2);
     assert_eq!(paused.mark(&broker, LAST_TIERED).0, -1);
