@@ -16,11 +16,13 @@ def numbered(start: int, stop: int) -> list[str]:
     return [f"{n}{' millrace' * 50}" for n in range(start, stop)]
 
 
-def until(what: str, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def until(
+    what: str, condition: Callable[[], bool], patience_s: float = PATIENCE_S, every_s: float = 0.01
+) -> None:
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.01)
+        time.sleep(every_s)
 
 
 def run(

@@ -1,73 +1,27 @@
-"""Kafka's tools and its Java client against three nodes, which this suite starts and kills.
-
-Each node takes its address in $BROKERS and the two ports after it. $NODE_BINARY is the program,
-$NODE_DATA an empty directory, and $NODE_LOGS the place for its log.
-"""
+"""Kafka's tools and its Java client against three nodes, which this suite starts and kills."""
 
 import json
-import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from broker import ADDRESS, PATIENCE_S, numbered, until
+from broker import PATIENCE_S, numbered, until
 from kafka_tools import command, consume, plan, produce, reassign, tool, topics
+from nodes import IDS, Nodes, settle
 
-BINARY = os.environ["NODE_BINARY"]
-IDS = [1, 2, 3]
-KAFKA, PEER, HTTP = range(3)
-
-Nodes = dict[int, subprocess.Popen[bytes]]
-
-
-def address(node: int, port: int) -> str:
-    host, _, first = ADDRESS.split(",")[node - 1].rpartition(":")
-    return f"{host}:{int(first) + port}"
-
-
-def start(node: int) -> subprocess.Popen[bytes]:
-    options = [
-        *("--data-dir", f"{os.environ['NODE_DATA']}/{node}", "--shards", "2"),
-        *("--listen", address(node, KAFKA), "--http", address(node, HTTP)),
-        *("--peer", address(node, PEER), "--seeds", ",".join(address(n, PEER) for n in IDS)),
-        *("--set", "group.initial.rebalance.delay.ms=0"),
-        # So that only an election moves a leader back.
-        *("--set", "auto.leader.rebalance.enable=false"),
-    ]
-    with Path(os.environ["NODE_LOGS"], f"compat-cluster-node-{node}.log").open("a") as log:
-        return subprocess.Popen([BINARY, "start", *options], stderr=log)
-
-
-def sees_rest(node: int) -> bool:
-    ask = [BINARY, "cluster", "status", "--format", "json", "--admin", address(node, HTTP)]
-    done = subprocess.run(ask, capture_output=True, check=False)
-    if done.returncode != 0:
-        return False
-    view = json.loads(done.stdout)
-    unrest = view["leaderless"] + view["under_replicated"] + view["moving"]
-    return [each["id"] for each in view["nodes"] if each["live"]] == IDS and unrest == 0
-
-
-def settle() -> None:
-    until("the cluster is at rest", lambda: all(map(sees_rest, IDS)))
+SETTINGS = {
+    "group.initial.rebalance.delay.ms": "0",
+    # So that only an election moves a leader back.
+    "auto.leader.rebalance.enable": "false",
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def nodes() -> Iterator[Nodes]:
-    for log in Path(os.environ["NODE_LOGS"]).glob("compat-cluster-node-*.log"):
-        log.unlink()
-    started = {node: start(node) for node in IDS}
-    try:
-        settle()
+    with Nodes("cluster", SETTINGS) as started:
         yield started
-        for process in started.values():
-            process.terminate()
-        assert [process.wait(PATIENCE_S) for process in started.values()] == [0, 0, 0]
-    finally:
-        for process in started.values():
-            process.kill()
 
 
 def describe(topic: str) -> dict[str, str]:
@@ -127,14 +81,13 @@ def test_a_stream_outlives_its_leader_which_is_then_elected_again(
     until("a record arrives", lambda: output.stat().st_size > 0)
     # That is far more than a pipe holds, so the producer is at work when the node dies.
     send(1, count // 2)
-    nodes[1].kill()
-    nodes[1].wait()
+    nodes.kill(1)
     send(count // 2, count)
     producer.communicate(timeout=PATIENCE_S)
     assert [producer.returncode, consumer.wait(PATIENCE_S)] == [0, 0]
     assert output.read_text().splitlines() == numbered(0, count)
 
-    nodes[1] = start(1)
+    nodes.start(1)
     settle()
     assert describe("stream")["Leader"] != "1"
     tool("LeaderElectionCommand", "--election-type preferred --topic stream --partition 0")

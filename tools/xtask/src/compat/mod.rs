@@ -2,9 +2,10 @@
 //!
 //! Each suite gets a new, empty broker or three, which must outlive the suite and then stop cleanly. The
 //! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exceptions are
-//! `cluster`, `security` and `console`, which start Millrace nodes of their own.
+//! `cluster`, `security`, `console` and the examples, which start Millrace nodes of their own.
 
 mod cluster;
+mod examples;
 mod kgo;
 mod log_file;
 mod runner;
@@ -26,8 +27,11 @@ use suites::Suite;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The suites to run [default: all]
+    /// The suites to run [default: all but debezium, s3-sink, flink and spark]
     suites: Vec<Suite>,
+    /// Run every suite and example
+    #[arg(long, conflicts_with = "suites")]
+    all: bool,
     /// The broker under test
     #[arg(long, default_value = "millrace")]
     against: Against,
@@ -114,6 +118,7 @@ pub fn run(args: Args) -> Result<()> {
         let applies =
             |suite: &&Suite| !suite.needs_millrace() || matches!(broker, Broker::Millrace(_));
         suites.extend(Suite::value_variants().iter().filter(applies));
+        suites.retain(|suite| args.all || !suite.is_extra());
     }
 
     let mut total = Tally::default();
@@ -143,7 +148,9 @@ fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> R
         "it runs only against Millrace"
     );
     let runner = match (suite, suite.prepare(args)?, broker) {
-        (Suite::Cluster | Suite::Console, Some(runner), Broker::Millrace(millrace)) => {
+        (_, Some(runner), Broker::Millrace(millrace))
+            if suite.is_example() || matches!(suite, Suite::Cluster | Suite::Console) =>
+        {
             *tally = cluster::run(&suite.to_string(), runner, millrace)?;
             return Ok(());
         }

@@ -14,13 +14,16 @@ use crate::process::Process;
 use crate::workspace;
 
 /// Several times what the slowest suite needs on two busy cores.
-const SUITE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub const SUITE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub struct Runner {
     pub command: Command,
     pub marks: Marks,
     /// Where the suite looks for its brokers' addresses.
     pub brokers_variable: &'static str,
+    pub timeout: Duration,
+    /// Its output is for people to read, and is shown even if nothing failed.
+    pub narrates: bool,
 }
 
 /// Words that appear on one line for each case.
@@ -55,12 +58,12 @@ impl Runner {
         let log = workspace::scratch_dir("logs")?.join(format!("compat-{name}.log"));
         fs::write(&log, "")?;
         self.command.env(self.brokers_variable, brokers);
-        let status = Process::spawn_logged(&mut self.command, &log)?.wait(SUITE_TIMEOUT);
+        let status = Process::spawn_logged(&mut self.command, &log)?.wait(self.timeout);
 
         let output = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
         let succeeded = status.as_ref().is_ok_and(|status| status.success());
         let tally = self.marks.count(&output, succeeded);
-        if tally.failed > 0 {
+        if tally.failed > 0 || self.narrates {
             println!("{output}");
         }
         if let Err(overrun) = status {

@@ -9,8 +9,8 @@ use std::process::Command;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::runner::{Marks, Runner};
-use super::{Args, kgo, stored};
+use super::runner::{Marks, Runner, SUITE_TIMEOUT};
+use super::{Args, examples, kgo, stored};
 use crate::kafka::{Kafka, LIGHT_JVM};
 use crate::process;
 use crate::workspace::{self, INSTALL_TIMEOUT};
@@ -43,6 +43,18 @@ pub enum Suite {
     Security,
     /// The web console in headless Chromium
     Console,
+    /// Example: Kafka Connect, with an exactly-once file source and a file sink
+    Connect,
+    /// Example: MirrorMaker 2, from Apache Kafka and back
+    MirrorMaker,
+    /// Example: PostgreSQL to MongoDB, through Debezium (needs micromamba)
+    Debezium,
+    /// Example: a sink into S3 (needs micromamba)
+    S3Sink,
+    /// Example: Flink SQL, restored from a checkpoint
+    Flink,
+    /// Example: Spark Structured Streaming
+    Spark,
 }
 
 impl fmt::Display for Suite {
@@ -75,12 +87,30 @@ impl Suite {
             Self::Kafkajs => node_test("kafkajs.test.js"),
             Self::Console => node_test("console/console.test.js"),
             Self::Cluster => kafka_tools(&["test_cluster.py"]),
+            Self::Connect
+            | Self::MirrorMaker
+            | Self::Debezium
+            | Self::S3Sink
+            | Self::Flink
+            | Self::Spark => examples::runner(self),
         };
         runner.map(Some)
     }
 
+    /// It takes minutes and large downloads, so it runs only by name or with `--all`.
+    pub(super) fn is_extra(self) -> bool {
+        matches!(
+            self,
+            Self::Debezium | Self::S3Sink | Self::Flink | Self::Spark
+        )
+    }
+
+    pub(super) fn is_example(self) -> bool {
+        matches!(self, Self::Connect | Self::MirrorMaker) || self.is_extra()
+    }
+
     pub(super) fn needs_millrace(self) -> bool {
-        matches!(self, Self::Cluster | Self::Security | Self::Console)
+        matches!(self, Self::Cluster | Self::Security | Self::Console) || self.is_example()
     }
 
     pub(super) fn node_count(self) -> usize {
@@ -143,6 +173,8 @@ fn runner(
         command,
         marks,
         brokers_variable: "BROKERS",
+        timeout: SUITE_TIMEOUT,
+        narrates: false,
     })
 }
 
@@ -200,10 +232,15 @@ fn pytest(files: &[&str]) -> Result<Runner> {
 
 pub(super) fn kafka_tools(files: &[&str]) -> Result<Runner> {
     let mut runner = pytest(files)?;
-    let command = &mut runner.command;
+    offer_kafka(&mut runner.command)?;
+    Ok(runner)
+}
+
+/// Tells a Python suite how to run Kafka's classes.
+pub(super) fn offer_kafka(command: &mut Command) -> Result<()> {
     command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
     command.env("JVM_OPTIONS", LIGHT_JVM.join(" "));
-    Ok(runner)
+    Ok(())
 }
 
 /// A test that skips itself counts as failed: nothing is left out without a stated reason.
