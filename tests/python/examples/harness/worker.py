@@ -22,7 +22,6 @@ SETTINGS = {
     "offset.storage.partitions": 1,
     "status.storage.partitions": 1,
     "offset.flush.interval.ms": 500,
-    "heartbeat.interval.ms": 500,
     "scheduled.rebalance.max.delay.ms": 0,
 }
 

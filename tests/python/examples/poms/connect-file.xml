@@ -9,7 +9,7 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-file</artifactId>
-      <version>4.1.1</version>
+      <version>4.3.1</version>
     </dependency>
   </dependencies>
 </project>
