@@ -71,7 +71,9 @@ class SeaweedFs:
         self.program = stage.start("seaweedfs", command, {"TMPDIR": str(data)})
         self.wait_until_ready()
         made = self.ask("filer", "POST", f"/buckets/{BUCKET}/")
-        assert made is not None, f"SeaweedFS made no bucket; see {self.program.log}"
+        # Writes that race to make a bucket's first volume can fail with status 500.
+        grown = self.ask("master", "GET", f"/dir/assign?collection={BUCKET}")
+        assert None not in (made, grown), f"SeaweedFS made no bucket; see {self.program.log}"
 
     def stop(self) -> None:
         """With `kill -9`, as SIGTERM takes it 30 s. It has written whatever it acknowledged."""
