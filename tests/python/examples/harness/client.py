@@ -4,11 +4,29 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, Message, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from broker import PATIENCE_S, until
+
+TO_THE_END = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
 
 
 class Client:
@@ -29,6 +47,25 @@ class Client:
         admin = self.admin()
         admin.create_topics([NewTopic(name, partitions, config=dict(settings))])[name].result()
         until(f"{name} has leaders", lambda: sum(n > 0 for n in self.leaders(name)) == partitions)
+
+    def delete_topics(self, *names: str) -> None:
+        admin = self.admin()
+        for deleted in admin.delete_topics(list(names)).values():
+            deleted.result()
+        until("the topics are gone", lambda: not any(map(self.leaders, names)))
+
+    def configure(self, topic: str, key: str, value: str) -> None:
+        entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
+        admin = self.admin()
+        admin.incremental_alter_configs([resource])[resource].result()
+        until(f"{key} is set", lambda: self.own_settings(topic).get(key) == value)
+
+    def own_settings(self, topic: str) -> dict[str, str]:
+        admin, resource = self.admin(), ConfigResource(ResourceType.TOPIC, topic)
+        entries = admin.describe_configs([resource])[resource].result().values()
+        own = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
+        return {entry.name: entry.value for entry in entries if entry.source == own}
 
     def leaders(self, topic: str) -> list[int]:
         """The node that leads each partition, or -1. A topic that does not exist has none."""
@@ -70,25 +107,45 @@ class Client:
 
     def read(self, topic: str, isolation: str = "read_committed") -> list[Message]:
         """All that a topic has now, one partition after another."""
-        partitions = range(len(self.leaders(topic)))
-        records: list[Message] = []
-        unfinished = set(partitions)
-        settings = {
-            "isolation.level": isolation,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-        }
-        with self.consumer("unused", settings) as consumer:
-            consumer.assign([TopicPartition(topic, partition, 0) for partition in partitions])
-            while unfinished:
-                message = consumer.poll(PATIENCE_S)
-                assert message is not None, f"partitions {unfinished} of {topic} gave nothing"
-                if error := message.error():
-                    assert error.code() == KafkaError._PARTITION_EOF, error
-                    unfinished -= {message.partition()}
-                else:
-                    records.append(message)
-        return sorted(records, key=lambda record: record.partition() or 0)
+        count = len(self.leaders(topic))
+        with self.consumer("unused", {**TO_THE_END, "isolation.level": isolation}) as consumer:
+            consumer.assign([TopicPartition(topic, partition, 0) for partition in range(count)])
+            return sorted(drain(consumer, count), key=lambda record: record.partition() or 0)
 
     def values(self, topic: str, isolation: str = "read_committed") -> list[str]:
-        return [(record.value() or b"").decode() for record in self.read(topic, isolation)]
+        return texts(self.read(topic, isolation))
+
+    def consume(self, group: str, topic: str) -> list[str]:
+        """Joins a group, reads from its offsets to the end, commits that, and leaves."""
+        with self.consumer(group, TO_THE_END) as consumer:
+            consumer.subscribe([topic])
+            records = drain(consumer, len(self.leaders(topic)))
+            if records:
+                consumer.commit(asynchronous=False)
+            return texts(records)
+
+    def offsets(self, group: str) -> dict[int | None, int]:
+        """What a group that reads one topic has committed, by partition."""
+        admin = self.admin()
+        asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        return {each.partition: each.offset for each in asked[group].result().topic_partitions}
+
+
+def drain(consumer: Consumer, partitions: int) -> list[Message]:
+    records: list[Message] = []
+    finished: set[int | None] = set()
+    while len(finished) < partitions:
+        message = consumer.poll(PATIENCE_S)
+        assert message is not None, (
+            f"only {len(finished)} of {partitions} partitions came to an end"
+        )
+        if error := message.error():
+            assert error.code() == KafkaError._PARTITION_EOF, error
+            finished.add(message.partition())
+        else:
+            records.append(message)
+    return records
+
+
+def texts(records: list[Message]) -> list[str]:
+    return [(record.value() or b"").decode() for record in records]

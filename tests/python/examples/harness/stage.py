@@ -177,4 +177,7 @@ def run(name: str, example: Callable[[Stage], None], settings: Mapping[str, str]
     # The default adds 3 s to the start of each group.
     settings = {"group.initial.rebalance.delay.ms": "0", **settings}
     with Nodes(name, settings) as nodes, ExitStack() as cleanup:
-        example(Stage(name, nodes, cleanup))
+        stage = Stage(name, nodes, cleanup)
+        example(stage)
+        logged = (line for log in nodes.logs.values() for line in log.read_text().splitlines())
+        stage.check("no node logged an error", [line for line in logged if " ERROR " in line], [])

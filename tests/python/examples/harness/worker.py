@@ -73,6 +73,11 @@ class Worker:
         self.stage.until(f"connector {name} is created", lambda: self.ask("PUT", path, config))
         self.stage.until(f"connector {name} runs", lambda: self.running(name))
 
+    def check_tasks(self) -> None:
+        """Fails, with its stack trace, if a connector or a task has."""
+        for connector in self.ask("GET", "/connectors") or []:
+            self.running(connector)
+
     def running(self, connector: str) -> list[str]:
         """The worker of each task, once all of them run. Nothing may have failed."""
         status = self.ask("GET", f"/connectors/{connector}/status")
