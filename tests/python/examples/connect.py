@@ -14,9 +14,8 @@ WORKER = {
     "exactly.once.source.support": "enabled",
     # Or the sink would copy aborted records too.
     "consumer.isolation.level": "read_committed",
-    # So that a dead worker is soon missed.
-    "session.timeout.ms": 6000,
-    "consumer.session.timeout.ms": 6000,
+    # So that a dead worker's sink is missed as soon as the worker is.
+    "consumer.session.timeout.ms": 10_000,
     "consumer.heartbeat.interval.ms": 500,
 }
 SOURCE = {

@@ -19,6 +19,8 @@ WORKER = {
     "consumer.isolation.level": "read_committed",
     "key.converter": "org.apache.kafka.connect.json.JsonConverter",
     "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    # MongoDB's connector has no manifest, so the worker must scan for it.
+    "plugin.discovery": "only_scan",
 }
 SOURCE = {
     "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -91,12 +93,10 @@ def main(stage: Stage) -> None:
 
     rows = postgres.execute("SELECT id, name, quantity FROM stock")
     table = {row: (name, quantity) for row, name, quantity in rows}
-    stage.until(
-        f"ok: the collection equals the table's {len(table)} rows", lambda: collection() == table
-    )
+    stage.check_soon(f"the collection has the table's {len(table)} rows", collection, table)
     # Equal ends could hide a change that was lost or repeated.
     changes = sum(map(len, history.values()))
-    stage.check(f"the topic has {changes} changes, once each and in order", events(stage), history)
+    stage.check_soon(f"the topic has {changes} changes, once each", lambda: events(stage), history)
 
 
 def events(stage: Stage) -> History:

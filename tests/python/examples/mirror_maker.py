@@ -13,18 +13,17 @@ from examples.harness.client import Client
 from examples.harness.feed import Feed
 from examples.harness.kafka import start_kafka
 from examples.harness.stage import HOST, Program, Stage, java, run
+from examples.harness.worker import SETTINGS as WORKER
 
-TOPICS = {
-    "orders": (3, {"retention.ms": "86400000", "compression.type": "zstd"}),
-    "prices": (1, {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000"}),
-}
+ORDERS = {"retention.ms": "86400000", "compression.type": "zstd"}
+PRICES = {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000"}
 
 
 def main(stage: Stage) -> None:
     install.jars("connect-runtime")
     kafka = start_kafka(stage)
-    for topic, (partitions, settings) in TOPICS.items():
-        kafka.create_topic(topic, partitions, settings)
+    kafka.create_topic("orders", 3, ORDERS)
+    kafka.create_topic("prices", 1, PRICES)
     with kafka.producer() as producer:
         for n in range(300):
             order(producer, "history", n)
@@ -34,7 +33,7 @@ def main(stage: Stage) -> None:
 
     move(stage, "to-millrace", kafka, stage.millrace)
     # MirrorMaker would add its copies to what these topics have.
-    kafka.delete_topics(*TOPICS)
+    kafka.delete_topics("orders", "prices")
     move(stage, "to-kafka", stage.millrace, kafka)
 
 
@@ -58,22 +57,18 @@ def move(stage: Stage, name: str, old: Client, new: Client) -> None:
         stage.until("audit has offsets on both, and falls behind from now", audit_has_offsets)
         with stage.node_down(stage.millrace.leaders("orders")[0], "leads orders-0"):
             copied(feed.count + 1)
-        old.configure("orders", "retention.bytes", str(feed.count << 30))
+        limit = str(feed.count << 30)
+        old.configure("orders", "retention.bytes", limit)
 
     # The producers have stopped. The consumers finish, and MirrorMaker catches up.
     old.consume("billing", "orders")
-    for topic in TOPICS:
-        until_mirrored(stage, topic, old, new)
+    check_copy(stage, "orders", {**ORDERS, "retention.bytes": limit}, old, new)
+    check_copy(stage, "prices", PRICES, old, new)
+    stored = new.values("orders", "read_uncommitted")
+    stage.check("the aborted order was not copied", stored.count("aborted"), 0)
     ends = {record.partition(): (record.offset() or 0) + 1 for record in new.read("orders")}
-    stage.until("billing's offsets are at the end", lambda: new.offsets("billing") == ends)
+    stage.check_soon("billing's offsets are at the end", lambda: new.offsets("billing"), ends)
     mirror.stop()
-
-    for topic in TOPICS:
-        records = contents(old.read(topic))
-        stage.check(f"{topic} has its {len(records)} records", contents(new.read(topic)), records)
-    stage.check(
-        "no aborted record was copied", "aborted" in new.values("orders", "read_uncommitted"), False
-    )
 
     # The applications start on the new cluster.
     with new.producer() as producer:
@@ -100,6 +95,7 @@ def start_mirror_maker(stage: Stage, name: str, old: Client, new: Client) -> Pro
         "replication.factor": replicas,
         **{f"{topic}.replication.factor": replicas for topic in internal_topics},
         "offset-syncs.topic.replication.factor": 3 if old is stage.millrace else 1,
+        "new.worker.sync.timeout.ms": WORKER["worker.sync.timeout.ms"],
         # The rest only make the example quick.
         "refresh.topics.interval.seconds": 1,
         "sync.topic.configs.interval.seconds": 1,
@@ -114,10 +110,13 @@ def start_mirror_maker(stage: Stage, name: str, old: Client, new: Client) -> Pro
     return stage.start(name, [*java(install.jars("connect-runtime")), program, file])
 
 
-def until_mirrored(stage: Stage, topic: str, old: Client, new: Client) -> None:
-    count, settings = len(old.read(topic)), old.own_settings(topic)
-    stage.until(f"{topic} has caught up", lambda: len(new.read(topic)) >= count)
-    stage.until(f"ok: {topic} has {settings}", lambda: new.own_settings(topic) == settings)
+def check_copy(
+    stage: Stage, topic: str, settings: dict[str, str], old: Client, new: Client
+) -> None:
+    records = contents(old.read(topic))
+    what = f"{topic} has its {len(records)} records"
+    stage.check_soon(what, lambda: contents(new.read(topic)), records)
+    stage.check_soon(f"it has {settings}", lambda: new.own_settings(topic), settings)
 
 
 def order(producer: Producer, series: str, n: int) -> None:

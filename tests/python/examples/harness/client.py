@@ -9,6 +9,7 @@ from confluent_kafka import (
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
+    KafkaException,
     Message,
     Producer,
     TopicPartition,
@@ -26,7 +27,8 @@ from confluent_kafka.cimpl import NewTopic
 
 from broker import PATIENCE_S, until
 
-TO_THE_END = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
+# A partition ends at a fetch that finds nothing, so that must not wait for the next record.
+TO_THE_END = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 2}
 
 
 class Client:
@@ -59,7 +61,6 @@ class Client:
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
         admin = self.admin()
         admin.incremental_alter_configs([resource])[resource].result()
-        until(f"{key} is set", lambda: self.own_settings(topic).get(key) == value)
 
     def own_settings(self, topic: str) -> dict[str, str]:
         admin, resource = self.admin(), ConfigResource(ResourceType.TOPIC, topic)
@@ -80,11 +81,16 @@ class Client:
         """Whether an open transaction has records in the topic's first partition."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         admin, ask = self.admin(), {TopicPartition(topic, 0): latest}
-        end, stable = (
-            future.result().offset
-            for level in (IsolationLevel.READ_UNCOMMITTED, IsolationLevel.READ_COMMITTED)
-            for future in admin.list_offsets(ask, isolation_level=level).values()
-        )
+        levels = (IsolationLevel.READ_UNCOMMITTED, IsolationLevel.READ_COMMITTED)
+        try:
+            end, stable = (
+                future.result().offset
+                for level in levels
+                for future in admin.list_offsets(ask, isolation_level=level).values()
+            )
+        except KafkaException:
+            # Its leader is changing, and librdkafka does not ask again.
+            return False
         return bool(stable < end)
 
     @contextmanager

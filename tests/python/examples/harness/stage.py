@@ -6,6 +6,7 @@ that xtask kills. Each has a log beside the nodes' own.
 
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -156,6 +157,20 @@ class Stage:
         assert found == wanted, f"{what}: {difference(found, wanted)}"
         self.say(f"ok: {what}")
 
+    def check_soon(self, what: str, find: Callable[[], object], wanted: object) -> None:
+        """The same, for a value that is still on its way."""
+        try:
+            self.until(f"ok: {what}", lambda: find() == wanted)
+        except AssertionError as error:
+            error.add_note(difference(find(), wanted))
+            raise
+
+    def show_errors(self) -> None:
+        """The last errors in each log, for a failure that is read far from the logs."""
+        for log in [*self.nodes.logs.values(), *(program.log for program in self.programs)]:
+            errors = re.findall(r".* ERROR .*\n.*", log.read_text(errors="replace"))
+            print(f"{log} has {len(errors)} errors", *(e[:600] for e in errors[-5:]), sep="\n")
+
 
 def difference(found: object, wanted: object) -> str:
     """The first place at which two values differ."""
@@ -178,6 +193,10 @@ def run(name: str, example: Callable[[Stage], None], settings: Mapping[str, str]
     settings = {"group.initial.rebalance.delay.ms": "0", **settings}
     with Nodes(name, settings) as nodes, ExitStack() as cleanup:
         stage = Stage(name, nodes, cleanup)
-        example(stage)
+        try:
+            example(stage)
+        except BaseException:
+            stage.show_errors()
+            raise
         logged = (line for log in nodes.logs.values() for line in log.read_text().splitlines())
         stage.check("no node logged an error", [line for line in logged if " ERROR " in line], [])

@@ -17,6 +17,8 @@ SETTINGS = {
     "status.storage.topic": "connect-status",
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
     "value.converter": "org.apache.kafka.connect.storage.StringConverter",
+    # A task fails if its worker takes longer to read the configs, as a busy machine may.
+    "worker.sync.timeout.ms": 30_000,
     # The rest only make an example quick.
     "plugin.discovery": "service_load",
     "offset.storage.partitions": 1,

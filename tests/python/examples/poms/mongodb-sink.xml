@@ -11,5 +11,11 @@
       <artifactId>mongo-kafka-connect</artifactId>
       <version>2.0.1</version>
     </dependency>
+    <!-- The connector asks for a range. -->
+    <dependency>
+      <groupId>org.mongodb</groupId>
+      <artifactId>mongodb-driver-sync</artifactId>
+      <version>4.7.2</version>
+    </dependency>
   </dependencies>
 </project>
