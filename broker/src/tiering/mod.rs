@@ -40,7 +40,7 @@ pub(crate) async fn problems<E: Env>(home: &Broker<E>) -> Vec<(&'static str, Str
     let stalled = shards.iter().map(|shard| &shard.stalled).collect();
     add(
         "remote_stalled",
-        "cannot tier, and keeps the local records of,",
+        "keeps local records that it cannot upload for",
         stalled,
     );
     let unreadable = shards.iter().map(|shard| &shard.unreadable).collect();

@@ -49,6 +49,8 @@ enum Task {
     Overload(overload::Args),
     /// Run whole nodes under seeded faults, and check what their clients saw
     Sim(sim::Args),
+    /// Measure live traffic beside uploads and a replay, with an S3 server on loopback
+    Tiering(compat::TieringArgs),
 }
 
 fn main() -> Result<()> {
@@ -67,5 +69,6 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(),
         Task::Overload(args) => overload::run(args),
         Task::Sim(args) => sim::run(args),
+        Task::Tiering(args) => compat::measure_tiering(&args),
     }
 }

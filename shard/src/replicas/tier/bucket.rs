@@ -21,7 +21,7 @@ const MAX_REQUESTS: usize = 24;
 /// A request that takes longer is reported.
 const SLOW: Duration = Duration::from_secs(10);
 /// No topic has this name, so its folder is empty.
-const PROBE: &str = "=probe";
+const PROBE: &str = "=health-check";
 
 /// Since the start.
 #[derive(Clone, Copy, Debug, Default)]

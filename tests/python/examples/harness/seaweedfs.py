@@ -28,8 +28,17 @@ CLIENT_ENV = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 SERVERS = ["master", "volume", "filer", "s3"]
+# The bit of a file mode that says so in Go.
+DIRECTORY_MODE = 1 << 31
 # Above the stage's ports and below the ephemeral ones.
 PORTS = range(30000, 32768)
+
+
+def point_clients_at(endpoint: str) -> None:
+    """For the programs that start from now on, in place of any account or proxy of the user's."""
+    for name in [name for name in os.environ if name.startswith("AWS_") or "proxy" in name.lower()]:
+        del os.environ[name]
+    os.environ.update(CLIENT_ENV, AWS_ENDPOINT_URL=endpoint)
 
 
 def free_ports() -> Iterator[int]:
@@ -102,10 +111,19 @@ class SeaweedFs:
         """The reply's JSON, or None after any failure."""
         connection = HTTPConnection(HOST, self.ports[server], timeout=5)
         try:
-            connection.request(method, path)
+            connection.request(method, path, headers={"Accept": "application/json"})
             reply = connection.getresponse()
             return json.loads(reply.read() or "{}") if reply.status < 300 else None
         except (OSError, HTTPException):
             return None
         finally:
             connection.close()
+
+    def objects(self, folder: str) -> list[str]:
+        """The names of all that is under a folder of the bucket."""
+        listed = self.ask("filer", "GET", f"/buckets/{BUCKET}/{folder}/?limit=10000") or {}
+        names = []
+        for entry in listed.get("Entries") or []:
+            name = entry["FullPath"].removeprefix(f"/buckets/{BUCKET}/")
+            names += self.objects(name) if entry["Mode"] & DIRECTORY_MODE else [name]
+        return names

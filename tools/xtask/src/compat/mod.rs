@@ -23,6 +23,7 @@ use clap::{ValueEnum, value_parser};
 use crate::kafka::{Kafka, LIGHT_JVM};
 use crate::millrace::Millrace;
 use crate::server::{Options, Server};
+pub use examples::{TieringArgs, measure_tiering};
 use suites::Suite;
 
 #[derive(clap::Args)]

@@ -55,6 +55,8 @@ pub enum Suite {
     Flink,
     /// Example: Spark Structured Streaming
     Spark,
+    /// Tiered storage on an S3 server, across kill -9 and an outage (needs micromamba)
+    Tiering,
 }
 
 impl fmt::Display for Suite {
@@ -92,7 +94,8 @@ impl Suite {
             | Self::Debezium
             | Self::S3Sink
             | Self::Flink
-            | Self::Spark => examples::runner(self),
+            | Self::Spark
+            | Self::Tiering => examples::runner(&self.to_string()),
         };
         runner.map(Some)
     }
@@ -106,7 +109,7 @@ impl Suite {
     }
 
     pub(super) fn is_example(self) -> bool {
-        matches!(self, Self::Connect | Self::MirrorMaker) || self.is_extra()
+        matches!(self, Self::Connect | Self::MirrorMaker | Self::Tiering) || self.is_extra()
     }
 
     pub(super) fn needs_millrace(self) -> bool {

@@ -139,6 +139,15 @@ impl Topic {
         held(node, (self, 0), offset)
     }
 
+    /// It asks for no end offset, as a coordinator that has crashed may write a marker twice.
+    #[track_caller]
+    fn assert_committed(&self, node: &Broker, offset: i64, expected: &[&str]) {
+        let (read, _) = eventually("the markers", || {
+            (self.committed(node, offset).ok()).filter(|(_, [stable, end])| stable == end)
+        });
+        assert_eq!(read, expected);
+    }
+
     /// A failure is given to readers for a moment after its cause has passed.
     #[track_caller]
     fn until_values(&self, node: &Broker, offset: i64, values: &[Bytes]) {

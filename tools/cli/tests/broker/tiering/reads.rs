@@ -109,8 +109,8 @@ fn aborted_records_stay_hidden_and_an_open_transaction_stays_on_the_disk() {
     a.end(&broker, true).unwrap();
     topic.until_mark(&broker, LOCAL_START, 9);
     for _ in 0..2 {
-        topic.assert_settles(&broker, 0, 9, &["first", "second"]);
-        topic.assert_settles(&broker, 2, 9, &["second"]);
+        topic.assert_committed(&broker, 0, &["first", "second"]);
+        topic.assert_committed(&broker, 2, &["second"]);
         broker.kill();
         broker.restart();
     }

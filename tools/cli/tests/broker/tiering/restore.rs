@@ -99,7 +99,7 @@ fn the_cluster_that_had_the_topic_lets_go_of_its_objects() {
     producer.end(&new, true).unwrap();
     new.kill();
     new.restart();
-    topic.assert_settles(&new, 0, 6, &["committed", "new"]);
+    topic.assert_committed(&new, 0, &["committed", "new"]);
 }
 
 #[test]

@@ -78,7 +78,12 @@ fn a_lag_or_the_switch_holds_uploads_back() {
 /// None of these starts, so none makes a request.
 #[test]
 fn a_store_that_cannot_be_used_stops_the_start_with_the_fix() {
-    let command = |url: &str| Launch::new().flag("remote-store", url).command();
+    let launch = Launch::new();
+    let command = |url: &str| {
+        let mut command = launch.command();
+        command.args(["--remote-store", url]);
+        command
+    };
     assert_refuses(
         command("/srv/tier"),
         &["remote-store", "s3://BUCKET/PREFIX"],

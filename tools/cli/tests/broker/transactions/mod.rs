@@ -19,7 +19,7 @@ const SMALL: [(&str, &str); 2] = [
 impl Topic {
     /// What a `read_committed` consumer gets from this node's replica of partition 0, and the last
     /// stable offset and the high watermark. It fetches a batch at a time, or all at once.
-    fn committed(
+    pub fn committed(
         &self,
         node: &Broker,
         from: i64,
@@ -78,7 +78,7 @@ impl Topic {
 
     /// Waits until no transaction is open below `end`, which is the high watermark.
     #[track_caller]
-    pub fn assert_settles(&self, node: &Broker, from: i64, end: i64, expected: &[&str]) {
+    fn assert_settles(&self, node: &Broker, from: i64, end: i64, expected: &[&str]) {
         let (read, _) = eventually("the markers", || {
             (self.committed(node, from).ok()).filter(|(_, marks)| *marks == [end; 2])
         });
