@@ -127,6 +127,30 @@ tests:
       - expr: *DamagedReplicas
         eval_time: 6m
         exp_samples: [{labels: '{instance="a"}', value: 1}]
+  - name: MillraceRemoteStoreFailing
+    interval: 1m
+    input_series:
+      - {series: 'millrace_remote_store_failing{job="m",instance="a"}', values: 0x60}
+      - {series: 'millrace_remote_stalled_partitions{job="m",instance="a"}', values: 2x60}
+      - {series: 'millrace_remote_store_failing{job="m",instance="b"}', values: 1 1 0x60}
+      - {series: 'millrace_remote_stalled_partitions{job="m",instance="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: &RemoteStoreFailing count by (instance) (ALERTS{alertname="MillraceRemoteStoreFailing",alertstate="firing"})
+        eval_time: 9m
+      - expr: *RemoteStoreFailing
+        eval_time: 11m
+        exp_samples: [{labels: '{instance="a"}', value: 1}]
+  - name: MillraceRemoteDamage
+    interval: 1m
+    input_series:
+      - {series: 'millrace_remote_damaged_ranges{job="m",instance="a"}', values: 1x60}
+      - {series: 'millrace_remote_damaged_ranges{job="m",instance="b"}', values: 0x60}
+    promql_expr_test:
+      - expr: &RemoteDamage count by (instance) (ALERTS{alertname="MillraceRemoteDamage",alertstate="firing"})
+        eval_time: 0m
+      - expr: *RemoteDamage
+        eval_time: 2m
+        exp_samples: [{labels: '{instance="a"}', value: 1}]
   - name: MillraceDiskFull
     interval: 1m
     input_series:

@@ -72,6 +72,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} damaged replicas that are not being rebuilt."
+      - alert: MillraceRemoteStoreFailing
+        expr: millrace_remote_store_failing + millrace_remote_stalled_partitions > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the remote store, so its disk keeps what it would upload."
+      - alert: MillraceRemoteDamage
+        expr: millrace_remote_damaged_ranges > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found objects missing or damaged in the remote store."
       - alert: MillraceDiskFull
         expr: millrace_disk_full == 1
         for: 1m

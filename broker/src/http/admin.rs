@@ -13,7 +13,7 @@ use super::call::Call;
 use super::reply::{Answer, Failure, Reply};
 use crate::Broker;
 use crate::controller::{Command, Decommission, submit_one};
-use crate::metadata::{Endpoint, Node, NodeState};
+use crate::metadata::{Ailing, Endpoint, Node, NodeState};
 
 /// Within the life of an HTTP connection.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -25,15 +25,14 @@ pub(super) async fn show<E: Env>(call: &Call<E>) -> Answer {
 async fn cluster<E: Env>(broker: &Broker<E>) -> Value {
     let (image, view) = (broker.image(), &broker.metadata);
     let mut leaders = BTreeMap::<NodeId, usize>::new();
-    let (mut leaderless, mut under_replicated) = (0, 0);
-    for (id, partition) in image.partitions() {
-        broker.env.yield_if_needed().await;
-        let Some(leader) = view.leader(id) else {
-            leaderless += 1;
-            continue;
-        };
-        *leaders.entry(leader.node).or_default() += 1;
-        under_replicated += usize::from(partition.nodes().any(|n| !leader.in_sync.contains(&n)));
+    let mut ailing = Ailing::default();
+    for topic in image.topics() {
+        for partition in topic.partitions_by_id() {
+            broker.env.yield_if_needed().await;
+            if let Some(leader) = ailing.count(view, topic, partition) {
+                *leaders.entry(leader).or_default() += 1;
+            }
+        }
     }
     let endpoint = |each: &Endpoint| json!({ "name": each.listener, "host": each.host.as_str(), "port": each.port });
     let node = |node: &Node| {
@@ -62,9 +61,9 @@ async fn cluster<E: Env>(broker: &Broker<E>) -> Value {
         "metadata_leader": view.leader(PartitionId::METADATA).map(|leader| leader.node.0),
         "nodes": image.nodes().map(node).collect::<Vec<_>>(),
         "partitions": image.partition_count(),
-        "leaderless": leaderless,
-        "under_replicated": under_replicated,
-        "moving": image.moving().count(),
+        "leaderless": ailing.leaderless,
+        "under_replicated": ailing.under_replicated,
+        "moving": ailing.moving,
     })
 }
 

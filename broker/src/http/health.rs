@@ -7,33 +7,8 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::reply::{Answer, Reply};
-use crate::metadata::Topic;
-use crate::{Broker, tiering};
-
-/// Counts of partitions.
-#[derive(Default)]
-pub(super) struct Ailing {
-    pub leaderless: usize,
-    pub under_replicated: usize,
-    pub under_min_isr: usize,
-}
-
-impl Ailing {
-    pub async fn add<E: Env>(&mut self, broker: &Broker<E>, topic: &Topic) {
-        for (id, partition) in topic.partitions_by_id() {
-            match broker.metadata.leader(id) {
-                None => self.leaderless += 1,
-                Some(leader) => {
-                    let lags = partition.nodes().any(|n| !leader.in_sync.contains(&n));
-                    self.under_replicated += usize::from(lags);
-                    let needed = (topic.config.min_insync_replicas).min(partition.replicas.len());
-                    self.under_min_isr += usize::from(leader.in_sync.len() < needed);
-                }
-            }
-            broker.env.yield_if_needed().await;
-        }
-    }
-}
+use crate::metadata::Ailing;
+use crate::tiering;
 
 pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
     let broker = &call.broker;

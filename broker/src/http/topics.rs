@@ -20,13 +20,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::call::{Call, MAX_PAGE, Page};
-use super::health::Ailing;
 use super::kafka::{END, Offsets, START, TIMEOUT_MS, check, only, text, topic_name};
 use super::reply::{Answer, Failure, Reply};
 use super::sheet::{List, sheet};
 use crate::api::config_resources::{DELETE, SET, TOPIC};
 use crate::config::Source;
-use crate::metadata::{Partition, Topic};
+use crate::metadata::{Ailing, Partition, Topic};
 use crate::security::acl::Operation::{Describe, DescribeConfigs};
 use crate::security::acl::ResourceType;
 

@@ -1,6 +1,7 @@
 //! What a shard knows of the cluster: an image of the metadata log, which nodes are alive, and who
 //! leads each partition.
 
+mod ailing;
 mod catalog;
 mod follower;
 mod image;
@@ -9,6 +10,7 @@ mod reconcile;
 pub(crate) mod records;
 mod view;
 
+pub(crate) use ailing::Ailing;
 pub use catalog::Catalog;
 pub use follower::MetadataError;
 pub(crate) use follower::{Follower, follow};

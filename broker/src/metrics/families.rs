@@ -11,10 +11,11 @@ use super::lag::Lags;
 use super::page::{Number, Page, Title};
 use super::process::{self, since_1970};
 use super::scrape::Findings;
-use super::survey::{Survey, TopicFigures, Troubles};
+use super::survey::{Survey, TopicFigures};
 use super::tally::{Closing, Refusing, Tally};
 use crate::latency::STAGES;
 use crate::logging;
+use crate::metadata::Ailing;
 
 pub(super) fn write(page: &mut Page, mut findings: Findings) {
     let mut tally = Tally::default();
@@ -70,7 +71,7 @@ fn node(page: &mut Page, Findings { config, image, .. }: &Findings) {
 #[rustfmt::skip]
 fn cluster(page: &mut Page, findings: &Findings) {
     let image = &findings.image;
-    let partitions = |of: fn(&Troubles) -> usize| findings.sum(|survey| of(&survey.troubles));
+    let partitions = |of: fn(&Ailing) -> usize| findings.sum(|survey| of(&survey.troubles));
     page.gauge(("millrace_cluster_nodes", "Nodes in the cluster."), image.nodes().len());
     page.gauge(("millrace_cluster_nodes_down", "Those that this node does not hear, or that do not hear it."),
         findings.nodes_down);
@@ -85,7 +86,7 @@ fn cluster(page: &mut Page, findings: &Findings) {
     page.gauge(("millrace_cluster_under_replicated_partitions", "Partitions with a leader, and a replica that is not in sync."),
         partitions(|those| those.under_replicated));
     page.gauge(("millrace_cluster_under_min_isr_partitions", "Those of them with fewer in sync than `min.insync.replicas`."),
-        partitions(|those| those.below_min_in_sync));
+        partitions(|those| those.under_min_isr));
     page.gauge(("millrace_cluster_moving_partitions", "Partitions whose replicas are being moved or rebuilt."),
         partitions(|those| those.moving));
     page.counter(("millrace_elections_total", "Elections that this node's replicas have won, hand-overs and new partitions included."),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_proto::{PartitionId, Timings};
+use millrace_proto::Timings;
 use millrace_shard::env::Env;
 use millrace_shard::replicas::{ShardStatus, TierStatus};
 use millrace_storage::Stats;
@@ -14,14 +14,14 @@ use super::tally::Tally;
 use super::traffic::Traffic;
 use crate::Broker;
 use crate::latency::STAGES;
-use crate::metadata::{Image, Partition, Topic};
+use crate::metadata::{Ailing, Image};
 
 pub(super) struct Survey {
     pub tally: Tally,
     pub stages: [Timings; STAGES.len()],
     /// For the topics that have series of their own, in order.
     pub topics: Vec<TopicFigures>,
-    pub troubles: Troubles,
+    pub troubles: Ailing,
     pub replicas: usize,
     pub leaders: usize,
     pub status: ShardStatus,
@@ -42,37 +42,10 @@ pub(super) struct TopicFigures {
     pub remote_bytes: u64,
 }
 
-/// Counts of the cluster's partitions, wherever their replicas are.
-#[derive(Default)]
-pub(super) struct Troubles {
-    pub leaderless: usize,
-    pub under_replicated: usize,
-    pub below_min_in_sync: usize,
-    pub moving: usize,
-}
-
-impl Troubles {
-    fn count<E: Env>(
-        &mut self,
-        broker: &Broker<E>,
-        topic: &Topic,
-        (id, partition): (PartitionId, &Partition),
-    ) {
-        self.moving += usize::from(partition.moving.is_some());
-        let Some(leader) = broker.metadata.leader(id) else {
-            return self.leaderless += 1;
-        };
-        let in_sync = &leader.in_sync;
-        self.under_replicated += usize::from(partition.nodes().any(|n| !in_sync.contains(&n)));
-        let needed = topic.config.min_insync_replicas;
-        self.below_min_in_sync += usize::from(in_sync.len() < needed.min(partition.replicas.len()));
-    }
-}
-
 /// Every shard is given the same image, so that each partition is counted once.
 pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> Survey {
     let (mut steps, shard) = (Steps::new(&broker.env), broker.mesh.id());
-    let (mut topics, mut troubles) = (Vec::new(), Troubles::default());
+    let (mut topics, mut troubles) = (Vec::new(), Ailing::default());
     let (mut replicas, mut leaders, mut unflushed_bytes) = (0, 0, 0);
     for topic in image.topics() {
         let (mut size_bytes, mut remote_bytes) = (0, 0);
@@ -81,7 +54,7 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
             if id.shard(broker.mesh.count()) != shard {
                 continue;
             }
-            troubles.count(&broker, topic, (id, partition));
+            troubles.count(&broker.metadata, topic, (id, partition));
             if let Some(replica) = broker.replicas.status_of(id) {
                 replicas += 1;
                 leaders += usize::from(replica.leads);
