@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::batch::Aborted;
 use crate::stored::remote::{Chunk, Manifest, Segment};
-use crate::{Offset, ProducerId, Term, Timestamp};
+use crate::{LogIndex, Offset, ProducerId, Term, Timestamp};
 
 impl Segment {
     /// Above twice the largest `segment.bytes`, and low enough that sums cannot overflow.
@@ -44,6 +44,7 @@ impl Manifest {
     pub fn is_sound(&self) -> bool {
         let start = Offset(self.log_start);
         (0..=Offset::MAX.0 / 2).contains(&start.0)
+            && self.serial <= LogIndex::MAX.0 / 4
             && self.segments.iter().all(Segment::is_sound)
             && (self.segments.first()).is_none_or(|first| first.offsets().contains(&start))
             && (self.segments).is_sorted_by(|a, b| a.next_offset == b.base_offset)

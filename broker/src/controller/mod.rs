@@ -38,7 +38,7 @@ pub(crate) use nodes::MAX_NODES;
 pub(crate) use producer_ids::{ProducerIds, new_producer_id};
 pub(crate) use proposer::{Controller, append_proposal, live_nodes, propose_forever};
 pub(crate) use rebalance::rebalancing;
-pub(crate) use tiering::{Purge, RestoreTopic};
+pub(crate) use tiering::{MarkStore, Purge, RestoreTopic};
 
 use crate::Broker;
 

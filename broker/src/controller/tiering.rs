@@ -23,6 +23,10 @@ pub struct RestoreTopic {
     pub origins: Vec<Origin>,
 }
 
+/// Says that the store has the cluster's mark.
+#[derive(Clone, Copy, Debug)]
+pub struct MarkStore;
+
 /// Says that the store has nothing more of a deleted topic.
 #[derive(Clone, Copy, Debug)]
 pub struct Purge(pub TopicId);
@@ -65,6 +69,18 @@ impl Command for RestoreTopic {
         Ok((
             vec![Change::Topic(topic), added(self.id, 0, &placements)],
             CreatedTopic { id, ..created },
+        ))
+    }
+}
+
+impl Command for MarkStore {
+    type Reply = ();
+
+    fn decide(self, machine: &Machine, _: &mut dyn FnMut() -> u64) -> Decision<()> {
+        let change = Change::StoreMarked(stored::StoreMarked {});
+        Ok((
+            Vec::from_iter((!machine.image.has_marked_store).then_some(change)),
+            (),
         ))
     }
 }

@@ -89,7 +89,9 @@ impl From<RestoreError> for Failure {
         let status = match &error {
             RestoreError::NotFound(_) => StatusCode::NOT_FOUND,
             RestoreError::Store(RemoteError::Failed(_)) => StatusCode::SERVICE_UNAVAILABLE,
-            RestoreError::Several(_) | RestoreError::Store(_) => StatusCode::CONFLICT,
+            RestoreError::Several(_) | RestoreError::Contested | RestoreError::Store(_) => {
+                StatusCode::CONFLICT
+            }
             RestoreError::Refused(refusal) => match refusal.error {
                 TopicAlreadyExists => StatusCode::CONFLICT,
                 RequestTimedOut => StatusCode::SERVICE_UNAVAILABLE,

@@ -42,6 +42,8 @@ pub struct Image {
     pub acls: Arc<Acls>,
     pub credentials: Arc<Credentials>,
     pub(crate) quotas: Arc<Quotas>,
+    /// Whether the cluster has put its mark into the remote store.
+    pub has_marked_store: bool,
     /// The names of the deleted topics whose objects are yet to be removed from the remote store.
     pub discarded: Arc<BTreeMap<TopicId, String>>,
     nodes: BTreeMap<NodeId, Node>,
@@ -146,6 +148,7 @@ impl Image {
             acls: Arc::default(),
             credentials: Arc::default(),
             quotas: Arc::default(),
+            has_marked_store: false,
             discarded: Arc::default(),
             nodes: BTreeMap::new(),
             quorum: None,
@@ -263,6 +266,10 @@ impl Image {
             }
             Change::Partitions(partitions) => Some(self.add_partitions(partitions)),
             Change::TopicRemoval(removal) => Some(self.remove_topic(topic_id(&removal.id))),
+            Change::StoreMarked(_) => {
+                self.has_marked_store = true;
+                None
+            }
             Change::Discarded(topic) => {
                 Arc::make_mut(&mut self.discarded).insert(topic_id(&topic.id), topic.name.clone());
                 None
@@ -303,6 +310,7 @@ impl Image {
         let origin = |stored: &stored::Origin| Origin {
             offsets: Offset(stored.start)..Offset(stored.end),
             term: Term(stored.term),
+            serial: stored.serial,
         };
         let topic = Topic {
             id,

@@ -65,6 +65,7 @@ pub(crate) fn origin(origin: &Origin) -> stored::Origin {
         start: origin.offsets.start.0,
         end: origin.offsets.end.0,
         term: origin.term.0,
+        serial: origin.serial,
     }
 }
 
@@ -94,6 +95,11 @@ pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
             .discarded
             .iter()
             .map(|(id, name)| discarded(*id, name)),
+    );
+    changes.extend(
+        image
+            .has_marked_store
+            .then_some(Change::StoreMarked(stored::StoreMarked {})),
     );
     for topic in image.topics() {
         changes.push(Change::Topic(stored::Topic {

@@ -1,22 +1,25 @@
 //! The metadata leader's chores: it describes each tiered topic in the store, and removes deleted ones.
 //!
+//! The cluster marks its store when it first needs one. Nothing is done to a store without the mark,
+//! such as the empty directory under one that is not mounted.
+//!
 //! A topic is removed only on the metadata's word that it was deleted, and never because the
 //! metadata lacks it: that may be an old backup's.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::future::join3;
 use millrace_proto::stored::remote::Description;
 use millrace_proto::{Instant, PartitionId, TopicId};
 use millrace_shard::env::{Env, timeout};
-use millrace_storage::remote::{RemoteError, TopicFolder};
+use millrace_storage::remote::{Owner, RemoteError, TopicFolder, mark_name};
 
 use crate::Broker;
-use crate::controller::{Purge, submit_one};
+use crate::controller::{MarkStore, Purge, submit_one};
 use crate::metadata::{Image, Topic};
 
 /// A description is read again after this many intervals, in case the store has lost it.
@@ -29,8 +32,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// Used only on shard 0.
 #[derive(Default)]
 pub(crate) struct Keeper {
-    /// Why the last round of describing failed, and of purging.
-    troubles: RefCell<[Option<String>; 2]>,
+    /// Why the last probe failed, the last round of describing, and that of purging.
+    troubles: RefCell<[Option<String>; 3]>,
 }
 
 impl Keeper {
@@ -47,7 +50,10 @@ pub(crate) async fn keep<E: Env>(home: Rc<Broker<E>>) {
     };
     let probe = async {
         loop {
-            home.replicas.bucket().probe().await;
+            match home.image().has_marked_store {
+                true => note(0, check_mark(home).await.err()),
+                false => home.replicas.bucket().probe().await,
+            }
             env.sleep_until(env.now() + interval()).await;
         }
     };
@@ -59,7 +65,7 @@ pub(crate) async fn keep<E: Env>(home: Rc<Broker<E>>) {
             described.retain(|id, _| image.as_ref().is_some_and(|i| i.topic_by_id(*id).is_some()));
             for topic in image.iter().flat_map(|image| image.topics()) {
                 env.yield_if_needed().await;
-                let Some(wanted) = topic.was_tiered.then(|| description(home, topic)) else {
+                let Some(wanted) = topic.was_tiered.then(|| description(topic)) else {
                     continue;
                 };
                 let is_done = |(last, until): &(_, Instant)| *last == wanted && env.now() < *until;
@@ -74,7 +80,7 @@ pub(crate) async fn keep<E: Env>(home: Rc<Broker<E>>) {
                     }
                 }
             }
-            note(0, failure);
+            note(1, failure);
             seen = image;
         }
     };
@@ -96,7 +102,7 @@ pub(crate) async fn keep<E: Env>(home: Rc<Broker<E>>) {
                     Err(error) => failure = Some(error),
                 }
             }
-            note(1, failure);
+            note(2, failure);
             seen = image;
         }
     };
@@ -108,7 +114,7 @@ async fn next_image<E: Env>(
     home: &Broker<E>,
     seen: Option<&Image>,
     interval: Duration,
-) -> Option<std::sync::Arc<Image>> {
+) -> Option<Arc<Image>> {
     let (env, deadline) = (&home.env, home.env.now() + interval);
     let led = || {
         let leads = home.replicas.position(PartitionId::METADATA, None).is_ok();
@@ -125,7 +131,7 @@ async fn next_image<E: Env>(
 }
 
 /// It has the retention that is in force, as a new cluster's default would delete what this one keeps.
-fn description<E: Env>(home: &Broker<E>, topic: &Topic) -> Description {
+fn description(topic: &Topic) -> Description {
     let (mut configs, cleanup) = (topic.overrides.clone(), topic.config.cleanup);
     let retention_bytes = cleanup.retention_bytes.map(|bytes| bytes as i64);
     for (name, limit) in [
@@ -135,7 +141,6 @@ fn description<E: Env>(home: &Broker<E>, topic: &Topic) -> Description {
         configs.insert(name.to_owned(), limit.unwrap_or(-1).to_string());
     }
     Description {
-        cluster_id: cluster_id(home),
         partitions: topic.partitions.len() as u32,
         replication_factor: topic
             .partitions
@@ -145,18 +150,22 @@ fn description<E: Env>(home: &Broker<E>, topic: &Topic) -> Description {
     }
 }
 
-pub(super) fn cluster_id<E: Env>(home: &Broker<E>) -> Bytes {
-    Bytes::copy_from_slice(home.image().cluster_id.0.as_bytes())
-}
-
-/// None also if it is damaged, as it is then better written again than kept.
-async fn stored<E: Env>(
-    home: &Broker<E>,
-    folder: &TopicFolder,
-) -> Result<Option<Description>, RemoteError> {
-    match home.replicas.bucket().description(folder).await {
-        Err(RemoteError::Damaged { .. }) => Ok(None),
-        read => read,
+/// Makes the mark if the cluster has yet to.
+async fn check_mark<E: Env>(home: &Broker<E>) -> Result<(), RemoteError> {
+    let (bucket, image) = (home.replicas.bucket(), home.image());
+    let name = mark_name(image.cluster_id);
+    if !image.has_marked_store {
+        bucket
+            .put(&name, vec![format!("{}\n", image.cluster_id).into()])
+            .await?;
+        let marked = submit_one(home, MarkStore).await;
+        return marked.map_err(|refusal| RemoteError::Failed(refusal.message));
+    }
+    match bucket.get(&name, None).await {
+        Err(RemoteError::Missing(_)) => Err(RemoteError::Failed(format!(
+            "it has no {name:?}, so it is not the store that this cluster uses; check --remote-store, and that it is mounted"
+        ))),
+        read => read.map(drop),
     }
 }
 
@@ -165,28 +174,41 @@ async fn describe<E: Env>(
     topic: &Topic,
     wanted: &Description,
 ) -> Result<(), RemoteError> {
-    let folder = TopicFolder::new(&topic.name, topic.id);
-    let is_final = |old: Description| old == *wanted || old.cluster_id != wanted.cluster_id;
-    // The topic may have been deleted while the store was asked.
-    if stored(home, &folder).await?.is_some_and(is_final)
-        || home.image().topic_by_id(topic.id).is_none()
-    {
+    let (bucket, folder) = (
+        home.replicas.bucket(),
+        TopicFolder::new(&topic.name, topic.id),
+    );
+    let (cluster, generation) = (home.image().cluster_id, 0);
+    let owner = bucket.owners(&folder).await?.pop();
+    let owner = owner.unwrap_or(Owner {
+        generation,
+        cluster,
+    });
+    let name = folder.description(owner);
+    let is_final = match bucket.record::<Description>(&name).await {
+        Err(RemoteError::Damaged { .. }) => false,
+        read => read?.as_ref() == Some(wanted),
+    };
+    if is_final || owner.cluster != cluster {
         return Ok(());
     }
-    (home
-        .replicas
-        .bucket()
-        .put_record(&folder.description(), wanted))
-    .await
+    check_mark(home).await?;
+    // The topic may have been deleted while the store was asked.
+    match home.image().topic_by_id(topic.id) {
+        Some(_) => bucket.put_record(&name, wanted).await,
+        None => Ok(()),
+    }
 }
 
-/// The description goes first. Without it no leader uploads, and no cluster restores.
+/// The owners go first. Without one no leader uploads, and no cluster restores.
 async fn purge<E: Env>(home: &Broker<E>, id: TopicId, name: &str) -> Result<(), RemoteError> {
     let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(name, id));
-    if (stored(home, &folder).await?).is_some_and(|old| old.cluster_id != cluster_id(home)) {
+    check_mark(home).await?;
+    let owner = bucket.owners(&folder).await?.pop();
+    if owner.is_some_and(|owner| owner.cluster != home.image().cluster_id) {
         return Ok(());
     }
-    bucket.remove(&folder.description_folder()).await?;
+    bucket.remove(&folder.owners()).await?;
     // A segment at a time, so that no request is long enough to pass for one that is stuck.
     for index in bucket.folders(folder.path()).await? {
         let Ok(partition) = index.parse().map(|index| folder.partition(index)) else {

@@ -1,21 +1,20 @@
 //! Making a topic again from what the store has of it.
 //!
-//! The topic keeps its id and its objects, and this cluster takes those over. It says so in the
-//! description first, which stops the cluster that had them if that still runs. A restore that fails
-//! after that has changed nothing else, and can be made again.
+//! The topic keeps its id and its objects, and this cluster takes those over. It names itself as
+//! their owner first, which stops the cluster that had them if that still runs. A restore that is
+//! cut short after that can be made again.
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
+use kafka_protocol::ResponseError::RequestTimedOut;
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::stored::remote::Description;
-use millrace_proto::{ClusterId, Offset, Term, TopicId};
+use millrace_proto::{ClusterId, Term, TopicId};
 use millrace_shard::env::Env;
 use millrace_shard::replicas::Origin;
-use millrace_storage::remote::{RemoteError, TopicFolder};
-use uuid::Uuid;
+use millrace_storage::remote::{Owner, RemoteError, TopicFolder};
 
-use super::keeper::cluster_id;
 use crate::Broker;
 use crate::config::is_tiered;
 use crate::controller::{
@@ -52,6 +51,8 @@ pub(crate) enum RestoreError {
     NotFound(String),
     #[error("the remote store has several topics of that name; choose one by its id: {0}")]
     Several(String),
+    #[error("another cluster is restoring the topic just now")]
+    Contested,
     #[error(transparent)]
     Store(#[from] RemoteError),
     #[error(transparent)]
@@ -63,7 +64,7 @@ pub(crate) async fn restore<E: Env>(
     asked: Restore,
 ) -> Result<Restored, RestoreError> {
     check_topic_name(&asked.name)?;
-    let (id, description) = find(home, &asked).await?;
+    let (id, (last, description)) = find(home, &asked).await?;
     let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(&asked.name, id));
     let mut configs = description.configs.clone();
     configs.extend(asked.configs);
@@ -87,25 +88,37 @@ pub(crate) async fn restore<E: Env>(
     let mut topic = submit_one(home, command.clone()).await?;
     // Also before the take-over, so that damage is found while nothing has changed.
     let mut partitions = survey(home, &folder, topic.partitions).await?;
-    let from_cluster = Uuid::from_slice(&description.cluster_id).expect("it was checked");
     if !asked.dry_run {
-        let cluster_id = cluster_id(home);
-        let taken = Description {
-            cluster_id,
-            ..description
+        let owner = Owner {
+            generation: last.generation + 1,
+            cluster: home.image().cluster_id,
         };
-        bucket.put_record(&folder.description(), &taken).await?;
-        partitions = survey(home, &folder, topic.partitions).await?;
-        command.create.validate_only = false;
-        command.origins = partitions
-            .iter()
-            .map(|(origin, _)| origin.clone())
-            .collect();
-        topic = submit_one(home, command).await?;
+        let take_over = async {
+            bucket
+                .put_record(&folder.description(owner), &description)
+                .await?;
+            if bucket.owners(&folder).await?.pop() != Some(owner) {
+                return Err(RestoreError::Contested);
+            }
+            let partitions = survey(home, &folder, topic.partitions).await?;
+            command.create.validate_only = false;
+            command.origins = Vec::from_iter(partitions.iter().map(|(origin, _)| origin.clone()));
+            Ok((submit_one(home, command).await?, partitions))
+        };
+        let outcome = take_over.await;
+        let may_have_worked = match &outcome {
+            Err(RestoreError::Refused(refusal)) if refusal.error == RequestTimedOut => true,
+            // Another request may have restored it meanwhile.
+            _ => outcome.is_ok() || home.image().topic_by_id(id).is_some(),
+        };
+        if !may_have_worked {
+            _ = bucket.remove(&folder.owner(owner)).await;
+        }
+        (topic, partitions) = outcome?;
     }
     Ok(Restored {
         id,
-        from_cluster: ClusterId(from_cluster),
+        from_cluster: last.cluster,
         topic,
         partitions,
     })
@@ -114,7 +127,7 @@ pub(crate) async fn restore<E: Env>(
 async fn find<E: Env>(
     home: &Broker<E>,
     asked: &Restore,
-) -> Result<(TopicId, Description), RestoreError> {
+) -> Result<(TopicId, (Owner, Description)), RestoreError> {
     let (bucket, name) = (home.replicas.bucket(), &asked.name);
     let ids = match asked.id {
         Some(id) => vec![id],
@@ -127,18 +140,17 @@ async fn find<E: Env>(
     }
     let mut found = Vec::new();
     for id in ids {
-        let description = bucket.description(&TopicFolder::new(name, id)).await?;
+        let described = described(home, &TopicFolder::new(name, id)).await?;
         found.extend(
-            description
-                .filter(|one| is_tiered(&one.configs))
+            described
+                .filter(|(_, one)| is_tiered(&one.configs))
                 .map(|one| (id, one)),
         );
     }
     found.sort_by_key(|(id, _)| *id);
     if found.len() > 1 {
-        let describe = |(id, one): &(TopicId, Description)| {
-            let cluster = ClusterId(Uuid::from_slice(&one.cluster_id).expect("it was checked"));
-            format!("{id} (of cluster {cluster})")
+        let describe = |(id, (owner, _)): &(TopicId, (Owner, _))| {
+            format!("{id} (of cluster {})", owner.cluster)
         };
         return Err(RestoreError::Several(
             Vec::from_iter(found.iter().map(describe)).join(", "),
@@ -151,6 +163,21 @@ async fn find<E: Env>(
     (found.pop()).ok_or_else(|| RestoreError::NotFound(format!("{name:?}{with_id}")))
 }
 
+/// The topic's owner, and the newest description that was written whole.
+async fn described<E: Env>(
+    home: &Broker<E>,
+    topic: &TopicFolder,
+) -> Result<Option<(Owner, Description)>, RemoteError> {
+    let bucket = home.replicas.bucket();
+    let owners = bucket.owners(topic).await?;
+    for &owner in owners.iter().rev() {
+        if let Some(description) = bucket.record(&topic.description(owner)).await? {
+            return Ok(Some((owners[owners.len() - 1], description)));
+        }
+    }
+    Ok(None)
+}
+
 /// Where each partition would begin, and its bytes.
 async fn survey<E: Env>(
     home: &Broker<E>,
@@ -160,11 +187,11 @@ async fn survey<E: Env>(
     let look = async |index| {
         let folder = topic.partition(index);
         let (term, manifest) = home.replicas.bucket().newest_manifest(&folder).await?;
-        let segments = manifest.iter().flat_map(|manifest| &manifest.segments);
+        let segments = manifest.segments.iter();
         let terms = segments.clone().map(|segment| Term(segment.term));
         let origin = Origin {
-            offsets: (manifest.as_ref())
-                .map_or(Offset(0)..Offset(0), |manifest| manifest.offsets()),
+            offsets: manifest.offsets(),
+            serial: manifest.serial,
             term: terms.fold(term.max(Term(1)), Term::max),
         };
         Ok((origin, segments.map(|segment| segment.bytes).sum()))

@@ -94,6 +94,9 @@ impl<E: Env> Replicas<E> {
             table.elections += u64::from(slot.led_in.replace(epoch) != Some(epoch));
             table.news.push((id, leadership));
             self.shared.announced.notify();
+            if slot.replica.state.is_restoring() {
+                self.remote.needed.notify();
+            }
             outbox.changes.push((id, 0));
         }
         let is_awake = !slot.replica.group.is_asleep();

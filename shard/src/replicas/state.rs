@@ -50,6 +50,7 @@ impl State {
         let mut state = Self::new(members);
         (state.applied, state.log_start) = (LogIndex(1), origin.offsets.start);
         (state.high_watermark, state.tier.local_start) = (origin.offsets.end, origin.offsets.end);
+        state.tier.serial = origin.serial;
         state
     }
 
@@ -92,6 +93,11 @@ impl State {
     /// The first offset that is read from the disk. The store has the aborted transactions below it.
     pub fn local_start(&self) -> Offset {
         self.tier.local_start.max(self.log_start)
+    }
+
+    /// What tells one manifest from the next, between uploads.
+    pub fn manifest_marks(&self) -> (Offset, usize, Option<Offset>) {
+        (self.log_start, self.tier.segments.len(), self.tier.end())
     }
 
     /// Whether it has yet to learn where in the store its first offsets are.

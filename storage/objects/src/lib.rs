@@ -80,10 +80,12 @@ impl Client {
         outcome.map_err(|cause| RemoteError::Failed(format!("cannot {action} {path:?}: {cause}")))
     }
 
-    /// One that is not mounted would pass for empty, and be made again on another file system.
+    /// One that has gone would pass for empty, and be made again.
     async fn check_directory(&self) -> Answer<()> {
         match self.directory.clone() {
-            Some(root) => Self::on_disk(root, "use", |root| root.metadata().map(drop)).await,
+            Some(root) => {
+                Self::on_disk(root, "use", |root| root.join(".").metadata().map(drop)).await
+            }
             None => Ok(()),
         }
     }

@@ -1,8 +1,8 @@
 //! Making a client and its thread. Nothing is asked of a bucket yet, so a node starts while that is down.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
@@ -82,13 +82,14 @@ fn bucket(name: &str, prefix: &str) -> Result<Box<dyn ObjectStore>, String> {
         // With no keys, the client would ask the metadata service of an EC2 that this is not.
         let is_amazon = (url.as_ref().and_then(|url| url.host_str()))
             .is_some_and(|host| host.ends_with(".amazonaws.com"));
-        let sources = [
-            "AWS_ACCESS_KEY_ID",
-            "AWS_WEB_IDENTITY_TOKEN_FILE",
-            "AWS_SKIP_SIGNATURE",
-        ];
-        let has = |variable: &&str| env::var_os(variable).is_some_and(|value| !value.is_empty());
-        if !is_amazon && !sources.iter().any(has) {
+        let has_identity = [
+            AmazonS3ConfigKey::WebIdentityTokenFile,
+            AmazonS3ConfigKey::RoleArn,
+        ]
+        .map(value);
+        let has_keys = value(AmazonS3ConfigKey::AccessKeyId).is_some()
+            || has_identity.iter().all(Option::is_some);
+        if !is_amazon && !has_keys {
             return Err(
                 "AWS_ENDPOINT_URL is set, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY too"
                     .into(),

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
 pub use self::chunk::{checksum, pack, unpack};
-pub use self::names::{Entry, PartitionFolder, TopicFolder};
+pub use self::names::{Entry, Owner, PartitionFolder, TopicFolder, mark_name};
 pub use self::record::{Record, open, seal};
 
 /// No description, manifest or index is larger.

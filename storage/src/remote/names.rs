@@ -3,7 +3,36 @@
 //! A topic's name has no character that a path or a URL would take for its own.
 
 use millrace_proto::stored::remote::Segment;
-use millrace_proto::{LogIndex, Term, TopicId};
+use millrace_proto::{ClusterId, LogIndex, Term, TopicId};
+
+/// The object by which a cluster knows its store.
+pub fn mark_name(cluster: ClusterId) -> String {
+    format!("=clusters/{}", cluster.0.simple())
+}
+
+/// A cluster that has described a topic. Only the greatest changes the topic's objects. It is all
+/// in a folder's name, which no damage to an object can make uncertain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    /// Counts the restores.
+    pub generation: u32,
+    pub cluster: ClusterId,
+}
+
+impl Owner {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (generation, cluster) = name.split_once('-')?;
+        let owner = Self {
+            generation: generation.parse().ok().filter(|&count| count < u32::MAX)?,
+            cluster: ClusterId(cluster.parse().ok()?),
+        };
+        (owner.name() == name).then_some(owner)
+    }
+
+    fn name(self) -> String {
+        format!("{}-{}", self.generation, self.cluster.0.simple())
+    }
+}
 
 /// `NAME/ID`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,12 +53,16 @@ impl TopicFolder {
         &self.0
     }
 
-    pub fn description_folder(&self) -> String {
-        format!("{}/topic", self.0)
+    pub fn owners(&self) -> String {
+        format!("{}/owners", self.0)
     }
 
-    pub fn description(&self) -> String {
-        format!("{}/topic/description", self.0)
+    pub fn owner(&self, owner: Owner) -> String {
+        format!("{}/{}", self.owners(), owner.name())
+    }
+
+    pub fn description(&self, owner: Owner) -> String {
+        format!("{}/description", self.owner(owner))
     }
 
     pub fn partition(&self, index: i32) -> PartitionFolder {
@@ -44,8 +77,16 @@ pub struct PartitionFolder(String);
 /// A folder in a partition's. Of two manifests, the greater is newer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entry {
-    Segment { base: i64, term: Term, nonce: u64 },
-    Manifest { term: Term, applied: LogIndex },
+    Segment {
+        base: i64,
+        term: Term,
+        nonce: u64,
+    },
+    Manifest {
+        term: Term,
+        applied: LogIndex,
+        nonce: u64,
+    },
 }
 
 impl Entry {
@@ -60,9 +101,10 @@ impl Entry {
     /// None for a name that no leader has made.
     pub fn parse(name: &str) -> Option<Self> {
         let entry = match Vec::from_iter(name.split('-'))[..] {
-            ["manifest", term, applied] => Self::Manifest {
+            ["manifest", term, applied, nonce] => Self::Manifest {
                 term: Term(term.parse().ok()?),
                 applied: LogIndex(applied.parse().ok()?),
+                nonce: u64::from_str_radix(nonce, 16).ok()?,
             },
             [base, term, nonce] => Self::Segment {
                 base: base.parse().ok()?,
@@ -77,7 +119,11 @@ impl Entry {
     fn name(self) -> String {
         match self {
             Self::Segment { base, term, nonce } => format!("{base:020}-{term}-{nonce:016x}"),
-            Self::Manifest { term, applied } => format!("manifest-{term}-{applied}"),
+            Self::Manifest {
+                term,
+                applied,
+                nonce,
+            } => format!("manifest-{term}-{applied}-{nonce:016x}"),
         }
     }
 
@@ -124,10 +170,23 @@ mod tests {
             "a.b/000000000000000000000000000000ff/2/00000000000000000017-3-00000000000000ab/000001.log"
         );
         let applied = LogIndex(9);
-        for entry in [segment, Entry::Manifest { term, applied }] {
+        for entry in [
+            segment,
+            Entry::Manifest {
+                term,
+                applied,
+                nonce,
+            },
+        ] {
             assert_eq!(Entry::parse(&entry.name()), Some(entry));
         }
-        for foreign in ["", "notes", "17-3-ab", "manifest-03-9", "manifest-3-9-copy"] {
+        for foreign in [
+            "",
+            "notes",
+            "17-3-ab",
+            "manifest-03-9-00000000000000ab",
+            "manifest-3-9-copy",
+        ] {
             assert_eq!(Entry::parse(foreign), None);
         }
     }

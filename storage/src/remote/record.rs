@@ -18,7 +18,7 @@ impl Record for Description {
     const MAGIC: &[u8; 8] = b"MILLRTOP";
 
     fn makes_sense(&self) -> bool {
-        self.cluster_id.len() == 16 && i32::try_from(self.partitions).is_ok_and(|count| count > 0)
+        i32::try_from(self.partitions).is_ok_and(|count| count > 0)
     }
 }
 
@@ -72,7 +72,7 @@ mod tests {
     fn any_cut_or_flipped_bit_is_refused() {
         let manifest = Manifest {
             log_start: 5,
-            segments: Vec::new(),
+            ..Manifest::default()
         };
         let sealed = seal(&manifest);
         assert_eq!(&sealed[..14], b"MILLRMAN\x01\0\0\0\x08\x05");

@@ -123,7 +123,7 @@ def example(stage: Stage) -> None:
     check_all("in a new cluster, which goes on from there")
 
     client.delete_topics(TOPIC)
-    stage.until("the bucket is empty", lambda: not store.objects(PREFIX))
+    stage.until("the bucket has nothing of it", lambda: not store.objects(f"{PREFIX}/{TOPIC}"))
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def measure(stage: Stage) -> None:
     start = [BINARY, "start", f"--data-dir={stage.path('node')}", f"--memory={MEMORY_MIB}MiB"]
     start += [f"--listen={address(1, KAFKA)}", f"--http={address(1, HTTP)}"]
     start += [f"--remote-store=s3://{BUCKET}/{PREFIX}"]
-    start += ["--set=remote.log.manager.task.interval.ms=100"]
+    start += ["--set=log.retention.check.interval.ms=1000", "--set=remote.log.manager.task.interval.ms=100"]
     point_clients_at(store.endpoint)
     node = stage.start("node", start)
     stage.until("the node listens", lambda: listens(int(address(1, KAFKA).rpartition(":")[2])))

@@ -116,8 +116,9 @@ fn untidiness_of(
             manifest.log_start == log_start.0 && named.eq(wanted.iter().copied())
         })
     };
-    let is_tidy =
-        segments.iter().eq(&wanted) && manifests.len() == 1 && manifests.iter().all(is_true);
+    let is_tidy = segments.iter().eq(&wanted)
+        && manifests.len() == usize::from(topic.config.tiering.is_some())
+        && manifests.iter().all(is_true);
     (!is_tidy)
         .then(|| format!("{id} refers to {wanted:?} from {log_start}, and the store has {names:?}"))
 }

@@ -70,6 +70,8 @@ pub struct Scene {
     /// The latest step of any transaction.
     pub cue: RefCell<Option<Cue>>,
     pub compacted_topics: RefCell<BTreeSet<String>>,
+    /// Tiered, and allowed to lose their oldest records.
+    pub switchable_topics: RefCell<BTreeSet<String>>,
     /// The groups that have made a commit since the faults.
     pub finished_groups: RefCell<BTreeSet<&'static str>>,
     phase: Cell<Phase>,

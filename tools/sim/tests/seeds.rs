@@ -75,6 +75,7 @@ const EXERCISED: &[&str] = &[
     "fault FlakyStore",
     "lies of the remote store",
     "segments uploaded",
+    "tiering switched",
     "remote segments read",
     "remote segments removed",
     "interrupted uploads collected",

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_proto::stored::remote::{Description, Manifest};
+use millrace_proto::stored::remote::Manifest;
 use millrace_proto::{Instant, Term};
 use millrace_storage::remote::{
-    Asked, Entry, Objects, PartitionFolder, Record, RemoteError, TopicFolder, open, seal,
+    Asked, Entry, Objects, Owner, PartitionFolder, Record, RemoteError, TopicFolder, open, seal,
 };
 use slab::Slab;
 
@@ -149,15 +149,19 @@ impl<E: Env> Bucket<E> {
     }
 
     /// None if there is no such object.
-    async fn record<R: Record>(&self, name: &str) -> Result<Option<R>, RemoteError> {
+    pub async fn record<R: Record>(&self, name: &str) -> Result<Option<R>, RemoteError> {
         match self.get(name, None).await {
             Err(RemoteError::Missing(_)) => Ok(None),
             read => open(name, &read?).map(Some),
         }
     }
 
-    pub async fn description(&self, of: &TopicFolder) -> Result<Option<Description>, RemoteError> {
-        self.record(&of.description()).await
+    /// In order, so the last has the topic now.
+    pub async fn owners(&self, of: &TopicFolder) -> Result<Vec<Owner>, RemoteError> {
+        let names = self.folders(&of.owners()).await?;
+        let mut owners = Vec::from_iter(names.iter().filter_map(|name| Owner::parse(name)));
+        owners.sort_unstable();
+        Ok(owners)
     }
 
     /// The folders that leaders have made in a partition's, in order.
@@ -172,18 +176,32 @@ impl<E: Env> Bucket<E> {
     }
 
     /// The greatest term in a partition's folder, and its newest manifest. One that was never
-    /// written whole has a folder and no object.
+    /// written whole has a folder and no object. A leader writes one before its first segment.
     pub async fn newest_manifest(
         &self,
         folder: &PartitionFolder,
-    ) -> Result<(Term, Option<Manifest>), RemoteError> {
-        let entries = self.entries(folder).await?.into_iter().rev();
-        let term = entries.clone().map(Entry::term).max().unwrap_or_default();
-        for entry in entries.filter(|entry| matches!(entry, Entry::Manifest { .. })) {
-            if let Some(manifest) = self.record(&folder.record(entry)).await? {
-                return Ok((term, Some(manifest)));
+    ) -> Result<(Term, Manifest), RemoteError> {
+        // A leader may replace it between the listing and the read.
+        for _ in 0..3 {
+            let entries = self.entries(folder).await?;
+            let term = entries
+                .iter()
+                .map(|entry| entry.term())
+                .max()
+                .unwrap_or_default();
+            let segment_count = entries.partition_point(|e| matches!(e, Entry::Segment { .. }));
+            for &entry in entries[segment_count..].iter().rev() {
+                if let Some(manifest) = self.record(&folder.record(entry)).await? {
+                    return Ok((term, manifest));
+                }
+            }
+            if segment_count == 0 {
+                return Ok((term, Manifest::default()));
             }
         }
-        Ok((term, None))
+        Err(RemoteError::Missing(format!(
+            "{}/manifest-*/manifest",
+            folder.path()
+        )))
     }
 }

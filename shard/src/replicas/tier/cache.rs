@@ -4,7 +4,7 @@
 //! while. Only then can it be pushed out. So any number of readers all make progress.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use futures::channel::oneshot;
 use futures::future::Shared;
 use millrace_proto::batch::{Aborted, Placed};
 use millrace_proto::stored::remote::Index;
-use millrace_proto::{Offset, PartitionId};
+use millrace_proto::{Instant, Offset, PartitionId};
 use millrace_storage::Weighted;
 
 use crate::budget::{Budget, Charge};
@@ -24,6 +24,8 @@ use crate::replicas::{PartitionError, Replicas};
 const HOLD: Duration = Duration::from_secs(2);
 /// How long a failure is given to readers before the store is asked again.
 const FAILURE_TIME: Duration = Duration::from_secs(1);
+/// A partition counts as being read for one to two of these.
+const READER_PERIOD: Duration = Duration::from_secs(30);
 /// Loads, waiting ones included. A reader that would add one more asks again with its next fetch.
 const MAX_LOADS: usize = 4096;
 
@@ -75,6 +77,9 @@ pub(super) struct Cache {
     loads: RefCell<BTreeMap<Key, Load>>,
     /// What has been let go of.
     recent: RefCell<Weighted<Key, Item>>,
+    limit_bytes: usize,
+    /// The partitions that have been read since a time, and how many were in the period before.
+    readers: RefCell<(Instant, BTreeSet<PartitionId>, usize)>,
 }
 
 impl Cache {
@@ -84,11 +89,24 @@ impl Cache {
             room: Budget::new(limit_bytes),
             loads: RefCell::default(),
             recent: RefCell::new(Weighted::new(limit_bytes)),
+            limit_bytes,
+            readers: RefCell::default(),
         }
     }
 
     pub fn bytes(&self) -> usize {
         self.room.used_bytes() + self.recent.borrow().weight()
+    }
+
+    /// How far a reader of the partition may read ahead. With more, the partitions that are being
+    /// read would push each other's chunks out unread.
+    pub fn share_bytes(&self, id: PartitionId, now: Instant) -> usize {
+        let (since, ids, before) = &mut *self.readers.borrow_mut();
+        if now.since(*since) >= READER_PERIOD {
+            (*since, *before) = (now, std::mem::take(ids).len());
+        }
+        ids.insert(id);
+        self.limit_bytes / 2 / ids.len().max(*before)
     }
 
     /// The chunk with this offset, if it is on its way or held. Its index may have been pushed out.

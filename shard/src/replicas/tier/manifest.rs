@@ -36,6 +36,14 @@ impl Tier {
         }
         self.serial = change.serial;
         self.as_of = self.as_of.max(Offset(change.as_of));
+        let local_start = self.local_start.max(*log_start);
+        if let Some(lost_from) = change.lost_from.map(Offset) {
+            let is_lost =
+                |s: &mut Segment| s.offsets().start.max(*log_start) >= lost_from.max(local_start);
+            while let Some(lost) = self.segments.pop_back_if(is_lost) {
+                self.bytes = self.bytes.wrapping_sub(lost.bytes);
+            }
+        }
         for segment in change.added {
             let offsets = segment.offsets();
             let follows =
@@ -130,6 +138,11 @@ mod tests {
         tier.apply(change(2, &added, 30), &mut start, Offset(50));
         assert_eq!((tier.end(), tier.bytes), (Some(Offset(20)), 20));
         assert_eq!(tier.local_start, Offset(20));
+        let lost = TierChange {
+            lost_from: Some(0),
+            ..change(3, &[], 0)
+        };
+        tier.apply(lost, &mut start, Offset(50));
         tier.forget_below(Offset(10));
         assert_eq!((tier.segments.len(), tier.bytes), (1, 10));
     }

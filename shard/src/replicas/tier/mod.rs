@@ -35,6 +35,7 @@ use super::state::State;
 use super::{PartitionError, Replicas};
 use crate::budget::Budget;
 use crate::env::Env;
+use crate::sync::Notify;
 
 /// What a shard's uploads may read while it takes writes, beyond what those bring.
 const GENTLE_BYTES_PER_SECOND: u64 = 32 << 20;
@@ -69,6 +70,8 @@ pub struct Origin {
     pub offsets: Range<Offset>,
     /// Its first leader's is above this.
     pub term: Term,
+    /// That of its manifest.
+    pub serial: u64,
 }
 
 /// One shard's dealings with the store.
@@ -79,6 +82,8 @@ pub(super) struct Remote<E: Env> {
     upload_room: Budget,
     pub pace: CatchUp,
     troubles: Troubles,
+    /// A restored partition has a leader, and its readers wait for a round.
+    pub needed: Notify,
 }
 
 impl<E: Env> Remote<E> {
@@ -89,6 +94,7 @@ impl<E: Env> Remote<E> {
             upload_room: Budget::new(2 * limits.remote_bytes),
             pace: CatchUp::new(GENTLE_BYTES_PER_SECOND),
             troubles: Troubles::default(),
+            needed: Notify::new(),
         }
     }
 }
@@ -138,7 +144,9 @@ impl<E: Env> Job<'_, E> {
         {
             return Err(Halt::Overtaken);
         }
-        let progress = slot.progress.get_or_insert_default();
+        slot.progress.take_if(|progress| progress.term != self.term);
+        let new = || Box::new(Progress::new(self.term, &self.replicas.env));
+        let progress = slot.progress.get_or_insert_with(new);
         Ok(look(&slot.replica.state, progress))
     }
 

@@ -6,80 +6,138 @@
 
 use std::collections::BTreeSet;
 
-use millrace_proto::Offset;
 use millrace_proto::stored::remote::Manifest;
 use millrace_proto::stored::replica::TierChange;
-use millrace_storage::remote::Entry;
+use millrace_storage::remote::{Entry, RemoteError};
 
 use super::rounds::Published;
 use super::{Halt, Job};
 use crate::env::Env;
 
+/// A new topic's is on its way.
+const INTERVALS_FOR_A_DESCRIPTION: u32 = 2;
 /// In one entry of a restore, which is then about 60 KB.
 const SEGMENTS_PER_CHANGE: usize = 1000;
 
 impl<E: Env> Job<'_, E> {
-    /// The metadata's leader writes the description, and removes it first when the topic is deleted.
+    /// The metadata's leader names the owner, and removes that first when the topic is deleted.
     pub(super) async fn check_owner(&self) -> Result<(), Halt> {
-        let description = self.bucket().description(&self.tiering.folder).await?;
-        let Some(description) = description else {
-            // A new topic's is on its way.
-            return Err(match self.look(|_, progress| progress.quiet_rounds)? {
-                ..=2 => Halt::Overtaken,
-                _ => Halt::Trouble(format!(
+        let folder = &self.tiering.folder;
+        match self.bucket().owners(folder).await?.pop() {
+            Some(owner) if owner.cluster == self.tiering.cluster => Ok(()),
+            Some(owner) => Err(Halt::Trouble(format!(
+                "cluster {} has restored the topic, and now has its objects",
+                owner.cluster
+            ))),
+            None if self.is_ago(
+                self.look(|_, progress| progress.began)?,
+                INTERVALS_FOR_A_DESCRIPTION,
+            ) =>
+            {
+                Err(Halt::Trouble(format!(
                     "the store has no {:?}; every node needs the same --remote-store",
-                    self.tiering.folder.description()
-                )),
-            });
-        };
-        match description.cluster_id[..] == self.tiering.cluster.0.as_bytes()[..] {
-            true => Ok(()),
-            false => Err(Halt::Trouble(
-                "another cluster has restored the topic, and its objects are now that one's".into(),
-            )),
+                    folder.owners()
+                )))
+            }
+            None => Err(Halt::Overtaken),
         }
+    }
+
+    /// A cluster that was started from a backup has the same id as the one that went on from it.
+    /// A deposed leader stops here too, and that is soon no longer its trouble.
+    async fn check_history(&self, listed: &[Entry]) -> Result<(), Halt> {
+        let (serial, own) = self.look(|state, progress| (state.tier.serial, progress.nonce))?;
+        for &entry in listed {
+            let Entry::Manifest { term, nonce, .. } = entry else {
+                continue;
+            };
+            let name = self.folder.record(entry);
+            let is_foreign = match term < self.term {
+                true => match self.bucket().record::<Manifest>(&name).await {
+                    Err(RemoteError::Damaged { .. }) => false,
+                    read => read?.is_some_and(|manifest| manifest.serial > serial),
+                },
+                false => (term, nonce) != (self.term, own),
+            };
+            if is_foreign {
+                return Err(Halt::Trouble(format!(
+                    "{name:?} is newer than this log, as after a start from a backup; restore the topic in a new cluster, or delete that object to give up the newer segments"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the segments from the first that has gone from the store, and is still on the disks.
+    async fn forget_lost(&self, listed: &[Entry]) -> Result<(), Halt> {
+        let lost = self.look(|state, _| {
+            let mut local = state.tier.from(state.local_start());
+            let lost = local.find(|segment| listed.binary_search(&Entry::of(segment)).is_err())?;
+            let start = lost.offsets().start.max(state.log_start);
+            Some((
+                Entry::of(lost),
+                start..lost.offsets().end,
+                start >= state.local_start(),
+            ))
+        })?;
+        let Some((entry, offsets, is_all_local)) = lost else {
+            return Ok(());
+        };
+        let name = self.folder.folder(entry);
+        if !is_all_local {
+            return Err(Halt::Trouble(format!(
+                "{name:?} has gone from the store; put it back, or trim the partition to offset {}",
+                offsets.end
+            )));
+        }
+        tracing::warn!(partition = %self.id, "{name:?} has gone from the store, and is uploaded again");
+        self.commit(TierChange {
+            lost_from: Some(offsets.start.0),
+            ..TierChange::default()
+        })
+        .await
     }
 
     /// Writes the manifest unless the store has it, and then removes all that it does not name.
     pub(super) async fn publish(&self) -> Result<(), Halt> {
         self.check_owner().await?;
         let listed = self.bucket().entries(&self.folder).await?;
-        let (manifest, applied, last) = self.look(|state, progress| {
+        self.check_history(&listed).await?;
+        self.forget_lost(&listed).await?;
+        let (manifest, marks, name, is_there) = self.look(|state, progress| {
             let manifest = Manifest {
                 log_start: state.log_start.0,
                 segments: state.tier.segments.iter().cloned().collect(),
+                serial: state.tier.serial,
             };
-            (manifest, state.applied, progress.published)
+            let (marks, last) = (state.manifest_marks(), progress.published);
+            let last = last
+                .filter(|last| last.marks == marks)
+                .and_then(|last| last.name);
+            let last = last.filter(|name| listed.binary_search(name).is_ok());
+            let new = Entry::Manifest {
+                term: self.term,
+                applied: state.applied,
+                nonce: progress.nonce,
+            };
+            (manifest, marks, last.unwrap_or(new), last.is_some())
         })?;
-        let mut kept = BTreeSet::from_iter(manifest.segments.iter().map(Entry::of));
-        if !kept.is_empty() && !listed.iter().any(|entry| kept.contains(entry)) {
-            return Err(Halt::Trouble(format!(
-                "the store has none of the segments of {:?}; every node needs the same --remote-store",
-                self.folder.path()
-            )));
+        let name = self.tiering.rules.map(|_| name);
+        if let Some(name) = name.filter(|_| !is_there) {
+            let path = self.folder.record(name);
+            self.bucket().put_record(&path, &manifest).await?;
         }
-        let end = manifest.segments.last().map(|last| last.offsets().end);
-        let (term, marks) = (self.term, (Offset(manifest.log_start), end));
-        let is_there = |last: &Published| {
-            (last.name.term(), last.marks) == (term, marks) && listed.contains(&last.name)
-        };
-        let last = last.filter(is_there);
-        let name = last.map_or(Entry::Manifest { term, applied }, |last| last.name);
-        if self.tiering.rules.is_some() {
-            if last.is_none() {
-                let path = self.folder.record(name);
-                self.bucket().put_record(&path, &manifest).await?;
-            }
-            kept.insert(name);
-        }
+        let kept = BTreeSet::from_iter(manifest.segments.iter().map(Entry::of).chain(name));
         for entry in listed {
-            if entry.term() <= term && !kept.contains(&entry) {
+            if entry.term() <= self.term && !kept.contains(&entry) {
                 self.bucket().remove(&self.folder.folder(entry)).await?;
             }
+            self.replicas.env.yield_if_needed().await;
         }
+        let at = self.replicas.env.now();
         self.look(|_, progress| {
-            progress.published = Some(Published { name, marks });
-            (progress.may_have_litter, progress.quiet_rounds) = (false, 0);
+            progress.published = Some(Published { name, marks, at });
+            progress.may_have_litter = false;
         })
     }
 
@@ -90,7 +148,7 @@ impl<E: Env> Job<'_, E> {
             let from = state.tier.end().unwrap_or(state.log_start);
             (from, state.tier.local_start)
         })?;
-        let mut segments = newest.map_or(Vec::new(), |manifest| manifest.segments);
+        let mut segments = newest.segments;
         segments.retain(|segment| segment.offsets().end > from && segment.offsets().end <= end);
         for added in segments.chunks(SEGMENTS_PER_CHANGE) {
             self.commit(TierChange {

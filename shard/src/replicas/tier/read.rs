@@ -249,8 +249,9 @@ impl<E: Env> Replicas<E> {
             }
         };
         let chunk_bytes = self.shared.settings.storage.remote_chunk_bytes;
-        let ahead = limit.max_bytes.min(chunk_bytes) * READ_AHEAD_CHUNKS / chunk_bytes;
-        self.read_ahead(id, next, ahead);
+        let share_bytes = self.remote.cache.share_bytes(id, self.env.now());
+        let ahead_bytes = share_bytes.min(limit.max_bytes.min(chunk_bytes) * READ_AHEAD_CHUNKS);
+        self.read_ahead(id, next, ahead_bytes / chunk_bytes);
         (fetched.aborted).retain(|one| one.marker >= offset && one.first < next);
         (fetched.aborted).sort_unstable_by_key(|one| (one.first, one.marker));
         fetched.aborted.dedup();

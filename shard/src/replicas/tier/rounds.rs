@@ -1,10 +1,13 @@
 //! A shard's rounds over the tiered partitions that it leads.
 
 use std::cell::Cell;
+use std::pin::pin;
+use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::select;
 use millrace_proto::stored::replica::TierChange;
-use millrace_proto::{Offset, PartitionId, Term};
+use millrace_proto::{Instant, Offset, PartitionId, Term};
 use millrace_storage::remote::Entry;
 
 use super::{Halt, Job, TierRules};
@@ -15,29 +18,47 @@ use crate::replicas::Replicas;
 const JOBS: usize = 4;
 /// A partition's folder is gone through this often even if nothing changes, as a request that was
 /// given up may take effect late.
-const ROUNDS_BETWEEN_SWEEPS: u32 = 60;
+const INTERVALS_BETWEEN_SWEEPS: u32 = 60;
 
-/// What a leader knows of the store.
-#[derive(Default)]
+/// What a leader knows of the store in one term.
 pub(in crate::replicas) struct Progress {
+    pub(super) term: Term,
+    /// In the names of its manifests.
+    pub(super) nonce: u64,
+    pub(super) began: Instant,
     pub(super) published: Option<Published>,
     /// An upload has been begun since.
     pub(super) may_have_litter: bool,
-    pub(super) quiet_rounds: u32,
+    failed_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Published {
-    pub name: Entry,
-    /// With the term in the name, these tell its content.
-    pub marks: (Offset, Option<Offset>),
+    /// None for a topic that is tiered no more.
+    pub name: Option<Entry>,
+    /// The log start, and the count and end of the segments.
+    pub marks: (Offset, usize, Option<Offset>),
+    pub at: Instant,
+}
+
+impl Progress {
+    pub(super) fn new(term: Term, env: &impl Env) -> Self {
+        Self {
+            term,
+            nonce: env.random(),
+            began: env.now(),
+            published: None,
+            may_have_litter: false,
+            failed_at: None,
+        }
+    }
 }
 
 impl<E: Env> Replicas<E> {
     pub(in crate::replicas) async fn tier_forever(self) {
         loop {
-            self.wait_out(|upkeep| upkeep.tier_interval).await;
-            self.forget_past_troubles();
+            let interval = pin!(self.wait_out(|upkeep| upkeep.tier_interval));
+            select(interval, self.remote.needed.notified()).await;
             if self.bucket().outage().is_some() {
                 self.bucket().probe().await;
             }
@@ -46,8 +67,9 @@ impl<E: Env> Replicas<E> {
         }
     }
 
-    /// Returns whether anything was uploaded.
+    /// Returns whether more is due.
     async fn tier_round(&self) -> bool {
+        self.forget_past_troubles();
         let ids = {
             let table = self.table.borrow();
             let slots = table.slots.iter();
@@ -61,22 +83,27 @@ impl<E: Env> Replicas<E> {
             self.env.yield_if_needed().await;
         }
         troubles.backlog_bytes.set(backlog_bytes);
-        let has_uploaded = Cell::new(false);
+        let has_more = Cell::new(false);
         let tend = async |id| {
             self.env.yield_if_needed().await;
-            let Some(job) = self.job(id) else { return };
+            let Some(job) = self.job(id).filter(|job| !job.is_resting()) else {
+                return;
+            };
             let trouble = match job.run().await {
-                Ok(uploaded) => {
-                    has_uploaded.update(|any| any || uploaded);
+                Ok(more) => {
+                    has_more.update(|any| any || more);
                     None
                 }
                 Err(Halt::Overtaken) => None,
-                Err(Halt::Trouble(cause)) => Some(cause),
+                Err(Halt::Trouble(cause)) => {
+                    _ = job.look(|_, progress| progress.failed_at = Some(self.env.now()));
+                    Some(cause)
+                }
             };
             troubles.note_round(id, trouble);
         };
         (futures::stream::iter(ids).for_each_concurrent(JOBS, &tend)).await;
-        has_uploaded.get()
+        has_more.get()
     }
 
     fn job(&self, id: PartitionId) -> Option<Job<'_, E>> {
@@ -94,7 +121,19 @@ impl<E: Env> Replicas<E> {
 }
 
 impl<E: Env> Job<'_, E> {
-    /// Returns whether it has uploaded a segment.
+    /// Whether `count` intervals have passed since then.
+    pub(super) fn is_ago(&self, then: Instant, count: u32) -> bool {
+        let interval: Duration = self.replicas.upkeep().tier_interval;
+        self.replicas.env.now().since(then) >= interval.saturating_mul(count)
+    }
+
+    /// One that has failed does not join the rounds that another's backlog brings.
+    fn is_resting(&self) -> bool {
+        let failed_at = self.look(|_, progress| progress.failed_at).ok().flatten();
+        failed_at.is_some_and(|at| !self.is_ago(at, 1))
+    }
+
+    /// Returns whether it has uploaded a segment, and another is due.
     async fn run(&self) -> Result<bool, Halt> {
         let Some(rules) = self.tiering.rules else {
             return self.detach().await.map(|()| false);
@@ -102,33 +141,32 @@ impl<E: Env> Job<'_, E> {
         if self.look(|state, _| state.is_restoring())? {
             self.restore().await?;
         }
-        self.publish_if_due().await?;
         if !rules.copies {
+            return self.publish_if_due().await.map(|()| false);
+        }
+        self.publish_and_evict(rules).await?;
+        let Some(has_more) = self.upload_next(rules).await? else {
             return Ok(false);
-        }
-        self.evict(rules).await?;
-        let has_uploaded = self.upload_next(rules).await?;
-        if has_uploaded {
-            self.publish_if_due().await?;
-            self.evict(rules).await?;
-        }
-        Ok(has_uploaded)
+        };
+        self.publish_and_evict(rules).await?;
+        Ok(has_more)
     }
 
     async fn publish_if_due(&self) -> Result<(), Halt> {
-        let is_due = self.look(|state, progress| {
-            progress.quiet_rounds += 1;
-            let is_current = |published: Published| {
-                published.name.term() == self.term
-                    && published.marks == (state.log_start, state.tier.end())
-            };
-            !progress.published.is_some_and(is_current)
-                || progress.may_have_litter
-                || progress.quiet_rounds >= ROUNDS_BETWEEN_SWEEPS
+        let (marks, published) = self.look(|state, progress| {
+            let is_tidy = !progress.may_have_litter;
+            (
+                state.manifest_marks(),
+                progress.published.filter(|_| is_tidy),
+            )
         })?;
-        match is_due {
-            true => self.publish().await,
-            false => Ok(()),
+        let is_current = |last: Published| {
+            (last.marks, last.name.is_some()) == (marks, self.tiering.rules.is_some())
+                && !self.is_ago(last.at, INTERVALS_BETWEEN_SWEEPS)
+        };
+        match published.is_some_and(is_current) {
+            true => Ok(()),
+            false => self.publish().await,
         }
     }
 
@@ -137,17 +175,23 @@ impl<E: Env> Job<'_, E> {
         (self.replicas.store).expired(self.id, rules.local_ms, rules.local_bytes)
     }
 
-    /// Lets go of the local records that have expired, as far as the published manifest reaches.
-    async fn evict(&self, rules: TierRules) -> Result<(), Halt> {
-        let (start, published) = self.look(|state, progress| {
-            let end = progress.published.and_then(|published| published.marks.1);
-            (state.local_start(), end.min(state.tier.end()))
-        })?;
-        let Some(new) = (self.local_expiry(rules).min(published)).filter(|&new| new > start) else {
+    /// The new local start, if records that are in the store have expired here.
+    fn eviction(&self, rules: TierRules) -> Result<Option<Offset>, Halt> {
+        let (start, uploaded) = self.look(|state, _| (state.local_start(), state.tier.end()))?;
+        Ok((self.local_expiry(rules).min(uploaded)).filter(|&new| new > start))
+    }
+
+    /// Records leave the disk just after their segments were seen in the store, with a manifest.
+    async fn publish_and_evict(&self, rules: TierRules) -> Result<(), Halt> {
+        if self.eviction(rules)?.is_none() {
+            return self.publish_if_due().await;
+        }
+        self.publish().await?;
+        let Some(local_start) = self.eviction(rules)? else {
             return Ok(());
         };
         self.commit(TierChange {
-            local_start: new.0,
+            local_start: local_start.0,
             as_of: self.tiering.as_of.0,
             ..TierChange::default()
         })

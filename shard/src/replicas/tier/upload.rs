@@ -23,7 +23,7 @@ const PARTS_IN_FLIGHT: usize = 4;
 /// A segment ends early once its index has this many numbers for aborted transactions.
 const MAX_ABORTED_NUMBERS: usize = 300_000;
 /// A partition's, which every checkpoint and manifest lists.
-const MAX_SEGMENTS: usize = 100_000;
+const MAX_SEGMENTS: usize = 20_000;
 
 /// A segment in the making.
 struct Draft {
@@ -65,17 +65,28 @@ impl Draft {
 
 impl<E: Env> Job<'_, E> {
     /// The first offset that the store lacks, and the ends of the segments after it that are due.
-    /// One that is not closed is due only once it is past its local retention.
+    /// One that is not closed is due only once it is past its local retention, and then once in
+    /// each check of retention, as in Kafka. Otherwise every round would add a tiny segment.
     fn due(&self, rules: TierRules) -> Result<(Offset, Vec<Offset>), Halt> {
-        let (from, settled) = self.look(|state, _| {
+        let (from, settled, last_upload) = self.look(|state, _| {
             let from = state.tier.end().unwrap_or(state.log_start);
-            (from, state.settled_end())
+            (
+                from,
+                state.settled_end(),
+                state.tier.segments.back().map(|last| last.uploaded),
+            )
         })?;
+        let (now, gap) = (
+            self.replicas.env.wall_clock(),
+            self.replicas.upkeep().retention_check,
+        );
+        let has_rested =
+            last_upload.is_none_or(|at| u128::from(now.0.abs_diff(at)) >= gap.as_millis());
         let (store, expiry) = (&self.replicas.store, self.local_expiry(rules));
         let ripe = store.expired(self.id, rules.lag_ms, rules.lag_bytes);
         let mut ends = store.closed_ends(self.id);
         ends.retain(|&end| Some(end) <= ripe.max(expiry));
-        ends.extend(expiry);
+        ends.extend(expiry.filter(|_| has_rested));
         ends.retain(|&end| from < end && end <= settled);
         ends.sort_unstable();
         Ok((from, ends))
@@ -88,15 +99,15 @@ impl<E: Env> Job<'_, E> {
         offsets.map_or(0, |offsets| self.replicas.store.bytes_in(self.id, offsets))
     }
 
-    /// Returns whether one was due.
-    pub(super) async fn upload_next(&self, rules: TierRules) -> Result<bool, Halt> {
+    /// None if nothing was due, and otherwise whether more is.
+    pub(super) async fn upload_next(&self, rules: TierRules) -> Result<Option<bool>, Halt> {
         let (from, ends) = self.due(rules)?;
         let Some(&last) = ends.last() else {
-            return Ok(false);
+            return Ok(None);
         };
         // Compaction or a salvage may have left segments with no batch.
         let Some(first) = self.read(from..last, 1).await?.batches.pop() else {
-            return Ok(false);
+            return Ok(None);
         };
         let end = ends[ends.partition_point(|&end| end <= first.offset)];
         self.check_room()?;
@@ -109,7 +120,7 @@ impl<E: Env> Job<'_, E> {
             ..TierChange::default()
         })
         .await?;
-        Ok(true)
+        Ok(Some(end < last))
     }
 
     fn check_room(&self) -> Result<(), Halt> {

@@ -128,7 +128,11 @@ async fn create_topic(client: &mut Client, name: &str) {
             ("local.retention.bytes", "10000"),
             ("local.retention.ms", "500"),
         ]);
-        let tiered = [("remote.storage.enable", "true"), local];
+        let tiered = [
+            ("remote.storage.enable", "true"),
+            ("remote.log.delete.on.disable", "true"),
+            local,
+        ];
         settings.extend(tiered.map(|(name, value)| (name, value.to_owned())));
     }
     settings.push((
@@ -137,6 +141,7 @@ async fn create_topic(client: &mut Client, name: &str) {
     ));
     let has = |wanted: &str| settings.iter().any(|(name, _)| name.starts_with(wanted));
     let (is_compacted, expires) = (has("cleanup.policy"), has("retention."));
+    let is_switchable = expires && has("remote.");
     let configs = settings.iter().map(|(name, value)| {
         CreatableTopicConfig::default()
             .with_name(text(name))
@@ -172,6 +177,7 @@ async fn create_topic(client: &mut Client, name: &str) {
             .borrow_mut()
             .insert(name.clone());
     }
+    (client.scene.switchable_topics.borrow_mut()).extend(is_switchable.then(|| name.clone()));
     for index in (0..partitions).filter(|_| expires) {
         let partition = Partition {
             topic: name.clone(),
@@ -186,7 +192,7 @@ async fn create_topic(client: &mut Client, name: &str) {
 /// None of these changes what the history checker may expect.
 async fn alter(client: &mut Client, partition: &Partition) {
     const TOPIC: i8 = 2;
-    let (name, value) = client.draw(&[
+    let (mut name, mut value) = client.draw(&[
         ("segment.ms", "100"),
         ("segment.ms", "604800000"),
         ("min.cleanable.dirty.ratio", "0"),
@@ -195,6 +201,15 @@ async fn alter(client: &mut Client, partition: &Partition) {
         ("compression.type", "snappy"),
         ("compression.type", "producer"),
     ]);
+    if client
+        .scene
+        .switchable_topics
+        .borrow()
+        .contains(&partition.topic)
+    {
+        (name, value) = ("remote.storage.enable", client.draw(&["false", "true"]));
+        client.scene.count("tiering switched", 1);
+    }
     let setting = AlterableConfig::default()
         .with_name(text(name))
         .with_value(Some(text(value)));

@@ -134,7 +134,12 @@ pub fn held(
     mut offset: i64,
 ) -> Result<Vec<Bytes>, ResponseError> {
     let (mut connection, mut all) = (node.connect(), Vec::new());
+    let began = std::time::Instant::now();
     loop {
+        assert!(
+            began.elapsed() < crate::harness::PATIENCE,
+            "no end in sight from offset {offset}"
+        );
         let request = topic.fetch(&[(index, offset)]).with_max_wait_ms(100);
         let request = request.with_rack_id(text("nowhere"));
         let reply = connection.call(&request).unwrap();

@@ -50,14 +50,14 @@ fn a_deleted_topic_leaves_nothing_even_if_the_store_was_away_and_the_node_crashe
     }
     broker.stop();
     broker.restart();
-    store.set_away(true);
+    store.go_or_return();
     broker.run("topic delete t --yes", b"").text();
     until_problem(&broker, "remote_store", "cannot use");
     broker.kill();
-    store.set_away(false);
+    store.go_or_return();
     broker.restart();
     eventually("the objects to go", || {
-        (children(&store.path()) == [store.path().join("kept")]).then_some(())
+        (store.topics() == ["kept"]).then_some(())
     });
     kept.until_values(&broker, 0, &large(2));
 }

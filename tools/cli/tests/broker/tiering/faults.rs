@@ -18,10 +18,10 @@ fn without_the_store_the_live_path_goes_on_and_the_disk_keeps_everything() {
     broker.stop();
     broker.restart();
 
-    store.set_away(true);
+    store.go_or_return();
     topic.put(&broker, &values[10..]);
     live.put(&broker, &values[..1]);
-    until_problem(&broker, "remote_store", "No such file or directory");
+    until_problem(&broker, "remote_store", "Not a directory");
     until_problem(&broker, "remote_stalled", "t-0");
     Page::until(&broker, "the backlog", |page| {
         page.get("millrace_remote_backlog_bytes") > 3e6
@@ -44,7 +44,7 @@ fn without_the_store_the_live_path_goes_on_and_the_disk_keeps_everything() {
         KafkaStorageError.code()
     );
 
-    store.set_away(false);
+    store.go_or_return();
     topic.until_mark(&broker, LOCAL_START, 16);
     topic.until_values(&broker, 0, &values);
     until_healthy(&broker);
@@ -128,7 +128,58 @@ fn a_node_with_another_store_uploads_nothing_there() {
         &format!("file://{}", other.path().display()),
     ]);
     topic.put(&broker, &values[1..]);
-    until_problem(&broker, "remote_stalled", "has none of the segments");
+    until_problem(
+        &broker,
+        "remote_store",
+        "is not the store that this cluster uses",
+    );
+    until_problem(&broker, "remote_stalled", "the same --remote-store");
     assert_eq!(topic.mark(&broker, LOCAL_START).0, 1);
-    assert!(children(&other.partition(&topic)).is_empty());
+    assert!(children(&other.path()).is_empty());
+}
+
+#[test]
+fn a_segment_that_has_gone_from_the_store_is_uploaded_again_before_it_leaves_the_disk() {
+    let (store, values) = (Store::new(), large(14));
+    let broker = store.broker();
+    let topic = broker.topic("t", 1, &BY_SIZE[..3]);
+    topic.put(&broker, &values);
+    topic.until_mark(&broker, LAST_TIERED, 11);
+    let lost = store.segments(&topic).remove(1);
+    fs::rename(lost, store.0.path().join("lost")).unwrap();
+    set(&broker, &BY_SIZE[3..]).unwrap();
+    topic.until_mark(&broker, LOCAL_START, 8);
+    topic.until_values(&broker, 0, &values);
+}
+
+#[test]
+fn a_node_that_starts_from_a_backup_deletes_nothing_that_was_uploaded_since() {
+    let (store, values) = (Store::new(), large(3));
+    let mut broker = store.broker();
+    let topic = broker.topic("t", 1, &EAGER);
+    topic.put(&broker, &values[..1]);
+    topic.until_mark(&broker, LOCAL_START, 1);
+    broker.stop();
+    let backup = store.0.path().join("backup");
+    let copy = std::process::Command::new("cp")
+        .arg("-a")
+        .args([&broker.data_dir(), &backup])
+        .status();
+    assert!(copy.unwrap().success());
+    broker.restart();
+    topic.put(&broker, &values[1..2]);
+    topic.until_mark(&broker, LOCAL_START, 2);
+    broker.stop();
+    let segments = store.segments(&topic);
+
+    fs::remove_dir_all(broker.data_dir()).unwrap();
+    fs::rename(backup, broker.data_dir()).unwrap();
+    // First in the term that the other had, and then in a later one.
+    for _ in 0..2 {
+        broker.restart();
+        until_problem(&broker, "remote_stalled", "is newer than this log");
+        assert_eq!(store.segments(&topic), segments);
+        topic.until_values(&broker, 0, &values[..1]);
+        broker.stop();
+    }
 }

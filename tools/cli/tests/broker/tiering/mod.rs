@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use rustix::fs::CWD;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -55,6 +56,7 @@ impl Store {
     pub fn new() -> Self {
         let store = Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         fs::create_dir(store.path()).unwrap();
+        fs::write(store.0.path().join("away"), "").unwrap();
         store
     }
 
@@ -69,6 +71,11 @@ impl Store {
 
     fn broker(&self) -> Broker {
         self.for_node(Launch::new()).start()
+    }
+
+    /// On one shard, another topic's upload shows that a round has passed.
+    fn broker_with_one_shard(&self) -> Broker {
+        self.for_node(Launch::new().flag("shards", "1")).start()
     }
 
     fn cluster(&self) -> Cluster {
@@ -97,13 +104,18 @@ impl Store {
         all
     }
 
-    /// As though it were unmounted, or mounted again.
-    fn set_away(&self, is_away: bool) {
-        let (here, away) = (self.path(), self.0.path().join("away"));
-        match is_away {
-            true => fs::rename(here, away).unwrap(),
-            false => fs::rename(away, here).unwrap(),
-        }
+    /// Puts a file in its place, or it back. In two steps, a write could make it again between them.
+    fn go_or_return(&self) {
+        let exchange = rustix::fs::RenameFlags::EXCHANGE;
+        rustix::fs::renameat_with(CWD, self.path(), CWD, self.0.path().join("away"), exchange)
+            .unwrap();
+    }
+
+    /// The names of the topics that it has anything of.
+    fn topics(&self) -> Vec<String> {
+        let names = children(&self.path()).into_iter();
+        let names = names.map(|path| path.file_name().unwrap().to_str().unwrap().to_owned());
+        names.filter(|name| !name.starts_with('=')).collect()
     }
 }
 

@@ -88,7 +88,7 @@ fn times_and_leader_epochs_are_found_across_the_boundary() {
 #[test]
 fn aborted_records_stay_hidden_and_an_open_transaction_stays_on_the_disk() {
     let store = Store::new();
-    let mut broker = store.broker();
+    let mut broker = store.broker_with_one_shard();
     let topic = broker.topic("t", 1, &EAGER);
     let [mut a, mut b] = ["a", "b"].map(|id| Producer::start(&broker, id, Bumping));
     a.write(&broker, &topic, "aborted").unwrap();
@@ -101,7 +101,6 @@ fn aborted_records_stay_hidden_and_an_open_transaction_stays_on_the_disk() {
     assert_eq!(b.write(&broker, &topic, "aborted"), Ok(6));
     b.end(&broker, false).unwrap();
 
-    // Another topic's upload shows that a round has passed.
     let other = broker.topic("other", 2, &EAGER);
     other.put(&broker, &large(1));
     other.until_mark(&broker, LOCAL_START, 1);

@@ -67,7 +67,7 @@ fn a_new_cluster_goes_on_from_the_bucket_alone_with_higher_epochs() {
 
     leader.run("topic delete t --yes", b"").text();
     eventually("the objects to go", || {
-        children(&store.path()).is_empty().then_some(())
+        store.topics().is_empty().then_some(())
     });
 }
 
@@ -85,7 +85,7 @@ fn the_cluster_that_had_the_topic_lets_go_of_its_objects() {
     restore(&new, "t --yes").text();
 
     topic.put(&old, &large(1));
-    until_problem(&old, "remote_stalled", "another cluster has restored");
+    until_problem(&old, "remote_stalled", "has restored the topic");
     assert_eq!(topic.mark(&old, LOCAL_START).0, 4);
     old.run("topic delete t --yes", b"").text();
     eventually("the old one to forget it", || {
@@ -128,6 +128,14 @@ fn a_restore_that_cannot_be_made_says_why_and_changes_nothing() {
         }
     }
     chosen("--replicas 1").assert_fails(&["manifest", "format version 2"]);
+    let is_manifest = |path: &PathBuf| path.join("manifest").exists();
+    for folder in children(&store.partition(&topics[0]))
+        .into_iter()
+        .filter(is_manifest)
+    {
+        fs::remove_dir_all(folder).unwrap();
+    }
+    chosen("--replicas 1").assert_fails(&["manifest", "is missing"]);
     assert!(new.client().topics().unwrap().is_empty());
 
     restore(&new, &format!("t --yes --id {two}")).text();

@@ -57,7 +57,7 @@ fn settings_that_do_not_go_together_are_refused() {
 #[test]
 fn a_lag_or_the_switch_holds_uploads_back() {
     let (store, values) = (Store::new(), large(18));
-    let broker = store.broker();
+    let broker = store.broker_with_one_shard();
     let lag = [
         ("remote.copy.lag.ms", "-1"),
         ("remote.copy.lag.bytes", "2000000"),
@@ -104,4 +104,22 @@ fn a_store_that_cannot_be_used_stops_the_start_with_the_fix() {
             .map(|name| (name, format!("http://{address}"))),
     );
     assert_refuses(no_keys, &["AWS_ACCESS_KEY_ID"]);
+}
+
+#[test]
+fn an_open_segment_goes_up_once_in_each_check_of_retention() {
+    let store = Store::new();
+    let seldom = ("log.retention.check.interval.ms", "3600000");
+    let broker = store
+        .for_node(Launch::new())
+        .flag("shards", "1")
+        .set_all(&[seldom])
+        .start();
+    let [topic, other] = ["t", "other"].map(|name| broker.topic(name, 1, &EAGER));
+    topic.put(&broker, &large(1));
+    topic.until_mark(&broker, LOCAL_START, 1);
+    topic.put(&broker, &large(1));
+    other.put(&broker, &large(1));
+    other.until_mark(&broker, LOCAL_START, 1);
+    assert_eq!(store.segments(&topic).len(), 1);
 }
