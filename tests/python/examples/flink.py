@@ -17,7 +17,7 @@ from typing import Any
 
 from broker import ADDRESS
 from examples.harness import install, orders
-from examples.harness.stage import HOST, PATIENCE_S, Stage, java, run
+from examples.harness.stage import PATIENCE_S, Stage, java, run
 from nodes import BINARY, IDS
 
 JOBS = Path(__file__).parent / "jobs"
@@ -30,9 +30,9 @@ SETTINGS = {
     "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
     # So that any error that reaches Flink fails the example.
     "restart-strategy.type": "none",
-    "rest.bind-address": HOST,
-    "jobmanager.bind-host": HOST,
-    "taskmanager.bind-host": HOST,
+    "rest.bind-address": "127.0.0.1",
+    "jobmanager.bind-host": "127.0.0.1",
+    "taskmanager.bind-host": "127.0.0.1",
 }
 
 Total = dict[str, Any]

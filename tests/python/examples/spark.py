@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from examples.harness import install, orders, pypi
-from examples.harness.stage import HOST, Program, Stage, run
+from examples.harness.stage import Program, Stage, run
 from nodes import IDS
 
 JOB = Path(__file__).parent / "jobs" / "spark_job.py"
@@ -37,7 +37,7 @@ def start_spark(stage: Stage) -> Program:
         *("--conf", "spark.ui.enabled=false", "--conf", "spark.sql.shuffle.partitions=2"),
         *(JOB, stage.millrace.address, stage.path("checkpoints")),
     ]
-    env = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": HOST, "PYSPARK_PYTHON": sys.executable}
+    env = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
     return stage.start("job", command, env)
 
 
