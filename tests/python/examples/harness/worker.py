@@ -17,6 +17,8 @@ SETTINGS = {
     "status.storage.topic": "connect-status",
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
     "value.converter": "org.apache.kafka.connect.storage.StringConverter",
+    # A task fails if its worker takes longer to read the configs, as a busy machine may.
+    "worker.sync.timeout.ms": 30_000,
     # The rest only make an example quick.
     "plugin.discovery": "service_load",
     "offset.storage.partitions": 1,
@@ -72,6 +74,11 @@ class Worker:
         path, config = f"/connectors/{name}/config", {k: str(v) for k, v in settings.items()}
         self.stage.until(f"connector {name} is created", lambda: self.ask("PUT", path, config))
         self.stage.until(f"connector {name} runs", lambda: self.running(name))
+
+    def check_tasks(self) -> None:
+        """Fails, with its stack trace, if a connector or a task has."""
+        for connector in self.ask("GET", "/connectors") or []:
+            self.running(connector)
 
     def running(self, connector: str) -> list[str]:
         """The worker of each task, once all of them run. Nothing may have failed."""
