@@ -59,7 +59,9 @@ def scan(reader: Path, catalog: Path, endpoint: str) -> list[orders.Order]:
 def main(stage: Stage) -> None:
     plugin, reader = install.jars("iceberg-sink", plugin=True), pypi.packages("pyiceberg")
     store, catalog = seaweedfs.SeaweedFs(stage), stage.path("catalog.db")
-    os.environ.update(seaweedfs.CLIENT_ENV)
+    # A worker that is killed leaves SQLite's library behind.
+    scratch = f"-Djava.io.tmpdir={catalog.parent}"
+    os.environ.update(seaweedfs.CLIENT_ENV, JDK_JAVA_OPTIONS=scratch)
     stage.millrace.create_topic("control", 1)
     worker = Worker(stage, "worker", [plugin], WORKER)
     worker.wait_until_ready()
