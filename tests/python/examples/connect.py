@@ -55,8 +55,9 @@ def main(stage: Stage) -> None:
             with stage.node_down(node):
                 copied(workers[0], feed.count)
 
-        # The transaction may commit just before the kill, so this can take another try.
+        # The kill comes soon after a commit. If the next is sooner still, it takes another try.
         for _ in range(5):
+            copied(workers[0], feed.count)
             [owner] = stage.until("the source runs", lambda: workers[0].running("source"))
             victim, other = sorted(workers, key=lambda worker: worker.id != owner)
             stage.until("a transaction is open", lambda: stage.millrace.in_transaction(TOPIC))

@@ -29,7 +29,6 @@ def main(stage: Stage) -> None:
             order(producer, "history", n)
             # Some are tombstones.
             producer.produce("prices", key=f"item {n % 7}", value=str(n) if n % 5 else None)
-    abort_an_order(kafka)
 
     move(stage, "to-millrace", kafka, stage.millrace)
     # MirrorMaker would add its copies to what these topics have.
@@ -39,6 +38,7 @@ def main(stage: Stage) -> None:
 
 def move(stage: Stage, name: str, old: Client, new: Client) -> None:
     stage.say(f"the move {name} begins")
+    abort_an_order(old)
     for group in ("billing", "audit"):
         old.consume(group, "orders")
     mirror = start_mirror_maker(stage, name, old, new)
@@ -116,7 +116,9 @@ def check_copy(
     records = contents(old.read(topic))
     what = f"{topic} has its {len(records)} records"
     stage.check_soon(what, lambda: contents(new.read(topic)), records)
-    stage.check_soon(f"it has {settings}", lambda: new.own_settings(topic), settings)
+    stage.check_soon(
+        f"{topic} has its {len(settings)} settings", lambda: new.own_settings(topic), settings
+    )
 
 
 def order(producer: Producer, series: str, n: int) -> None:
