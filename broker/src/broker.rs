@@ -18,6 +18,7 @@ use crate::group::Groups;
 use crate::metadata::{Follower, Image, View};
 use crate::metrics::Metrics;
 use crate::quota::Meters;
+use crate::registry::Registry;
 use crate::security::RefusalLog;
 use crate::security::login::Logins;
 use crate::security::tls::Handshakes;
@@ -44,6 +45,8 @@ pub struct Broker<E: Env> {
     pub(crate) transactions: Transactions,
     pub(crate) gates: Gates<E>,
     pub(crate) calls: Calls,
+    /// Used only on shard 0.
+    pub(crate) registry: Registry,
     pub(crate) follower: Follower,
     pub(crate) controller: Controller,
     pub(crate) producer_ids: ProducerIds,
@@ -72,6 +75,7 @@ impl<E: Env> Broker<E> {
             transactions: Transactions::default(),
             gates: Gates::default(),
             calls: Calls::default(),
+            registry: Registry::default(),
             follower: Follower::default(),
             controller: Controller::default(),
             producer_ids: ProducerIds::default(),

@@ -17,6 +17,7 @@ mod metrics;
 pub mod node;
 pub mod process;
 mod quota;
+mod registry;
 pub mod security;
 mod transaction;
 

@@ -1,5 +1,5 @@
-//! Runs a Kafka request for a caller of the admin API, on this node or another, and brings its
-//! response back. It may take effect even though it fails.
+//! Runs a request for a caller of the admin API or the registry, on this node or another, and brings
+//! its response back. It may take effect even though it fails.
 //!
 //! A node that does not know these messages passes them over, and so gives no answer.
 
@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
-use millrace_proto::peer::{Errand, Report, message::Kind, report};
+use millrace_proto::peer::{Desk, Errand, Report, message::Kind, report};
 use millrace_proto::wire::Response;
 use millrace_proto::{NodeId, ShardId};
 use millrace_shard::budget::Budget;
@@ -19,7 +19,7 @@ use millrace_shard::env::{Env, Lane, timeout};
 
 use super::Pending;
 use crate::security::Principal;
-use crate::{Broker, connection};
+use crate::{Broker, connection, registry};
 
 /// Longer than the timeout that any of the requests carries.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,16 +47,18 @@ impl Default for Errands {
 
 pub(crate) async fn run_errand<E: Env>(
     broker: &Rc<Broker<E>>,
-    node: NodeId,
+    (node, desk): (NodeId, Desk),
     caller: (Principal, SocketAddr),
     request: Bytes,
 ) -> Outcome {
     let outcome = async {
         if node != broker.config.node_id {
-            return send(broker, node, caller, request).await;
+            return send(broker, (node, desk), caller, request).await;
         }
         let (sender, outcome) = oneshot::channel();
-        start(broker, caller, request, |outcome| _ = sender.send(outcome));
+        start(broker, caller, (desk, request), |outcome| {
+            _ = sender.send(outcome)
+        });
         outcome.await.unwrap_or(Err("is stopping".to_owned()))
     };
     let outcome = timeout(&broker.env, broker.env.now() + PATIENCE, outcome).await;
@@ -65,7 +67,7 @@ pub(crate) async fn run_errand<E: Env>(
 
 async fn send<E: Env>(
     broker: &Broker<E>,
-    node: NodeId,
+    (node, desk): (NodeId, Desk),
     (principal, address): (Principal, SocketAddr),
     request: Bytes,
 ) -> Outcome {
@@ -76,6 +78,7 @@ async fn send<E: Env>(
         user: principal.name().to_string(),
         address: address.to_string(),
         request,
+        desk: desk.into(),
     };
     let is_sent = broker.replicas.links().send(node, Kind::Errand(errand));
     let lost = async {
@@ -93,9 +96,13 @@ async fn send<E: Env>(
 fn start<E: Env>(
     broker: &Rc<Broker<E>>,
     caller: (Principal, SocketAddr),
-    request: Bytes,
+    (desk, request): (Desk, Bytes),
     finish: impl FnOnce(Outcome) + 'static,
 ) {
+    if desk == Desk::Registry {
+        let outcome = registry::hear(broker, caller, request);
+        return (broker.env).spawn(Lane::Client, async move { finish(outcome.await) });
+    }
     let Some(place) = broker.cluster.errands.running.try_acquire(1) else {
         return finish(Err("is busy with other admin requests".to_owned()));
     };
@@ -133,7 +140,7 @@ pub(super) fn hear_errand<E: Env>(broker: &Rc<Broker<E>>, from: NodeId, errand: 
     match errand.address.parse() {
         Ok(address) => {
             let caller = (Principal::user(&errand.user), address);
-            start(broker, caller, errand.request, finish);
+            start(broker, caller, (errand.desk(), errand.request), finish);
         }
         Err(_) => finish(Err("cannot read the caller's address".to_owned())),
     }

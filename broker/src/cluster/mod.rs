@@ -5,7 +5,7 @@
 //! - `roster` keeps one beat going with each node, and tells the shards who is alive.
 //! - `dial` and `accept` are the two ends of links, and `announce` spreads who leads.
 //! - `upkeep` acts on all that: it registers nodes, ends moves and has damaged replicas rebuilt.
-//! - `errands` carries the admin API's requests to other nodes.
+//! - `errands` carries the requests of the admin API and the registry to other nodes.
 
 mod accept;
 mod announce;
@@ -23,6 +23,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use millrace_proto::peer::Desk;
 use millrace_proto::peer::{Election, message::Kind};
 use millrace_proto::{ClusterId, NodeId, PartitionId, ShardId};
 use millrace_shard::env::{Env, Lane, Owned};

@@ -44,6 +44,11 @@ impl Memory {
         self.request_bytes / 4
     }
 
+    /// A sixteenth of the node's memory, as one shard holds all the schemas.
+    pub fn registry_bytes(&self) -> usize {
+        (self.total_bytes / 16) as usize
+    }
+
     pub fn max_connections(&self) -> usize {
         (self.total_bytes / BYTES_PER_CONNECTION) as usize
     }

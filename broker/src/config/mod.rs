@@ -50,11 +50,11 @@ pub use memory::{Machine, Memory};
 pub use setting::{Kind, Setting};
 pub use table::{NodeOption, OPTIONS, SETTINGS};
 pub use tls::{ClientAuth, TlsConfig};
-pub(crate) use tls::{HTTP, PEER};
+pub(crate) use tls::{HTTP, PEER, REGISTRY};
 pub use topic::{TimestampType, TopicConfig};
 
 use crate::logging::{self, parse_format, parse_level};
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{OFFSETS_TOPIC, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::security::Principal;
 use listeners::Scope;
 
@@ -67,6 +67,12 @@ const MAX_SPIN_US: u64 = 10_000;
 /// For topics and for groups in `/metrics`, which then has 140,000 series of theirs.
 const MAX_NAMED: usize = 20_000;
 const DEFAULT_PEER_PORT: u16 = 9093;
+/// Its segments are small, as a new leader reads all that compaction has not reached.
+const SCHEMAS_FORM: InternalTopic = InternalTopic {
+    partitions: 1,
+    replication_factor: 3,
+    segment_bytes: 16 << 20,
+};
 
 /// The table has each field's meaning, under the name that it is read from.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +86,8 @@ pub struct Config {
     pub http_tls: Option<TlsConfig>,
     /// In lower case. One that starts with `*` is a suffix.
     pub http_hosts: Vec<String>,
+    pub registry: Option<Address>,
+    pub registry_tls: Option<TlsConfig>,
     /// None for a node that runs alone.
     pub peer: Option<Address>,
     pub peer_tls: Option<TlsConfig>,
@@ -130,7 +138,7 @@ pub struct Config {
     given: BTreeMap<String, String>,
 }
 
-/// The form in which a coordinators' topic is created.
+/// The form in which a topic of the broker's own is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InternalTopic {
     pub partitions: i32,
@@ -172,6 +180,9 @@ impl Config {
             let is_on = given.parse(flag, parse_switch)? == Some(true);
             Ok::<_, ConfigError>(is_on.then(|| Scope::new(given, name)))
         };
+        let registry = given.parse("registry", Address::from_str)?;
+        let registry_has_tls = (given.parse("registry-tls", parse_switch)?)
+            .unwrap_or(registry.is_some() && listeners.iter().any(|each| each.has_tls));
         let config = Self {
             data_dir: given.parse_or_default("data-dir", parse_path)?,
             node_id: given.parse("node-id", parse_node_id)?.unwrap_or(default_id),
@@ -189,6 +200,10 @@ impl Config {
                 .transpose()?,
             http: given.parse_or_default("http", Address::from_str)?,
             http_hosts: (given.parse("http-hosts", address::parse_hosts)?).unwrap_or_default(),
+            registry,
+            registry_tls: registry_has_tls
+                .then(|| TlsConfig::of_http(Scope::new(given, REGISTRY)))
+                .transpose()?,
             shards,
             spin: given.parse_or_default("spin-us", parse_spin)?,
             memory,
@@ -256,11 +271,17 @@ impl Config {
         match name {
             OFFSETS_TOPIC => Some(self.offsets_topic),
             TRANSACTIONS_TOPIC => Some(self.transactions_topic),
+            SCHEMAS_TOPIC => self.registry.is_some().then_some(SCHEMAS_FORM),
             _ => None,
         }
     }
 
     fn check(&self) -> Result<(), String> {
+        if self.registry_tls.is_some() && self.registry.is_none() {
+            return Err(
+                "--registry-tls would have no effect, as --registry is not given".to_owned(),
+            );
+        }
         if self.group_min_session_timeout > self.group_max_session_timeout {
             return Err(
                 "group.min.session.timeout.ms must not be above group.max.session.timeout.ms"

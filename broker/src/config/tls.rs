@@ -8,9 +8,10 @@ use super::{Config, ConfigError, Listener, parse_path};
 use crate::security::Principal;
 use crate::security::tls::{Fault, Keyring, MappingRules, Suite};
 
-/// What the settings of the peer port and the HTTP port go by, as a listener's go by its name.
+/// What the settings of the ports that are no listeners go by, as a listener's go by its name.
 pub(crate) const PEER: &str = "PEER";
 pub(crate) const HTTP: &str = "HTTP";
+pub(crate) const REGISTRY: &str = "REGISTRY";
 
 /// Such a connection may hold a record of 16 KiB, for which no budget is charged.
 const MEMORY_PER_CONNECTION: u64 = 48 << 10;
@@ -96,13 +97,14 @@ impl Config {
             .map(|each| (each.name.as_str(), &each.tls))
             .chain(self.peer_tls.as_ref().map(|tls| (PEER, tls)))
             .chain(self.http_tls.as_ref().map(|tls| (HTTP, tls)))
+            .chain(self.registry_tls.as_ref().map(|tls| (REGISTRY, tls)))
     }
 
     /// Whether some port asks its clients who they are. The HTTP API then takes no strangers.
     pub fn authenticates(&self) -> bool {
-        let http_auth = self.http_tls.as_ref().map(|tls| tls.client_auth);
+        let mut web_ports = self.http_tls.iter().chain(&self.registry_tls);
         self.listeners.iter().any(Listener::authenticates)
-            || http_auth.is_some_and(|auth| auth != ClientAuth::None)
+            || web_ports.any(|tls| tls.client_auth != ClientAuth::None)
     }
 
     pub(crate) fn max_tls_connections(&self) -> usize {

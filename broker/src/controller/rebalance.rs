@@ -15,7 +15,8 @@ use super::placement::Placer;
 use crate::config::Config;
 use crate::metadata::records::placed;
 use crate::metadata::{
-    Image, Load, Node, NodeState, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic,
+    Image, Load, Node, NodeState, OFFSETS_TOPIC, Partition, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC,
+    Topic,
 };
 
 /// Partitions on the move at once, not counting rebuilds and moves that wait for a node.
@@ -127,7 +128,7 @@ impl Planner<'_> {
             let is_better = nodes.len() > partition.replicas.len() && nodes.len() >= factor.min(3);
             is_better.then(|| placed(id, &partition.moved_to(&nodes)))
         };
-        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SCHEMAS_TOPIC]
             .into_iter()
             .filter_map(|name| {
                 let factor = config.internal_topic(name)?.replication_factor as usize;

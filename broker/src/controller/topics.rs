@@ -14,7 +14,7 @@ use super::machine::{Command, Decision, Machine};
 use super::names::{check_topic_name, random_id};
 use super::placement::{self, Placer};
 use crate::metadata::records::{added, id_bytes};
-use crate::metadata::{Partition, Topic};
+use crate::metadata::{Partition, SCHEMAS_TOPIC, Topic};
 
 /// Kafka's name for its metadata log.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -83,6 +83,7 @@ impl Command for GrowTopic {
             topic,
             "its partition count decides where each group or transaction is kept",
         )?;
+        machine.spare_registry(topic, "it needs one partition")?;
         let (old, new) = (topic.partitions.len() as i32, self.partitions);
         if new <= old {
             let message = if new == old {
@@ -131,6 +132,7 @@ impl Command for DeleteTopic {
             })?,
         };
         refuse_internal(topic, "it holds the state of groups or of transactions")?;
+        machine.spare_registry(topic, "new schemas would be given the ids of old ones")?;
         let removal = stored::TopicRemoval {
             id: id_bytes(topic.id),
         };
@@ -159,6 +161,18 @@ impl Machine {
                 "This server does not host this topic-partition.",
             )
         })
+    }
+
+    /// With more partitions the topic is of no use to the registry, and has to be deleted.
+    fn spare_registry(&self, topic: &Topic, reason: &str) -> Result<(), Refusal> {
+        let is_in_use = self.config.registry.is_some() && topic.partitions.len() == 1;
+        if is_in_use && topic.name.as_str() == SCHEMAS_TOPIC {
+            let message = format!(
+                "The topic {SCHEMAS_TOPIC} holds the Schema Registry: {reason}. Only a node without --registry allows this."
+            );
+            return Err(Refusal::new(PolicyViolation, message));
+        }
+        Ok(())
     }
 
     fn check_new_name(&self, name: &str) -> Result<(), Refusal> {

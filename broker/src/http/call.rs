@@ -1,6 +1,5 @@
 //! What a handler knows of its request: the caller, the path's arguments, the query and the body.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -18,6 +17,7 @@ use serde::de::DeserializeOwned;
 
 use super::reply::Failure;
 use super::room::{Hold, Room};
+use super::server::Unread;
 use super::table::Route;
 use crate::Broker;
 use crate::security::Principal;
@@ -33,7 +33,7 @@ pub(super) struct Call<E: Env> {
     pub broker: Rc<Broker<E>>,
     pub caller: (Principal, SocketAddr),
     pub names: Names,
-    pub body: Rc<RefCell<Option<Incoming>>>,
+    pub body: Unread,
     pub room: Rc<Room>,
     pub hold: Rc<Hold>,
 }
@@ -91,7 +91,7 @@ impl Names {
     }
 }
 
-fn decode(name: &str, text: &str) -> Result<String, Failure> {
+pub(crate) fn decode(name: &str, text: &str) -> Result<String, Failure> {
     let decoded = percent_decode_str(text).decode_utf8();
     let not_text = |_| Failure::bad_request(format!("{name} must be percent-encoded UTF-8"));
     Ok(decoded.map_err(not_text)?.into_owned())
@@ -140,16 +140,20 @@ impl<E: Env> Call<E> {
     }
 
     pub async fn json_within<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<T, Failure> {
-        let mut body = self.body.take().expect("a body is read once");
-        let bytes = read(&mut body, max_bytes).await;
-        self.body.replace(Some(body));
-        let bytes = bytes?;
+        let bytes = read_body(&self.body, max_bytes).await?;
         // Editors on Windows put a byte order mark before a file's JSON.
         let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
         serde_json::from_slice(text).map_err(|cause| {
             Failure::bad_request(format!("the body is not the JSON that this takes: {cause}"))
         })
     }
+}
+
+pub(crate) async fn read_body(unread: &Unread, max_bytes: usize) -> Result<Vec<u8>, Failure> {
+    let mut body = unread.take().expect("a body is read once");
+    let bytes = read(&mut body, max_bytes).await;
+    unread.replace(Some(body));
+    bytes
 }
 
 async fn read(body: &mut Incoming, max_bytes: usize) -> Result<Vec<u8>, Failure> {

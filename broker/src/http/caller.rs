@@ -4,17 +4,18 @@ use std::net::SocketAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::Request;
-use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
+use hyper::{Request, StatusCode};
 use millrace_shard::env::Env;
 
+use super::reply::{Failure, Reply};
 use crate::Broker;
 use crate::config::Config;
 use crate::security::Principal;
 use crate::security::login::{Denial, check_password, check_token, plain};
 
 /// `certified` is the certificate's principal, or anonymous. A refusal is logged.
-pub(super) async fn identify<E: Env>(
+pub(crate) async fn identify<E: Env>(
     broker: &Broker<E>,
     (certified, peer): (Principal, SocketAddr),
     request: &Request<()>,
@@ -58,8 +59,25 @@ async fn check<E: Env>(broker: &Broker<E>, header: &HeaderValue) -> Result<Princ
     }
 }
 
+/// The reply to one whom [`identify`] refused, with the body that `render` gives it.
+pub(crate) fn unauthorized<E: Env>(
+    broker: &Broker<E>,
+    request: &Request<()>,
+    render: impl FnOnce(Failure) -> Reply,
+) -> Reply {
+    let message = "this needs a valid user and password, token or client certificate";
+    let reply = render(Failure::new(StatusCode::UNAUTHORIZED, message));
+    // A challenge would make the browser put its own dialog over the console's form.
+    if request.headers().contains_key("x-requested-with") {
+        return reply;
+    }
+    challenges(&broker.config).fold(reply, |reply, challenge| {
+        reply.with_header(WWW_AUTHENTICATE, challenge)
+    })
+}
+
 /// The values of WWW-Authenticate.
-pub(super) fn challenges(config: &Config) -> impl Iterator<Item = HeaderValue> {
+fn challenges(config: &Config) -> impl Iterator<Item = HeaderValue> {
     let basic = r#"Basic realm="millrace", charset="UTF-8""#;
     let bearer = (config.login.jwks.url.is_some()).then_some(r#"Bearer realm="millrace""#);
     [basic]

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::reply::{Answer, Reply};
-use crate::Broker;
 use crate::metadata::Topic;
+use crate::{Broker, registry};
 
 /// Counts of partitions.
 #[derive(Default)]
@@ -61,6 +61,9 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
         let (node, plural) = (broker.config.node_id, if damaged == 1 { "" } else { "s" });
         let message = format!("node {node} has {damaged} damaged replica{plural}; see its log");
         problems.push(problem("damaged", &message));
+    }
+    for message in registry::problems(broker) {
+        problems.push(problem("registry", &message));
     }
     let mut ailing = Ailing::default();
     for topic in image.topics() {

@@ -18,7 +18,7 @@ use super::call::Call;
 use super::reply::Failure;
 use crate::api::APIS;
 use crate::api::partition::find_topic;
-use crate::cluster::run_errand;
+use crate::cluster::{Desk, run_errand};
 use crate::controller::Refusal;
 use crate::metadata::{Image, Topic};
 use crate::security::acl::{Access, Denied, Operation, ResourceType};
@@ -54,7 +54,13 @@ impl<E: Env> Call<E> {
         let frame = frame.freeze();
         // A name that the protocol cannot carry is the caller's mistake, and no node's.
         wire::decode::<R>(frame.clone()).map_err(Failure::bad_request)?;
-        let outcome = run_errand(&self.broker, node, self.caller.clone(), frame).await;
+        let outcome = run_errand(
+            &self.broker,
+            (node, Desk::Kafka),
+            self.caller.clone(),
+            frame,
+        )
+        .await;
         let failed = |cause: String| Failure::unavailable(format!("node {node} {cause}"));
         let mut frame = outcome.map_err(failed)?;
         _ = frame.try_get_i32();

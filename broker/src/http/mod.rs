@@ -3,6 +3,8 @@
 //! `GET /ready` is 200 while the node serves Kafka requests, and 503 before and after. A connection
 //! carries one request. `routes` checks it, and `table` has its handler. Those of topics, records
 //! and groups make Kafka requests in their caller's name, through `kafka`.
+//!
+//! The Schema Registry's port shares `server`, `caller`, `origin` and `reply`.
 
 mod admin;
 mod call;
@@ -20,44 +22,30 @@ mod records;
 mod reply;
 mod room;
 mod routes;
+mod server;
 mod sheet;
 mod socket;
 mod table;
 mod topics;
 
-use std::cell::{Cell, OnceCell};
-use std::convert::Infallible;
+use std::cell::OnceCell;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use millrace_proto::{Instant, NodeId};
-use millrace_shard::budget::Budget;
-use millrace_shard::env::{Env, Lane, Listener, timeout};
-use smol_hyper::rt::FuturesIo;
+use hyper::Request;
+use millrace_proto::NodeId;
+use millrace_shard::env::Env;
 
-use self::room::{Hold, Room};
-use self::socket::Socket;
+pub(crate) use self::call::{decode, read_body};
+pub(crate) use self::caller::{identify, unauthorized};
+pub(crate) use self::origin::{Door, check_host, check_site, content_type};
+pub(crate) use self::reply::{Failure, JSON, Reply};
+use self::room::Room;
+pub(crate) use self::server::{Service, Unread, Visit, serve};
 use crate::Broker;
-use crate::config::TlsConfig;
-use crate::security::tls::{Fault, Handshakes};
 use crate::security::{Principal, RefusalLog};
-
-/// Only probes and operators come here. More than this wait in the kernel's backlog.
-const MAX_CONNECTIONS: usize = 256;
-/// A client that says nothing gives up its place after this.
-const HEAD_TIME: Duration = Duration::from_secs(5);
-/// From when a request is let in, for its body, its handler and its reply.
-const CALL_TIME: Duration = Duration::from_secs(30);
-/// Room for any probe's headers.
-const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// Accepting fails while the process has no descriptor free, which takes time to pass.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the port speaks for.
 pub(crate) struct Site<E: Env> {
@@ -68,99 +56,43 @@ pub(crate) struct Site<E: Env> {
 }
 
 /// What its connections share.
-struct Port<E: Env> {
+pub(crate) struct Port<E: Env> {
     env: E,
     site: Rc<Site<E>>,
-    tls: Option<TlsConfig>,
-    handshakes: Handshakes,
     /// Until there is a broker.
     early_refusals: RefusalLog,
     room: Rc<Room>,
 }
 
-/// What lasts as long as one connection.
-struct Visit {
-    deadline: Cell<Instant>,
-    hold: Rc<Hold>,
-}
-
-pub(crate) async fn serve<E: Env>(
-    env: E,
-    (listener, tls): (E::Listener, Option<TlsConfig>),
-    site: Rc<Site<E>>,
-) {
-    let places = Budget::new(MAX_CONNECTIONS);
-    let port = Rc::new(Port {
-        env: env.clone(),
-        site,
-        tls,
-        handshakes: Handshakes::default(),
-        early_refusals: RefusalLog::default(),
-        room: Rc::default(),
-    });
-    loop {
-        let place = places.acquire(1).await;
-        let Ok((stream, peer)) = listener.accept().await else {
-            env.sleep_until(env.now() + ACCEPT_PAUSE).await;
-            continue;
-        };
-        let port = port.clone();
-        env.spawn(Lane::Client, async move {
-            if let Some(Err(fault)) = port.answer_in_time(stream, peer).await {
-                let (now, caller) = (port.env.now(), (&Principal::anonymous(), peer));
-                (port.refusal_log()).record(now, "a connection to the HTTP port", caller, fault);
-            }
-            drop(place);
-        });
+impl<E: Env> Port<E> {
+    pub fn new(env: E, site: Rc<Site<E>>) -> Self {
+        Self {
+            env,
+            site,
+            early_refusals: RefusalLog::default(),
+            room: Rc::default(),
+        }
     }
 }
 
-impl<E: Env> Port<E> {
+impl<E: Env> Service for Port<E> {
+    const CONNECTION: &'static str = "a connection to the HTTP port";
+    const KEEPS_ALIVE: bool = false;
+
     fn refusal_log(&self) -> &RefusalLog {
         (self.site.broker.get()).map_or(&self.early_refusals, |broker| &broker.refusal_log)
     }
 
-    async fn answer_in_time(
+    async fn respond(
         &self,
-        stream: E::Stream,
-        peer: SocketAddr,
-    ) -> Option<Result<(), Fault>> {
-        let visit = Visit {
-            deadline: Cell::new(self.env.now() + HEAD_TIME),
-            hold: Rc::default(),
-        };
-        let mut answer = pin!(self.answer(stream, peer, &visit));
-        while self.env.now() < visit.deadline.get() {
-            if let Some(outcome) = timeout(&self.env, visit.deadline.get(), &mut answer).await {
-                return Some(outcome);
-            }
-        }
-        None
-    }
-
-    /// hyper answers a bad request, and a lost connection needs no answer, so only TLS fails.
-    async fn answer(
-        &self,
-        stream: E::Stream,
-        peer: SocketAddr,
         visit: &Visit,
-    ) -> Result<(), Fault> {
-        let handshake = (self.handshakes).accept(&self.env, stream, self.tls.as_ref());
-        let (socket, principal) = match handshake.await {
-            Ok(opened) => opened,
-            Err(error) => return Fault::of(&error).cloned().map_or(Ok(()), Err),
-        };
-        let fault = Rc::<OnceCell<Fault>>::default();
-        let service = service_fn(move |request: hyper::Request<_>| {
-            let reply = routes::respond((self, visit), (principal.clone(), peer), request);
-            async move { Ok::<_, Infallible>(reply.await.finish()) }
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .half_close(true)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .serve_connection(FuturesIo::new(Socket::new(socket, fault.clone())), service);
-        _ = connection.await;
-        fault.get().cloned().map_or(Ok(()), Err)
+        caller: (Principal, SocketAddr),
+        request: &Request<()>,
+        body: &Unread,
+    ) -> Reply {
+        let answer = routes::dispatch((self, visit), caller, request, body).await;
+        let reply = answer.unwrap_or_else(Reply::from);
+        visit.hold.keep(&self.room, reply.bytes());
+        reply
     }
 }

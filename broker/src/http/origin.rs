@@ -11,15 +11,24 @@ use millrace_shard::env::Env;
 
 use super::reply::{Failure, JSON};
 use crate::Broker;
+use crate::config::Address;
 
 const FETCH_SITE: &str = "sec-fetch-site";
+
+/// The port that a request came to.
+pub(crate) struct Door<'a> {
+    pub address: &'a Address,
+    pub has_tls: bool,
+    /// Whether a caller that is no browser may use any name.
+    pub is_for_programs: bool,
+}
 
 fn header<'a>(request: &'a Request<()>, name: &str) -> Option<&'a str> {
     let value = request.headers().get(name)?;
     Some(value.to_str().unwrap_or("?"))
 }
 
-pub(super) fn check_site(request: &Request<()>) -> Result<(), Failure> {
+pub(crate) fn check_site(request: &Request<()>) -> Result<(), Failure> {
     // Browsers send the first only to secure and loopback origins. A proxy may change the Host.
     let is_own = match (header(request, FETCH_SITE), header(request, "origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
@@ -35,10 +44,14 @@ pub(super) fn check_site(request: &Request<()>) -> Result<(), Failure> {
     }
 }
 
+/// Without its parameters.
+pub(crate) fn content_type(request: &Request<()>) -> Option<&str> {
+    Some(header(request, "content-type")?.split(';').next()?.trim())
+}
+
 /// A form can POST anywhere, but not with this type.
 pub(super) fn check_type(request: &Request<()>) -> Result<(), Failure> {
-    let kind = header(request, "content-type").and_then(|kind| kind.split(';').next());
-    let is_json = kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case(JSON));
+    let is_json = content_type(request).is_some_and(|kind| kind.eq_ignore_ascii_case(JSON));
     match request.method() != Method::POST || is_json {
         true => Ok(()),
         false => Err(Failure::forbidden(
@@ -47,10 +60,14 @@ pub(super) fn check_type(request: &Request<()>) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn check_host<E: Env>(broker: &Broker<E>, request: &Request<()>) -> Result<(), Failure> {
+pub(crate) fn check_host<E: Env>(
+    broker: &Broker<E>,
+    door: Door<'_>,
+    request: &Request<()>,
+) -> Result<(), Failure> {
     // With TLS, the client has checked the name against the certificate.
     let config = &broker.config;
-    let Some(host) = header(request, "host").filter(|_| config.http_tls.is_none()) else {
+    let Some(host) = header(request, "host").filter(|_| !door.has_tls) else {
         return Ok(());
     };
     let authority = host.parse::<Authority>().ok();
@@ -60,7 +77,7 @@ pub(super) fn check_host<E: Env>(broker: &Broker<E>, request: &Request<()>) -> R
     let image = broker.image();
     let is_known = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
         || is("localhost")
-        || is(&config.http.host)
+        || is(&door.address.host)
         || config
             .http_hosts
             .iter()
@@ -72,8 +89,8 @@ pub(super) fn check_host<E: Env>(broker: &Broker<E>, request: &Request<()>) -> R
             node.endpoints.iter().any(|endpoint| is(&endpoint.host))
                 || node.peer.iter().any(|peer| is(&peer.host))
         });
-    // Scrapers go by whatever name discovery gave them, and containers by a name with no dot.
-    let is_for_programs = request.uri().path() == "/metrics" || !name.contains('.');
+    // Containers go by a name with no dot.
+    let is_for_programs = door.is_for_programs || !name.contains('.');
     match is_known || (is_for_programs && !is_from_a_browser(request)) {
         true => Ok(()),
         false => Err(Failure::forbidden(format!(

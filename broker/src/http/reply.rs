@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 use serde_json::{Value, json};
 
-pub(super) const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 
 /// The console runs its own files and talks to its own node. Trusted Types with no policy make
@@ -28,11 +28,11 @@ const ALWAYS: [(&str, &str); 6] = [
 
 pub(super) type Answer = Result<Reply, Failure>;
 
-pub(super) struct Reply(Response<Bytes>);
+pub(crate) struct Reply(Response<Bytes>);
 
 /// It is sent as `{"error": message}`.
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub status: StatusCode,
     pub message: String,
 }
@@ -57,6 +57,19 @@ impl Reply {
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.0.headers_mut().append(name, value);
         self
+    }
+
+    /// The connection ends after it.
+    pub fn last(self) -> Self {
+        self.with_header(CONNECTION, HeaderValue::from_static("close"))
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.0.headers().contains_key(CONNECTION)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
     }
 
     pub fn bytes(&self) -> usize {

@@ -24,7 +24,7 @@ const SCRAPES_BYTES: usize = 2 * SHARE_BYTES;
 /// A write has its body, its fields, their batch and a request.
 const WRITE_COPIES: u64 = 4;
 /// A quarter of the connections, so that tails cannot shut the probes out.
-const MAX_WAITING: usize = super::MAX_CONNECTIONS / 4;
+const MAX_WAITING: usize = super::server::MAX_CONNECTIONS / 4;
 
 pub(super) struct Room {
     bytes: Budget,
@@ -48,11 +48,16 @@ impl Default for Room {
 
 /// One connection's part of the room.
 #[derive(Default)]
-pub(super) struct Hold(RefCell<Option<Charge>>);
+pub(crate) struct Hold(RefCell<Option<Charge>>);
 
 impl Hold {
+    /// Until the connection ends.
+    pub fn set(&self, charge: Charge) {
+        self.0.replace(Some(charge));
+    }
+
     /// For a reply that has been made.
-    pub fn keep(&self, room: &Room, bytes: usize) {
+    pub(super) fn keep(&self, room: &Room, bytes: usize) {
         let mut charge = self.0.borrow_mut();
         (charge.get_or_insert_with(|| room.bytes.force(0))).resize(bytes);
     }

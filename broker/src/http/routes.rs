@@ -3,63 +3,28 @@
 //! Only the two probes and the console's files are open to all. Handlers run in the background
 //! lane, and so give way to the shard's clients whenever they yield.
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::header::{ALLOW, EXPECT, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use millrace_shard::env::{Env, Lane, Owned, timeout};
 
 use super::call::{Call, Names};
 use super::reply::{Answer, Failure, Reply, TEXT};
 use super::table::{self, Needs, ROUTES};
-use super::{CALL_TIME, Port, Visit, caller, console, health, origin};
-use crate::Broker;
+use super::{Door, Port, Service, Unread, Visit, caller, console, health, origin};
 use crate::security::Principal;
 use crate::security::acl;
 
 const READ: &str = "GET, HEAD";
 /// Within the time of a call, with some left for the reply.
 const HANDLER_TIME: Duration = Duration::from_secs(20);
-/// For the rest of a body that nothing reads.
-const DRAIN_TIME: Duration = Duration::from_secs(1);
-
-type Unread = Rc<RefCell<Option<Incoming>>>;
 
 /// The caller's principal is its certificate's, or anonymous.
-pub(super) async fn respond<E: Env>(
-    (port, visit): (&Port<E>, &Visit),
-    caller: (Principal, SocketAddr),
-    request: Request<Incoming>,
-) -> Reply {
-    let (head, body) = request.into_parts();
-    let (request, body) = (
-        Request::from_parts(head, ()),
-        Rc::new(RefCell::new(Some(body))),
-    );
-    let answer = dispatch((port, visit), caller, &request, &body).await;
-    // Closing a socket with unread bytes resets it, and the client may lose the reply.
-    let is_coming = !request.headers().contains_key(EXPECT);
-    if let Some(mut body) = body.take().filter(|_| is_coming) {
-        let drain = async {
-            while let Some(Ok(_)) = body.frame().await {
-                port.env.yield_if_needed().await;
-            }
-        };
-        timeout(&port.env, port.env.now() + DRAIN_TIME, drain).await;
-    }
-    let reply = answer.unwrap_or_else(Reply::from);
-    visit.hold.keep(&port.room, reply.bytes());
-    reply
-}
-
-async fn dispatch<E: Env>(
+pub(super) async fn dispatch<E: Env>(
     (port, visit): (&Port<E>, &Visit),
     (mut principal, peer): (Principal, SocketAddr),
     request: &Request<()>,
@@ -80,10 +45,16 @@ async fn dispatch<E: Env>(
     };
     guard(origin::check_site(request), &principal)?;
     if let Some(broker) = broker {
-        guard(origin::check_host(broker, request), &principal)?;
+        let door = Door {
+            address: &broker.config.http,
+            has_tls: broker.config.http_tls.is_some(),
+            // Scrapers go by whatever name discovery gave them.
+            is_for_programs: path == "/metrics",
+        };
+        guard(origin::check_host(broker, door, request), &principal)?;
         match caller::identify(broker, (principal, peer), request).await {
             Some(known) => principal = known,
-            None => return Ok(unauthorized(broker, request)),
+            None => return Ok(caller::unauthorized(broker, request, Reply::from)),
         }
     }
     let rows = (ROUTES.iter().enumerate()).filter(|(_, route)| route.arguments(path).is_some());
@@ -120,7 +91,7 @@ async fn dispatch<E: Env>(
         room: port.room.clone(),
         hold: visit.hold.clone(),
     };
-    visit.deadline.set(env.now() + CALL_TIME);
+    visit.let_in(env.now());
     let (sender, answer) = oneshot::channel();
     let _handler = Owned::spawn(env, Lane::Background, async move {
         _ = sender.send(table::start(row, &call).await);
@@ -147,16 +118,4 @@ fn wrong_method(methods: &str) -> Reply {
     let failure = Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {methods}"));
     let allowed = HeaderValue::from_str(methods).expect("methods are ASCII");
     Reply::from(failure).with_header(ALLOW, allowed)
-}
-
-fn unauthorized<E: Env>(broker: &Broker<E>, request: &Request<()>) -> Reply {
-    let message = "this needs a valid user and password, token or client certificate";
-    let reply = Reply::from(Failure::new(StatusCode::UNAUTHORIZED, message));
-    // A challenge would make the browser put its own dialog over the console's form.
-    if request.headers().contains_key("x-requested-with") {
-        return reply;
-    }
-    caller::challenges(&broker.config).fold(reply, |reply, challenge| {
-        reply.with_header(WWW_AUTHENTICATE, challenge)
-    })
 }

@@ -25,6 +25,8 @@ pub const MAX_VOTERS: usize = 5;
 /// The topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// The Schema Registry's. It is not internal, so that a mirror may write it.
+pub const SCHEMAS_TOPIC: &str = "_schemas";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {

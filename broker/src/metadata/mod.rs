@@ -13,7 +13,8 @@ pub use catalog::Catalog;
 pub use follower::MetadataError;
 pub(crate) use follower::{Follower, follow};
 pub use image::{
-    Endpoint, Image, Load, MAX_VOTERS, Node, NodeState, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic,
+    Endpoint, Image, Load, MAX_VOTERS, Node, NodeState, OFFSETS_TOPIC, SCHEMAS_TOPIC,
+    TRANSACTIONS_TOPIC, Topic,
 };
 pub use partition::{Move, Partition};
 pub(crate) use reconcile::adopt_metadata_replica;

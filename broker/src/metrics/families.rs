@@ -28,6 +28,7 @@ pub(super) fn write(page: &mut Page, mut findings: Findings) {
     let lags = std::mem::take(&mut findings.lags);
     groups(page, lags, findings.config.metrics_groups);
     connections(page, &findings, &tally);
+    registry(page, &findings);
     shards(page, &findings);
     storage(page, &findings);
     process::write(page);
@@ -58,7 +59,7 @@ fn node(page: &mut Page, Findings { config, image, .. }: &Findings) {
     page.gauges(("millrace_node_info", "Always 1. The rack is empty if it has none."),
         ["cluster_id", "node", "rack"], [([image.cluster_id.to_string(), node, rack], true)]);
     page.gauges(("millrace_certificate_expiry_timestamp_seconds",
-        "When the certificate of a listener, or of the peer or HTTP port, expires, since 1970."),
+        "When the certificate of a listener, or of the peer, HTTP or registry port, expires, since 1970."),
         ["port"], config.tls_ports().map(|(port, tls)| ([port], since_1970(tls.keyring.current().expires))));
     page.counters(("millrace_log_lines_dropped_total",
         "Log lines left out for their `rate`, or because the `output` was slow or closed."),
@@ -178,8 +179,23 @@ fn connections(page: &mut Page, findings: &Findings, tally: &Tally) {
         "Ended by the `client` or the `network`, or closed as `idle` or `stalled`, for `memory`, a `bad_request` or a `login`, \
          or for a `failed_write` with acks=0."),
         ["reason"], Closing::LABELS.iter().map(|reason| [reason]).zip(tally.closed));
-    page.counter(("millrace_refusals_total", "Handshakes, logins and requests that were refused, on the HTTP port too. The log says who and why."),
+    page.counter(("millrace_refusals_total", "Handshakes, logins and requests that were refused, on the HTTP and registry ports too. The log says who and why."),
         findings.sum(|survey| survey.refusals));
+}
+
+#[rustfmt::skip]
+fn registry(page: &mut Page, Findings { config, registry, .. }: &Findings) {
+    page.counters(("millrace_registry_requests_total", "Requests to this node's `--registry` port, by the HTTP status of the reply."),
+        ["status"], registry.statuses.iter().map(|(status, count)| ([status.to_string()], *count)));
+    page.histograms::<0, &str>(("millrace_registry_request_duration_seconds", "From such a request's head until its reply is ready."),
+        [], config.registry.iter().map(|_| ([], registry.durations)));
+    let Some(held) = registry.held else { return };
+    page.gauge(("millrace_registry_subjects", "Subjects, soft-deleted ones included. Only the leader of `_schemas` has this and the next three."),
+        held.subjects);
+    page.gauge(("millrace_registry_schemas", "Schema ids that are in use."), held.schemas);
+    page.gauge(("millrace_registry_skipped_records", "Records of `_schemas` that the registry cannot use."), held.skipped);
+    page.gauge(("millrace_registry_full_ratio", "The part of its memory that the registry has taken. At 1 it takes no more schemas."),
+        held.bytes as f64 / config.memory.registry_bytes() as f64);
 }
 
 #[rustfmt::skip]
@@ -197,7 +213,7 @@ fn shards(page: &mut Page, findings: &Findings) {
         survey.memory.map(|(purpose, bytes)| ([shard.to_string(), purpose.to_owned()], bytes))
     });
     page.gauges(("millrace_shard_memory_bytes",
-        "Memory for `requests`, `replies`, `groups`, `transactions`, `unflushed` records, the `tail_cache` and the `read_cache`."),
+        "Memory for `requests`, `replies`, `groups`, `transactions`, `schemas`, `unflushed` records, the `tail_cache` and the `read_cache`."),
         ["shard", "use"], uses);
     page.gauges(("millrace_shard_memory_limit_bytes", "A shard's part of `--memory`."),
         ["shard"], findings.by_shard(|_| config.memory.total_bytes / config.shards as u64));

@@ -10,9 +10,9 @@ use millrace_shard::replicas::Standing;
 use super::lag::{Lags, lags, topics_read};
 use super::survey::{Survey, survey};
 use super::{encoder, ends, families, in_turn, on_every_shard};
-use crate::Broker;
 use crate::config::Config;
 use crate::metadata::Image;
+use crate::{Broker, registry};
 
 /// All that a page is made of, but for what the kernel knows.
 pub(super) struct Findings {
@@ -24,6 +24,7 @@ pub(super) struct Findings {
     pub has_metadata_leader: bool,
     pub is_disk_full: bool,
     pub is_disk_stalled: bool,
+    pub registry: registry::Figures,
 }
 
 /// The page, in Prometheus's text format. None if the node is stopping.
@@ -52,6 +53,7 @@ async fn gather<E: Env>(home: &Broker<E>) -> Option<Findings> {
         has_metadata_leader: view.leader(PartitionId::METADATA).is_some(),
         is_disk_full: trouble == Some(Standing::Full),
         is_disk_stalled: trouble == Some(Standing::Unfit),
+        registry: home.registry.figures(),
         image,
     })
 }

@@ -30,7 +30,7 @@ pub(super) struct Survey {
     pub refusals: u64,
     pub waiting_requests: usize,
     /// Bytes, by what they are used for.
-    pub memory: [(&'static str, usize); 7],
+    pub memory: [(&'static str, usize); 8],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -111,6 +111,7 @@ pub(super) async fn survey<E: Env>(broker: Rc<Broker<E>>, image: Arc<Image>) -> 
             ("replies", clients.memory.reply_bytes()),
             ("groups", clients.group_room.used_bytes()),
             ("transactions", clients.transaction_room.used_bytes()),
+            ("schemas", broker.registry.held_bytes()),
             ("unflushed", unflushed_bytes),
             ("tail_cache", status.storage.tail_cache.bytes),
             ("read_cache", status.storage.read_cache.bytes),

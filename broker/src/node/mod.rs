@@ -40,7 +40,9 @@ pub enum NodeError {
     Refused(#[from] Refused),
     #[error("the cluster refused this node: {0}")]
     NotRegistered(String),
-    #[error("cannot listen on {address}: {cause}; give --listen, --http and --peer free ports")]
+    #[error(
+        "cannot listen on {address}: {cause}; give --listen, --http, --registry and --peer free ports"
+    )]
     Listen {
         address: SocketAddr,
         cause: io::Error,

@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use crate::config::Config;
 use crate::node::Addresses;
 
-pub(super) fn warn_of_open_ports(config: &Config, addresses: &Addresses, http: SocketAddr) {
+pub(super) fn warn_of_open_ports(
+    config: &Config,
+    addresses: &Addresses,
+    (http, registry): (SocketAddr, Option<SocketAddr>),
+) {
     for (listener, (address, _)) in config.listeners.iter().zip(&addresses.listeners) {
         if !listener.authenticates() {
             let risk = match config.access.is_enforced {
@@ -23,6 +27,14 @@ pub(super) fn warn_of_open_ports(config: &Config, addresses: &Addresses, http: S
             false => "may read, write and delete everything, and decommission nodes",
         };
         warn("the HTTP port", http, risk, fix);
+        if let Some(address) = registry {
+            let risk = match config.access.is_enforced {
+                true => risk,
+                false => "may read, change and delete every schema",
+            };
+            let fix = "--sasl, or TLS with ssl.client.auth=required";
+            warn("the registry's port", address, risk, fix);
+        }
     }
     if let (Some(address), None) = (addresses.peer_port(), &config.peer_tls) {
         let risk = "may join as a node, and so read and change everything";

@@ -21,6 +21,7 @@ use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -29,7 +30,7 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::Shared;
+use futures::future::{Either, Shared, select};
 use millrace_proto::NodeId;
 use millrace_shard::env::real::{self, LaunchError, RealEnv};
 use millrace_shard::env::{Env, Lane};
@@ -40,7 +41,7 @@ pub use needs::{Needs, try_shards};
 
 use crate::config::{Address, Config, Descriptors, TlsConfig};
 use crate::node::{self, Addresses, NodeError, Seat};
-use crate::{Broker, http};
+use crate::{Broker, http, registry};
 use notify::Notifier;
 use ports::Reservation;
 
@@ -99,6 +100,7 @@ struct Status {
     node_id: NodeId,
     http: SocketAddr,
     http_tls: Option<TlsConfig>,
+    registry: Option<SocketAddr>,
     notifier: Notifier,
     shards_starting: AtomicUsize,
     is_ready: Arc<AtomicBool>,
@@ -114,6 +116,9 @@ impl Node {
         fit_open_files(&mut config)?;
         let kafka = reserve_listeners(&mut config)?;
         let http = ports::reserve("http", &config.http)?;
+        let registry = (config.registry.as_ref()).map(|wanted| ports::reserve("registry", wanted));
+        let registry = registry.transpose()?;
+        let registry_address = registry.as_ref().map(|port| port.address);
         let peer = config
             .peer
             .as_ref()
@@ -129,9 +134,10 @@ impl Node {
         let (data_dir, lock) = data_dir::claim(&config.data_dir)?;
         config.data_dir = data_dir;
         certificates.follow().map_err(StartError::Tls)?;
-        exposure::warn_of_open_ports(&config, &addresses, http.address);
+        exposure::warn_of_open_ports(&config, &addresses, (http.address, registry_address));
 
         crate::metrics::start_encoder().map_err(LaunchError::Shard)?;
+        registry::start_threads().map_err(LaunchError::Shard)?;
         let (shard_count, spin, http_tls) = (config.shards, config.spin, config.http_tls.clone());
         let notifier = Notifier::from_environment(&config);
         let node_id = config.node_id;
@@ -142,6 +148,7 @@ impl Node {
             node_id,
             http: http.address,
             http_tls,
+            registry: registry_address,
             notifier,
             shards_starting: shard_count.into(),
             is_ready: Arc::default(),
@@ -160,7 +167,12 @@ impl Node {
                 outcomes,
                 shard_count,
                 lock,
-                _ports: kafka.into_iter().chain([http]).chain(peer).collect(),
+                _ports: kafka
+                    .into_iter()
+                    .chain([http])
+                    .chain(registry)
+                    .chain(peer)
+                    .collect(),
             },
             stopper,
         ))
@@ -213,6 +225,7 @@ impl Status {
             %advertise,
             listeners = %Vec::from_iter(listeners).join(","),
             http = %self.http,
+            registry = self.registry.map(tracing::field::display),
             peer = broker.cluster.own().node.peer.as_ref().map(tracing::field::display),
             node = %config.node_id,
             cluster = %image.cluster_id,
@@ -261,7 +274,8 @@ async fn run_shard(
         is_ready: status.is_ready.clone(),
         broker: OnceCell::new(),
     });
-    if seat.shard().0 == 0 {
+    let is_home = seat.shard().0 == 0;
+    if is_home {
         let address = status.http;
         let listener = env
             .listen(address)
@@ -271,19 +285,24 @@ async fn run_shard(
             http::serve(
                 env.clone(),
                 (listener, status.http_tls.clone()),
-                site.clone(),
+                http::Port::new(env.clone(), site.clone()),
             ),
         );
     }
     let watcher = status.clone();
-    node::run(
-        env,
-        seat.watched_by(move |phase| watcher.notifier.starting(phase)),
-        |broker| {
-            site.broker.get_or_init(|| broker.clone());
-            status.shard_listens(broker);
-        },
-        stop.map(drop),
-    )
-    .await
+    let (fail, failed) = oneshot::channel();
+    let ready = |broker: &Rc<Broker<RealEnv>>| {
+        site.broker.get_or_init(|| broker.clone());
+        if is_home && let Err(error) = registry::start(broker, status.registry) {
+            _ = fail.send(error);
+            return;
+        }
+        status.shard_listens(broker);
+    };
+    let seat = seat.watched_by(move |phase| watcher.notifier.starting(phase));
+    match select(pin!(node::run(env, seat, ready, stop.map(drop))), failed).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right((Ok(error), _)) => Err(error),
+        Either::Right((Err(oneshot::Canceled), run)) => run.await,
+    }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
 
-use crate::config::{ClientAuth, Config, HTTP, PEER, TlsConfig, own_key};
+use crate::config::{ClientAuth, Config, HTTP, PEER, REGISTRY, TlsConfig, own_key};
 use crate::node::Addresses;
 use crate::security::tls::{Keys, Part, Pems, name_for};
 
@@ -196,6 +196,7 @@ fn in_words(port: &str) -> String {
     match port {
         PEER => "the peer port".to_owned(),
         HTTP => "the HTTP port".to_owned(),
+        REGISTRY => "the registry's port".to_owned(),
         name => format!("listener {name}"),
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::setting::items;
 use super::{Address, ClientAuth, ConfigError, Given, LoginConfig, TlsConfig, typed};
-use super::{HTTP, PEER};
+use super::{HTTP, PEER, REGISTRY};
 use crate::security::login::Mechanism;
 pub(super) use scope::{PER_LISTENER, PREFIX, Scope, check_own_settings};
 pub(crate) use scope::{own_key, split_key};
@@ -178,7 +178,7 @@ fn names(listeners: &[Listener]) -> String {
 fn parse_listeners(text: &str) -> Result<Vec<Named>, String> {
     let named = parse_named(text, Address::from_str)?;
     for (index, (name, address)) in named.iter().enumerate() {
-        if let Some(flag) = [PEER, HTTP].into_iter().find(|each| each == name) {
+        if let Some(flag) = [PEER, HTTP, REGISTRY].into_iter().find(|each| each == name) {
             let flag = flag.to_ascii_lowercase();
             return Err(format!("the name {name} is kept for the port of --{flag}"));
         }

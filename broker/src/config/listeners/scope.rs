@@ -1,7 +1,7 @@
 //! Settings as one port sees them: `listener.name.NAME.SETTING`, and then `SETTING`.
 
 use super::{is_name, names};
-use crate::config::{Config, ConfigError, Given, HTTP, PEER, Setting};
+use crate::config::{Config, ConfigError, Given, HTTP, PEER, REGISTRY, Setting};
 
 pub const PREFIX: &str = "listener.name.";
 
@@ -79,7 +79,7 @@ pub fn check_own_settings(config: &Config) -> Result<(), String> {
             Some(_) if setting == "max.connections" => continue,
             Some(each) if each.has_sasl && !is_for_tls => continue,
             Some(each) => format!("the protocol of {} is {}", each.name, each.protocol()),
-            None if !is_its(PEER) && !is_its(HTTP) => {
+            None if ![PEER, HTTP, REGISTRY].into_iter().any(is_its) => {
                 format!("the listeners are {}", names(&config.listeners))
             }
             None if is_for_tls => format!("--{name}-tls is not given"),

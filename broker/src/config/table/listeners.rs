@@ -19,9 +19,11 @@ pub(super) const OPTIONS: &[NodeOption] = &[
         "Use mutual TLS between nodes. Give it to every node, or to none."),
     option("http-tls", "[BOOL]", None,
         "Make --http take only TLS."),
+    option("registry-tls", "[BOOL]", None,
+        "Make --registry take only TLS. By default it does if a listener does."),
     option("http-hosts", "NAME,...", None,
-        "More host names by which the console and the admin API may be reached. `*.example.com` \
-         stands for every name under that domain, and `*` for any."),
+        "More host names by which the console, the admin API and the registry may be reached. \
+         `*.example.com` stands for every name under that domain, and `*` for any."),
 ];
 
 #[rustfmt::skip]

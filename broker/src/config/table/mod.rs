@@ -52,6 +52,9 @@ const NODE_OPTIONS: &[NodeOption] = &[
          address, with the machine's name in place of a wildcard."),
     option("http", "HOST:PORT", Some("127.0.0.1:9644"),
         "Where to serve the probes, the admin API and the web console. Port 0 takes a free port."),
+    option("registry", "HOST:PORT", None,
+        "Where to serve the Schema Registry, which is off unless this is given. Its usual port \
+         is 8081, and 0 takes a free one."),
     option("peer", "HOST:PORT", None,
         "Where to accept other nodes. With a wildcard, they are told the advertised host. With \
          seeds, it is by default port 9093 of the listening host. Otherwise the node runs alone."),

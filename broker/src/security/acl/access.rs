@@ -46,7 +46,7 @@ struct Caller {
     allows_if_no_acl: bool,
 }
 
-/// A caller, for a coordinator that picks topics for it later. The default sees them all.
+/// A caller, for whatever decides for it later or on another thread. The default sees them all.
 #[derive(Clone, Debug, Default)]
 pub struct Viewer(Option<Caller>);
 
@@ -195,8 +195,20 @@ impl Caller {
 }
 
 impl Viewer {
+    pub(crate) fn new(config: &AccessConfig, who: (&Principal, SocketAddr)) -> Self {
+        Self(Caller::new(config, who))
+    }
+
     pub fn sees_topic(&self, acls: &Acls, name: &str) -> bool {
-        let (operation, kind) = (Operation::Describe, ResourceType::Topic);
+        self.may(acls, Operation::Describe, (ResourceType::Topic, name))
+    }
+
+    pub fn may(
+        &self,
+        acls: &Acls,
+        operation: Operation,
+        (kind, name): (ResourceType, &str),
+    ) -> bool {
         (self.0.iter()).all(|caller| caller.decide(acls, operation, kind, name).is_ok())
     }
 }

@@ -1,0 +1,1 @@
+//! The API against a log in memory.
