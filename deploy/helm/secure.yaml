@@ -3,6 +3,8 @@ tls:
   secretName: millrace-tls
 sasl:
   secretName: millrace-admin
+schemaRegistry:
+  enabled: true
 seccomp:
   install: true
 # It takes the Prometheus Operator.

@@ -32,8 +32,12 @@ settings: {}
 logLevel: info
 logFormat: text
 
+# The Schema Registry, on port 8081 of the service.
+schemaRegistry:
+  enabled: false
+
 tls:
-  # A secret with tls.crt, tls.key and ca.crt. All three ports then take only TLS. It cannot be
+  # A secret with tls.crt, tls.key and ca.crt. All ports then take only TLS. It cannot be
   # turned on or off in a rolling update.
   secretName: ""
 

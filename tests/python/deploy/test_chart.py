@@ -45,6 +45,13 @@ def test_each_selector_finds_the_pods_that_it_is_for() -> None:
     assert found == [("Service", "millrace-nodes")]
 
 
+def test_the_registry_is_served_and_let_through_only_if_it_is_enabled() -> None:
+    kinds = ["StatefulSet", "Service", "NetworkPolicy"]
+    for enabled, counts in [("false", [0, 0, 0]), ("true", [2, 1, 1])]:
+        objects = render(f"--set=schemaRegistry.enabled={enabled}")
+        assert [json.dumps(objects[kind, "millrace"]).count("8081") for kind in kinds] == counts
+
+
 def test_settings_reach_the_node_as_they_were_written() -> None:
     rule = "RULE:^CN=(.*)$/$1/, $(POD_NAME) $$ \"a\": 'b'\n#"
     settings = {"ssl.principal.mapping.rules": rule, "log.retention.ms": 604800000}

@@ -51,6 +51,9 @@ labels:
 - --advertise=$(POD_NAME).{{ include "millrace.domain" . }}:9092
 - --seeds={{ include "millrace.seeds" . }}
 - --http=0.0.0.0:9644
+{{- if .Values.schemaRegistry.enabled }}
+- --registry=0.0.0.0:8081
+{{- end }}
 {{- if not .Values.tls.secretName }}
 {{- $service := printf "%s.%s" (include "millrace.name" .) .Release.Namespace }}
 - --http-hosts={{ $service }},{{ $service }}.svc,{{ $service }}.svc.{{ .Values.clusterDomain }}

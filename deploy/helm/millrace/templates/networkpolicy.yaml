@@ -14,6 +14,9 @@ spec:
     - ports:
         - port: 9092
         - port: 9644
+        {{- if .Values.schemaRegistry.enabled }}
+        - port: 8081
+        {{- end }}
     - ports:
         - port: 9093
       from:

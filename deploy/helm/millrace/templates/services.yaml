@@ -16,7 +16,7 @@ spec:
     - {name: peer, port: 9093, targetPort: peer}
     - {name: http, port: 9644, targetPort: http}
 ---
-# Any node that is ready, for a client's first connection and for the console.
+# Any node that is ready, for a client's first connection, the console and the registry.
 apiVersion: v1
 kind: Service
 metadata:
@@ -28,3 +28,6 @@ spec:
   ports:
     - {name: kafka, port: 9092, targetPort: kafka}
     - {name: http, port: 9644, targetPort: http}
+    {{- if .Values.schemaRegistry.enabled }}
+    - {name: registry, port: 8081, targetPort: registry}
+    {{- end }}

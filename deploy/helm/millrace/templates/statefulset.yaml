@@ -93,6 +93,9 @@ spec:
             - {name: kafka, containerPort: 9092}
             - {name: peer, containerPort: 9093}
             - {name: http, containerPort: 9644}
+            {{- if .Values.schemaRegistry.enabled }}
+            - {name: registry, containerPort: 8081}
+            {{- end }}
           # Only readiness depends on other nodes: a restart would not bring them back.
           startupProbe:
             httpGet: {path: /live, port: http, scheme: {{ $scheme }}}

@@ -19,13 +19,14 @@ use crate::remote::{note, table};
 
 const POLL: Duration = Duration::from_millis(20);
 /// What it gives each node itself.
-const OWN_OPTIONS: [&str; 8] = [
+const OWN_OPTIONS: [&str; 9] = [
     "data-dir",
     "node-id",
     "listen",
     "listeners",
     "http",
     "http-tls",
+    "registry",
     "peer",
     "seeds",
 ];
@@ -48,6 +49,9 @@ pub struct Args {
     /// The same for the other nodes
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9192")]
     peer: SocketAddr,
+    /// The same for the Schema Registry, such as 127.0.0.1:8081. It is off unless this is given
+    #[arg(long, value_name = "IP:PORT")]
+    registry: Option<SocketAddr>,
     /// How long a node that has been killed stays down, or `never`
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_delay)]
     restart_after: Duration,
@@ -66,7 +70,7 @@ fn parse_delay(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: &Args) -> Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).context("cannot handle signals")?;
     let settings = settings(args)?;
-    let [kafka, http, peers] = addresses(args)?;
+    let [kafka, http, peers, registries] = addresses(args)?;
     let scratch;
     let dir = match &args.data_dir {
         Some(dir) => dir.as_path(),
@@ -85,6 +89,11 @@ pub fn run(args: &Args) -> Result<()> {
         if args.nodes > 1 {
             flags.extend([format!("--peer={}", peers[at]), format!("--seeds={seeds}")]);
         }
+        flags.extend(
+            registries
+                .get(at)
+                .map(|address| format!("--registry={address}")),
+        );
         nodes.push(Node::new(
             id,
             node_dir(dir, id),
@@ -112,15 +121,16 @@ fn settings(args: &Args) -> Result<Vec<String>> {
         );
         pairs.push((key, value));
     }
-    Config::from_pairs(&pairs)?;
+    let registry = args.registry.map(|_| ("registry", "127.0.0.1:0"));
+    Config::from_pairs(&[&pairs, registry.as_slice()].concat())?;
     Ok(pairs
         .iter()
         .map(|(key, value)| format!("--set={key}={value}"))
         .collect())
 }
 
-/// Each node's, for Kafka, HTTP and its peers. All are free now.
-fn addresses(args: &Args) -> Result<[Vec<SocketAddr>; 3]> {
+/// Each node's, for Kafka, HTTP, its peers and the registry. All are free now.
+fn addresses(args: &Args) -> Result<[Vec<SocketAddr>; 4]> {
     let mut held = Vec::new();
     let mut take = |flag: &str, first: SocketAddr, count: u16| {
         let last = first.port().checked_add(count.saturating_sub(1));
@@ -154,6 +164,7 @@ fn addresses(args: &Args) -> Result<[Vec<SocketAddr>; 3]> {
             args.peer,
             if args.nodes > 1 { args.nodes } else { 0 },
         )?,
+        (args.registry).map_or(Ok(Vec::new()), |first| take("registry", first, args.nodes))?,
     ])
 }
 
@@ -249,6 +260,9 @@ fn greeting(nodes: &[Node], args: &Args, dir: &Path) -> String {
             pid(last)
         )
     });
+    let registry = (args.registry).map(|first| {
+        format!("The Schema Registry is at {first}, and on the next port for each further node.\n")
+    });
     let fate = if args.data_dir.is_some() {
         "keeps"
     } else {
@@ -260,8 +274,9 @@ fn greeting(nodes: &[Node], args: &Args, dir: &Path) -> String {
          millrace topic create greetings --brokers {brokers}\n  \
          echo hello | millrace topic produce greetings --brokers {brokers}\n  \
          millrace topic consume greetings --brokers {brokers}\n\n\
-         {}Ctrl-C stops the cluster, and {fate} its data in {dir:?}.\n",
+         {}{}Ctrl-C stops the cluster, and {fate} its data in {dir:?}.\n",
         table(&["NODE", "KAFKA", "HTTP", "PID"], rows),
+        registry.unwrap_or_default(),
         failover.unwrap_or_default(),
     )
 }

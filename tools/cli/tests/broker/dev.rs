@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::cluster::free_address;
 use crate::harness::{Outcome, Process, eventually, millrace};
+use crate::registry::Registry;
 
 /// On this process's own loopback host, from a port that no other test has.
 fn dev(port: u16, home: &Path, more: &str) -> (Command, SocketAddr) {
@@ -57,7 +58,9 @@ fn tool(line: &str, broker: &str, input: &str) -> String {
 #[test]
 fn three_nodes_outlive_the_loss_of_one_and_leave_nothing_behind() {
     let home = home();
-    let (command, _) = dev(19_000, home.path(), "--nodes 3 --restart-after 2s");
+    let (mut command, first) = dev(19_000, home.path(), "--nodes 3 --restart-after 2s");
+    let registry = |at: u16| SocketAddr::new(first.ip(), 19_030 + at).to_string();
+    command.args(["--registry", &registry(0)]);
     let (mut process, nodes) = start(command, home.path());
     assert_eq!(nodes.len(), 3);
     tool("topic create a", &nodes[0].0, "");
@@ -65,6 +68,8 @@ fn three_nodes_outlive_the_loss_of_one_and_leave_nothing_behind() {
     kill_process(nodes[0].1, Signal::KILL).unwrap();
     tool("topic produce a", &nodes[1].0, "after\n");
     assert_eq!(tool("topic consume a", &nodes[2].0, ""), "before\nafter\n");
+    let id = Registry::at(&registry(1)).register("a-value", "\"int\"");
+    assert_eq!(Registry::at(&registry(2)).text_of(id), "\"int\"");
     eventually("the node to return", || {
         process.log().contains("node 1 is back").then_some(())
     });

@@ -30,6 +30,7 @@ mod offsets;
 mod produce;
 mod quick_start;
 mod quotas;
+mod registry;
 mod secured_commands;
 mod settings;
 mod tls;

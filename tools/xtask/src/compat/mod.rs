@@ -2,12 +2,13 @@
 //!
 //! Each suite gets a new, empty broker or three, which must outlive the suite and then stop cleanly. The
 //! same suites pass on Apache Kafka, so what they expect is what Kafka does. The exceptions are
-//! `cluster`, `security`, `console` and the examples, which start Millrace nodes of their own.
+//! `cluster`, `security`, `registry`, `console` and the examples, which start Millrace nodes of their own.
 
 mod cluster;
 mod examples;
 mod kgo;
 mod log_file;
+mod registry;
 mod runner;
 mod security;
 mod stored;
@@ -156,6 +157,9 @@ fn run_suite(suite: Suite, broker: &Broker, args: &Args, tally: &mut Tally) -> R
         }
         (Suite::Security, _, Broker::Millrace(millrace)) => {
             return broker.stop(security::run(millrace, tally)?);
+        }
+        (Suite::Registry, _, Broker::Millrace(millrace)) => {
+            return broker.stop(registry::run(millrace, tally)?);
         }
         (_, runner, _) => runner,
     };

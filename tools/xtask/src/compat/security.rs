@@ -53,7 +53,7 @@ pub fn run(millrace: &Millrace, tally: &mut Tally) -> Result<Vec<Server>> {
 }
 
 /// Gives the tokens.
-fn write_credentials(secrets: &Secrets) -> Result<[String; 2]> {
+pub(super) fn write_credentials(secrets: &Secrets) -> Result<[String; 2]> {
     let forger = Authority::new(AUTHORITY_NAME);
     secrets.write("false-ca.pem", &forger.pem())?;
     for (name, authority) in [
@@ -124,7 +124,7 @@ fn furnish(server: &Server, superuser: &Security, alice: &str) -> Result<Client>
 }
 
 /// Every password in the suite, right or wrong, ends with `-secret`.
-fn check_log(server: &Server, tokens: &[String]) -> Result<()> {
+pub(super) fn check_log(server: &Server, tokens: &[String]) -> Result<()> {
     let log = fs::read_to_string(server.log())?;
     ensure!(
         log.contains("User:alice"),

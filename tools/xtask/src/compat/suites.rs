@@ -41,6 +41,8 @@ pub enum Suite {
     Streams,
     /// Java, confluent-kafka, franz-go and Kafka's tools, with TLS, SASL, ACLs and quotas
     Security,
+    /// The Schema Registry, through confluent-kafka's serializers and franz-go
+    Registry,
     /// The web console in headless Chromium
     Console,
     /// Example: Kafka Connect, with an exactly-once file source and a file sink
@@ -68,7 +70,7 @@ impl Suite {
     /// Installs and compiles it. `None` is a suite that xtask runs itself.
     pub(super) fn prepare(self, args: &Args) -> Result<Option<Runner>> {
         let runner = match self {
-            Self::LogFile | Self::Streams | Self::Security => return Ok(None),
+            Self::LogFile | Self::Streams | Self::Security | Self::Registry => return Ok(None),
             Self::Java => junit("--exclude-tag=security"),
             Self::ConsoleTools => kafka_tools(&["test_console_tools.py"]),
             Self::Kcat => pytest(&["test_kcat.py"]),
@@ -110,7 +112,10 @@ impl Suite {
     }
 
     pub(super) fn needs_millrace(self) -> bool {
-        matches!(self, Self::Cluster | Self::Security | Self::Console) || self.is_example()
+        matches!(
+            self,
+            Self::Cluster | Self::Security | Self::Registry | Self::Console
+        ) || self.is_example()
     }
 
     pub(super) fn node_count(self) -> usize {
@@ -151,6 +156,7 @@ impl Suite {
             | Self::Cluster
             | Self::Streams
             | Self::Security
+            | Self::Registry
             | Self::Console => None,
             // It has no idempotent producer.
             Self::KafkaGo => Some(stored::check_codecs(broker)),
@@ -222,7 +228,7 @@ pub fn install_python() -> Result<PathBuf> {
     Ok(venv.join("bin"))
 }
 
-fn pytest(files: &[&str]) -> Result<Runner> {
+pub(super) fn pytest(files: &[&str]) -> Result<Runner> {
     let mut pytest = Command::new(install_python()?.join("pytest"));
     pytest.current_dir(sources("python"));
     pytest.args(["--verbose", "--tb=short", "-rN", "-p", "no:cacheprovider"]);

@@ -11,6 +11,7 @@ use super::page::Labels;
 use super::*;
 use crate::harness::assert_tables;
 use crate::harness::records::{Topic, batch};
+use crate::registry::Registry;
 
 /// Prometheus, or its Kubernetes operator, adds these to every series.
 const TARGET_LABELS: [&str; 3] = ["job", "instance", "namespace"];
@@ -26,7 +27,9 @@ fn read(path: &str) -> String {
 
 /// It has every family.
 fn full_page() -> Page {
-    let broker = launch().tls(&Authority::new("ca")).start();
+    let secured = launch().tls(&Authority::new("ca"));
+    let broker = secured.flag("registry", "127.0.0.1:0").start();
+    Registry::with(&broker, broker.security()).get("/subjects");
     broker.topic("t", 1, &[]);
     store(&broker, &Member::stable(&broker, "g", None), &[("t", 0, 0)]);
     broker.call(9, &Topic::missing().produce(&[(0, &batch("x"))]));

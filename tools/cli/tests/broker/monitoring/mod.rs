@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::groups::requests::{Member, commit};
 use crate::harness::{Broker, Launch};
-use page::Page;
+pub use page::Page;
 
 fn launch() -> Launch {
     Launch::new().set_all(&[
