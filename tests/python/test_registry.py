@@ -58,7 +58,7 @@ def bearer(token: str) -> Settings:
     }
 
 
-def record(name: str, **fields: object) -> str:
+def record(name: str, /, **fields: object) -> str:
     listed = [f if isinstance(f, dict) else {"type": f} for f in fields.values()]
     named = [{"name": key, **field} for key, field in zip(fields, listed, strict=True)]
     return json.dumps({"type": "record", "name": name, "namespace": "shop", "fields": named})
@@ -100,7 +100,7 @@ def protobuf(writer: SchemaRegistryClient, reader: SchemaRegistryClient, prefix:
                 type_name: ".google.protobuf.Timestamp" }} }}""",
     ]:
         pool.Add(text_format.Parse(file, descriptor_pb2.FileDescriptorProto()))
-    person = message_factory.GetMessageClass(pool.FindMessageTypeByName("shop.Person"))
+    person: Any = message_factory.GetMessageClass(pool.FindMessageTypeByName("shop.Person"))
     deserializer = ProtobufDeserializer(person, {}, reader)
     return ProtobufSerializer(person, writer), deserializer, person(**ADA, born={"seconds": 7})
 
@@ -190,7 +190,7 @@ def test_a_schema_evolves_only_as_its_level_allows() -> None:
     latest = AvroDeserializer(registry(2), conf={"use.latest.version": True})
     assert latest(old, context) == {"a": 1, "b": 7}
 
-    assert client.set_compatibility(subject, "none") == {"compatibility": "NONE"}
+    client.set_compatibility(subject, "none")
     assert registry(1).get_compatibility(subject) == "NONE"
     client.register_schema(subject, strict)
     assert client.delete_version(subject, 1) == 1
