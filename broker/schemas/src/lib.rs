@@ -4,10 +4,13 @@
 //! [`limits::STACK_BYTES`] of stack, so the broker makes none on a shard's thread.
 
 mod avro;
+mod document;
 mod json;
 pub mod limits;
+mod output;
 mod protobuf;
 mod report;
+mod walk;
 pub mod wire;
 
 use std::fmt;
@@ -96,6 +99,29 @@ impl Error {
     fn invalid(message: impl fmt::Display) -> Self {
         Error::Invalid(report::shorten(message.to_string()))
     }
+
+    fn payload(message: impl fmt::Display) -> Self {
+        Error::Payload(report::shorten(message.to_string()))
+    }
+
+    /// Says which field of a payload is at fault. A limit is the whole payload's concern.
+    fn in_field(self, name: &str) -> Self {
+        if matches!(self, Error::Payload(_)) {
+            self.within(name)
+        } else {
+            self
+        }
+    }
+
+    /// Says which part of a schema or a payload the fault is in.
+    fn within(self, place: impl fmt::Display) -> Self {
+        let place = report::brief(&place.to_string());
+        match self {
+            Error::Invalid(why) => Error::Invalid(format!("{place}: {why}")),
+            Error::Limit(why) => Error::Limit(format!("{place}: {why}")),
+            Error::Payload(why) => Error::Payload(format!("{place}: {why}")),
+        }
+    }
 }
 
 /// A parsed schema with its references. It is cheap to clone, and any thread may hold or drop it.
@@ -114,11 +140,15 @@ impl Schema {
     /// A Protobuf text may also be a `FileDescriptorProto` in base64.
     pub fn parse(format: Format, text: &str, references: &[Reference]) -> Result<Schema, Error> {
         limits::check_sizes(text, references)?;
-        Ok(Schema(Arc::new(match format {
+        let schema = Schema(Arc::new(match format {
             Format::Avro => Parsed::Avro(avro::Avro::parse(text, references)?),
             Format::Protobuf => Parsed::Protobuf(protobuf::Protobuf::parse(text, references)?),
             Format::Json => Parsed::Json(json::Json::parse(text, references)?),
-        })))
+        }));
+        // What is stored is parsed again.
+        limits::check_sizes(schema.canonical(), references)?;
+        limits::check_sizes(schema.normalized(), references)?;
+        Ok(schema)
     }
 
     pub fn format(&self) -> Format {
@@ -178,10 +208,23 @@ impl Schema {
     /// A payload, which is what follows [the header](wire::split), as one line of JSON.
     /// It is text so that fields keep their order and numbers their digits.
     pub fn decode(&self, payload: &[u8]) -> Result<String, Error> {
-        match &*self.0 {
-            Parsed::Avro(schema) => schema.decode(payload),
-            Parsed::Protobuf(schema) => schema.decode(payload),
-            Parsed::Json(_) => json::decode(payload),
+        self.decode_within(payload, limits::MAX_DECODED_BYTES)
+    }
+
+    /// As [`Schema::decode`], but it gives up once the JSON is longer than `max_bytes`.
+    pub fn decode_within(&self, payload: &[u8], max_bytes: usize) -> Result<String, Error> {
+        if payload.len() > limits::MAX_PAYLOAD_BYTES {
+            let (size, limit) = (payload.len(), limits::MAX_PAYLOAD_BYTES);
+            return Err(Error::Limit(format!(
+                "it has {size} bytes, and at most {limit} are decoded"
+            )));
         }
+        let mut output = output::Output::new(max_bytes.min(limits::MAX_DECODED_BYTES));
+        match &*self.0 {
+            Parsed::Avro(schema) => schema.decode(payload, &mut output)?,
+            Parsed::Protobuf(schema) => schema.decode(payload, &mut output)?,
+            Parsed::Json(_) => json::decode(payload, &mut output)?,
+        }
+        Ok(output.into_text())
     }
 }

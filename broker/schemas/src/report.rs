@@ -20,11 +20,17 @@ impl fmt::Display for Incompatibility {
 }
 
 /// Messages quote users' names and values, which may be as long as a schema.
-pub(crate) fn shorten(mut text: String) -> String {
-    const MAX_MESSAGE_BYTES: usize = 1000;
-    if text.len() > MAX_MESSAGE_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
-        text.push('…');
-    }
-    text
+pub(crate) fn shorten(message: String) -> String {
+    cut(&message, 1000)
+}
+
+/// The start of a name or a value, to put in a message.
+pub(crate) fn brief(text: &str) -> String {
+    cut(text, 100)
+}
+
+fn cut(text: &str, max_bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(max_bytes)];
+    let mark = if kept.len() < text.len() { "…" } else { "" };
+    [kept, mark].concat()
 }

@@ -7,3 +7,8 @@ pub fn split(bytes: &[u8]) -> Option<(i32, &[u8])> {
     };
     Some((i32::from_be_bytes([a, b, c, d]), payload)).filter(|(id, _)| *id > 0)
 }
+
+/// Avro's integers, Protobuf's `sint`s and message indexes all keep their sign in the lowest bit.
+pub(crate) fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
