@@ -9,8 +9,8 @@ use std::process::Command;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::runner::{Marks, Runner};
-use super::{Args, kgo, stored};
+use super::runner::{Marks, Runner, SUITE_TIMEOUT};
+use super::{Args, examples, kgo, stored};
 use crate::kafka::{Kafka, LIGHT_JVM};
 use crate::process;
 use crate::workspace::{self, INSTALL_TIMEOUT};
@@ -41,8 +41,22 @@ pub enum Suite {
     Streams,
     /// Java, confluent-kafka, franz-go and Kafka's tools, with TLS, SASL, ACLs and quotas
     Security,
+    /// The Schema Registry, through confluent-kafka's serializers and franz-go
+    Registry,
     /// The web console in headless Chromium
     Console,
+    /// Example: Kafka Connect, with an exactly-once file source and a file sink
+    Connect,
+    /// Example: MirrorMaker 2, from Apache Kafka and back
+    MirrorMaker,
+    /// Example: PostgreSQL to MongoDB, through Debezium (needs micromamba)
+    Debezium,
+    /// Example: a sink into S3 (needs micromamba)
+    S3Sink,
+    /// Example: Flink SQL, restored from a checkpoint
+    Flink,
+    /// Example: Spark Structured Streaming
+    Spark,
 }
 
 impl fmt::Display for Suite {
@@ -56,7 +70,7 @@ impl Suite {
     /// Installs and compiles it. `None` is a suite that xtask runs itself.
     pub(super) fn prepare(self, args: &Args) -> Result<Option<Runner>> {
         let runner = match self {
-            Self::LogFile | Self::Streams | Self::Security => return Ok(None),
+            Self::LogFile | Self::Streams | Self::Security | Self::Registry => return Ok(None),
             Self::Java => junit("--exclude-tag=security"),
             Self::ConsoleTools => kafka_tools(&["test_console_tools.py"]),
             Self::Kcat => pytest(&["test_kcat.py"]),
@@ -75,12 +89,33 @@ impl Suite {
             Self::Kafkajs => node_test("kafkajs.test.js"),
             Self::Console => node_test("console/console.test.js"),
             Self::Cluster => kafka_tools(&["test_cluster.py"]),
+            Self::Connect
+            | Self::MirrorMaker
+            | Self::Debezium
+            | Self::S3Sink
+            | Self::Flink
+            | Self::Spark => examples::runner(self),
         };
         runner.map(Some)
     }
 
+    /// It takes minutes and large downloads, so it runs only by name or with `--all`.
+    pub(super) fn is_extra(self) -> bool {
+        matches!(
+            self,
+            Self::Debezium | Self::S3Sink | Self::Flink | Self::Spark
+        )
+    }
+
+    pub(super) fn is_example(self) -> bool {
+        matches!(self, Self::Connect | Self::MirrorMaker) || self.is_extra()
+    }
+
     pub(super) fn needs_millrace(self) -> bool {
-        matches!(self, Self::Cluster | Self::Security | Self::Console)
+        matches!(
+            self,
+            Self::Cluster | Self::Security | Self::Registry | Self::Console
+        ) || self.is_example()
     }
 
     pub(super) fn node_count(self) -> usize {
@@ -121,6 +156,7 @@ impl Suite {
             | Self::Cluster
             | Self::Streams
             | Self::Security
+            | Self::Registry
             | Self::Console => None,
             // It has no idempotent producer.
             Self::KafkaGo => Some(stored::check_codecs(broker)),
@@ -143,6 +179,8 @@ fn runner(
         command,
         marks,
         brokers_variable: "BROKERS",
+        timeout: SUITE_TIMEOUT,
+        narrates: false,
     })
 }
 
@@ -190,7 +228,7 @@ pub fn install_python() -> Result<PathBuf> {
     Ok(venv.join("bin"))
 }
 
-fn pytest(files: &[&str]) -> Result<Runner> {
+pub(super) fn pytest(files: &[&str]) -> Result<Runner> {
     let mut pytest = Command::new(install_python()?.join("pytest"));
     pytest.current_dir(sources("python"));
     pytest.args(["--verbose", "--tb=short", "-rN", "-p", "no:cacheprovider"]);
@@ -200,10 +238,15 @@ fn pytest(files: &[&str]) -> Result<Runner> {
 
 pub(super) fn kafka_tools(files: &[&str]) -> Result<Runner> {
     let mut runner = pytest(files)?;
-    let command = &mut runner.command;
+    offer_kafka(&mut runner.command)?;
+    Ok(runner)
+}
+
+/// Tells a Python suite how to run Kafka's classes.
+pub(super) fn offer_kafka(command: &mut Command) -> Result<()> {
     command.env("KAFKA_CLASSPATH", Kafka::install()?.class_path());
     command.env("JVM_OPTIONS", LIGHT_JVM.join(" "));
-    Ok(runner)
+    Ok(())
 }
 
 /// A test that skips itself counts as failed: nothing is left out without a stated reason.
