@@ -18,7 +18,9 @@
  * @typedef {{ name: string, value: string | null, source: string, documentation: string | null }} Config
  * @typedef {TopicSummary & { partitions: Partition[], next: number | null, configs: Config[] | null }} Topic
  * @typedef {{ key?: string | null, key_base64?: string, value?: string | null, value_base64?: string }} Pair
- * @typedef {Pair & { partition: number, offset: number, timestamp_ms: number, key_bytes: number | null,
+ * @typedef {{ key_schema_id?: number, key_decoded?: string, key_decode_error?: string,
+ *   value_schema_id?: number, value_decoded?: string, value_decode_error?: string }} Decoded
+ * @typedef {Pair & Decoded & { partition: number, offset: number, timestamp_ms: number, key_bytes: number | null,
  *   value_bytes: number | null, headers: Pair[], truncated: boolean }} KafkaRecord
  * @typedef {{ partition: number, next_offset: number | null, end_offset: number | null, error: string | null }} Position
  * @typedef {{ records: KafkaRecord[], cursor: string, more: boolean, partitions: Position[] }} Page

@@ -14,12 +14,23 @@ function inline(pair, part, length = PREVIEW_CHARACTERS) {
   return text ? h("code", {}, text.slice(0, length)) : h("em", {}, text === "" ? "empty" : "null");
 }
 
+/** @param {KafkaRecord} record @param {"key" | "value"} part */
+function preview(record, part) {
+  const decoded = record[`${part}_decoded`];
+  return inline(decoded === undefined ? record : { [part]: decoded }, part);
+}
+
 /** @param {KafkaRecord} record @param {"key" | "value"} part @param {string} title */
 function block(record, part, title) {
   const [text, base64, size] = [record[part], record[`${part}_base64`], record[`${part}_bytes`]];
-  const kind = size === null ? "null" : base64 === undefined ? bytes(size) : `${bytes(size)}, binary`;
-  const content = base64 === undefined ? indented(text ?? "") : hexDump(atob(base64));
-  return h("div", {}, h("h3", {}, title, " ", h("span", { class: "muted" }, kind)), content && h("pre", { tabindex: 0 }, content));
+  const [schema, decoded, fault] = [record[`${part}_schema_id`], record[`${part}_decoded`], record[`${part}_decode_error`]];
+  const form = decoded !== undefined ? `, decoded with schema ${schema}` : base64 === undefined ? "" : fault ? ", binary" : ", binary with no schema id";
+  const content = decoded === undefined && base64 !== undefined ? hexDump(atob(base64)) : indented(decoded ?? text ?? "");
+  return h("div", {},
+    h("h3", {}, title, " ", h("span", { class: "muted" }, size === null ? "null" : bytes(size) + form)),
+    content && h("pre", { tabindex: 0 }, content),
+    fault && h("p", { class: "muted" }, `Not decoded with schema ${schema}: ${fault}`),
+  );
 }
 
 /** @param {KafkaRecord} record */
@@ -39,8 +50,8 @@ export function recordRow(record, readWhole) {
     h("time", {}, moment(record.timestamp_ms)),
     h("span", { class: "number partition" }, record.partition),
     h("span", { class: "number offset" }, record.offset),
-    h("span", { class: "key" }, inline(record, "key")),
-    h("span", { class: "value" }, inline(record, "value")),
+    h("span", { class: "key" }, preview(record, "key")),
+    h("span", { class: "value" }, preview(record, "value")),
   );
   const element = h("details", {}, line);
   const open = async () => {

@@ -96,7 +96,7 @@ export function recordsView(signal, topic, news) {
   let cursor = "";
   const forth = button("Next page", () => show({ cursor }));
   const rows = new Rows(async (record) => {
-    const query = { partition: record.partition, offset: record.offset, limit: 1, max_bytes: MAX_FIELD_BYTES };
+    const query = { partition: record.partition, offset: record.offset, limit: 1, max_bytes: MAX_FIELD_BYTES, decode: true };
     /** @type {Page} */
     const page = await call(path, { signal, query });
     return page.records.find((found) => found.offset === record.offset);
@@ -112,7 +112,7 @@ export function recordsView(signal, topic, news) {
     const only = numberIn(partition);
     const width = only === undefined ? count : 1;
     /** @type {Read} */
-    const read = (query) => call(path, { signal: turn, query: { limit: PAGE, max_bytes: PREVIEW_BYTES, read_committed: committed.checked, ...query } });
+    const read = (query) => call(path, { signal: turn, query: { limit: PAGE, max_bytes: PREVIEW_BYTES, decode: true, read_committed: committed.checked, ...query } });
     // A tail goes by arrival, so that a record with an old time is not buried.
     const arrivals = /** @type {WeakMap<KafkaRecord, number>} */ (new WeakMap());
     let round = 0;

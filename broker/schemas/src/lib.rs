@@ -4,6 +4,7 @@
 //! [`limits::STACK_BYTES`] of stack, so the broker makes none on a shard's thread.
 
 mod avro;
+mod cache;
 mod document;
 mod json;
 pub mod limits;
@@ -17,6 +18,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use cache::Cache;
 pub use report::Incompatibility;
 
 /// A schema's language, which the registry's API calls `schemaType`.

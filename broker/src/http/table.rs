@@ -41,7 +41,7 @@ routes! {
     GET "/v1/topics/{topic}?after&limit", Login, topics::describe;
     DELETE "/v1/topics/{topic}", Login, topics::delete;
     PATCH "/v1/topics/{topic}/configs", Login, topics::alter;
-    GET "/v1/topics/{topic}/records?partition&offset&time_ms&last&cursor&limit&wait_ms&max_bytes&read_committed",
+    GET "/v1/topics/{topic}/records?partition&offset&time_ms&last&cursor&limit&wait_ms&max_bytes&read_committed&decode",
         Login, records::read;
     POST "/v1/topics/{topic}/records", Login, records::write;
     GET "/v1/groups?search&after&limit", Login, groups::list;

@@ -15,6 +15,7 @@ mod position;
 mod progress;
 mod quota;
 mod remote;
+mod schema;
 mod settings;
 mod start;
 mod suggest;
@@ -42,6 +43,8 @@ enum Command {
     Topic(topic::Args),
     /// Show consumer groups and their lag, and move their offsets
     Group(group::Args),
+    /// Manage the schemas in a Schema Registry
+    Schema(schema::Args),
     /// List, describe and abort transactions
     Txn(txn::Args),
     /// Check a cluster's health, change its settings, move replicas, and take nodes out
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Start(args) => start::run(args),
         Command::Topic(args) => topic::run(&args),
         Command::Group(args) => group::run(&args),
+        Command::Schema(args) => schema::run(&args),
         Command::Txn(args) => txn::run(&args),
         Command::Cluster(args) => cluster::run(&args),
         Command::User(args) => user::run(&args),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use comfy_table::{Table, presets};
 use kafka_protocol::ResponseError;
-use millrace_client::{Client, Error};
+use millrace_client::{Client, Error, Security};
 use serde::Serialize;
 
 use crate::credentials::Credentials;
@@ -42,10 +42,18 @@ pub struct Remote {
     #[arg(env = "MILLRACE_CLIENT_BROKERS")]
     #[arg(default_value = "127.0.0.1:9092", value_parser = parse_address)]
     pub brokers: Vec<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// The flags that a registry takes as well as a broker.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Common {
     /// How to print the result
     #[arg(long, global = true, default_value = "text")]
     pub format: Format,
-    /// How long to wait for a broker, and to retry
+    /// How long to wait for a reply, and to retry
     #[arg(long, global = true, value_name = "TIME", default_value = "30s")]
     #[arg(value_parser = parse_timeout)]
     pub timeout: Duration,
@@ -53,16 +61,25 @@ pub struct Remote {
     pub credentials: Box<Credentials>,
 }
 
+impl std::ops::Deref for Remote {
+    type Target = Common;
+
+    fn deref(&self) -> &Common {
+        &self.common
+    }
+}
+
 impl Remote {
     pub fn connect(&self) -> Result<Client> {
-        let security = self.credentials.load()?;
-        Ok(Client::connect_with(
-            &self.brokers,
-            self.timeout,
-            &security,
-        )?)
+        self.connect_with(&self.credentials.load()?)
     }
 
+    pub fn connect_with(&self, security: &Security) -> Result<Client> {
+        Ok(Client::connect_with(&self.brokers, self.timeout, security)?)
+    }
+}
+
+impl Common {
     /// Prints a result in the chosen format. A reader that has left changes no exit status.
     pub fn print(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = match self.format {

@@ -33,18 +33,26 @@ fn the_canonical_form_drops_layout_and_keeps_docs_defaults_and_properties() {
     let unsorted = r#"["remark","memo"],"z":1.50,"a":{"y":1,"x":2}"#;
     let sorted = r#"["memo","remark"],"a":{"x":2,"y":1},"z":1.50"#;
     assert_eq!(schema.normalized(), canonical.replace(unsorted, sorted));
-    assert_eq!(parse(Avro, "\u{feff}{\"type\": \"string\"}\r\n").canonical(), r#""string""#);
+    assert_eq!(
+        parse(Avro, "\u{feff}{\"type\": \"string\"}\r\n").canonical(),
+        r#""string""#
+    );
 }
 
 #[test]
 fn what_connectors_write_is_taken() {
-    parse(Avro, r#"{"type":"record","name":"Value","namespace":"my-db.public","fields":[{"name":"a","type":"string","default":null}]}"#);
+    parse(
+        Avro,
+        r#"{"type":"record","name":"Value","namespace":"my-db.public","fields":[{"name":"a","type":"string","default":null}]}"#,
+    );
     parse(Avro, r#"{"type":"error","name":"Failure","fields":[]}"#);
 }
 
 #[test]
 fn a_bad_schema_is_refused_with_its_place() {
-    check_refusals(Avro, r#"
+    check_refusals(
+        Avro,
+        r#"
         {"type":"record","name":"R"                                                  | not JSON
         7                                                                            | no type
         "strng"                                                                      | "strng" is not defined
@@ -60,12 +68,16 @@ fn a_bad_schema_is_refused_with_its_place() {
         ["int",{"type":"int","logicalType":"date"}]                                  | nion
         ["int",["long"]]                                                             | nion
         [{"type":"fixed","name":"F","size":1},{"type":"fixed","name":"F","size":1}]  | defined twice
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn types_resolve_as_the_specification_says() {
-    check_changes(Avro, str::to_owned, r#"
+    check_changes(
+        Avro,
+        str::to_owned,
+        r#"
         "int"    | "long"   | | TYPE_MISMATCH int
         "long"   | "float"  | | TYPE_MISMATCH long
         "float"  | "double" | | TYPE_MISMATCH float
@@ -81,13 +93,17 @@ fn types_resolve_as_the_specification_says() {
         {"type":"fixed","name":"a.F","size":1} | {"type":"fixed","name":"a.G","size":1,"aliases":["F"]} | | NAME_MISMATCH F
         {"type":"enum","name":"E","symbols":["A"]} | {"type":"enum","name":"E","symbols":["B","A"]} | | MISSING_ENUM_SYMBOLS E
         {"type":"enum","name":"E","symbols":["A"],"default":"A"} | {"type":"enum","name":"E","symbols":["A","B"]} | |
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn fields_resolve_by_name_alias_or_default() {
     let record = |fields: &str| format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#);
-    check_changes(Avro, record, r#"
+    check_changes(
+        Avro,
+        record,
+        r#"
         | {"name":"a","type":"int"}                         | READER_FIELD_MISSING_DEFAULT_VALUE R.a |
         | {"name":"a","type":"int","default":1}             | |
         | {"name":"a","type":["null","int"],"default":null} | |
@@ -98,17 +114,23 @@ fn fields_resolve_by_name_alias_or_default() {
         {"name":"a","type":"int"},{"name":"b","type":"int"} | {"name":"b","type":"int"},{"name":"a","type":"int"} | |
         {"name":"next","type":["null","R"]},{"name":"n","type":"int"} | {"name":"next","type":["null","R"]},{"name":"n","type":"long"} | | TYPE_MISMATCH R.n
         {"name":"c","type":["null",{"type":"record","name":"C","fields":[]}]} | {"name":"c","type":["null",{"type":"record","name":"C","fields":[{"name":"zip","type":"int"}]}]} | MISSING_UNION_BRANCH R.c, READER_FIELD_MISSING_DEFAULT_VALUE R.c.zip |
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn a_reference_stays_a_name_and_its_changes_count() {
     let user = r#"{"type":"record","name":"User","namespace":"a","fields":[{"name":"home","type":"b.Address"}]}"#;
     let with = |zip| {
-        let address = format!(r#"{{"type":"record","name":"b.Address","fields":[{{"name":"zip","type":"{zip}"}}]}}"#);
+        let address = format!(
+            r#"{{"type":"record","name":"b.Address","fields":[{{"name":"zip","type":"{zip}"}}]}}"#
+        );
         parse_with(Avro, user, &[("b.Address", &address), ("again", &address)])
     };
     assert_eq!(with("int").canonical(), user);
-    assert_eq!(findings(&with("int"), &with("string")), "TYPE_MISMATCH User.home.zip");
+    assert_eq!(
+        findings(&with("int"), &with("string")),
+        "TYPE_MISMATCH User.home.zip"
+    );
     assert_eq!(with("int").decode(&[14]).unwrap(), r#"{"home":{"zip":7}}"#);
 }

@@ -5,20 +5,33 @@ use crate::{check_changes, check_refusals, findings, parse, parse_with};
 /// Lets a table leave out the outer braces, and write `CLOSED`, and `@S`, `@I` and `@N` for types.
 fn expand(text: &str) -> String {
     let text = text.replace("CLOSED", r#""additionalProperties":false"#);
-    let text = text.replace("@S", r#"{"type":"string"}"#).replace("@I", r#"{"type":"integer"}"#);
+    let text = text
+        .replace("@S", r#"{"type":"string"}"#)
+        .replace("@I", r#"{"type":"integer"}"#);
     format!("{{{}}}", text.replace("@N", r#"{"type":"number"}"#))
 }
 
 #[test]
 fn the_canonical_form_keeps_order_and_digits_and_the_normalized_one_sorts() {
-    let schema = parse(Json, "{ \"type\": \"number\",\r\n \"title\": \"\\u00e9 1\", \"maximum\": 123456789012345678901234567890.10, \"x\": [{\"b\": -1e3, \"a\": 0, \"a\": 2}] }");
-    assert_eq!(schema.canonical(), r#"{"type":"number","title":"é 1","maximum":123456789012345678901234567890.10,"x":[{"b":-1e3,"a":2}]}"#);
-    assert_eq!(schema.normalized(), r#"{"maximum":123456789012345678901234567890.10,"title":"é 1","type":"number","x":[{"a":2,"b":-1e3}]}"#);
+    let schema = parse(
+        Json,
+        "{ \"type\": \"number\",\r\n \"title\": \"\\u00e9 1\", \"maximum\": 123456789012345678901234567890.10, \"x\": [{\"b\": -1e3, \"a\": 0, \"a\": 2}] }",
+    );
+    assert_eq!(
+        schema.canonical(),
+        r#"{"type":"number","title":"é 1","maximum":123456789012345678901234567890.10,"x":[{"b":-1e3,"a":2}]}"#
+    );
+    assert_eq!(
+        schema.normalized(),
+        r#"{"maximum":123456789012345678901234567890.10,"title":"é 1","type":"number","x":[{"a":2,"b":-1e3}]}"#
+    );
 }
 
 #[test]
 fn a_bad_schema_is_refused_with_its_place() {
-    check_refusals(Json, r##"
+    check_refusals(
+        Json,
+        r##"
         {"type":                                           | not JSON
         []                                                 | breaks draft 7
         {"properties":{"a":{"type":"strng"}}}              | #/properties/a/type breaks draft 7
@@ -28,19 +41,26 @@ fn a_bad_schema_is_refused_with_its_place() {
         {"$ref":"#/definitions/gone"}                      | points at no schema
         {"$ref":"other.json#/a"}                           | add a reference named "other.json"
         {"$ref":"#/definitions/a","definitions":{"a":{"$ref":"#"}}} | only back to itself
-    "##);
+    "##,
+    );
 }
 
 #[test]
 fn a_ref_to_a_file_that_exists_is_not_read() {
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/unread-schema.json");
     std::fs::write(path, "{}").unwrap();
-    check_refusals(Json, &format!(r#"{{"$ref":"file://{path}"}} | add a reference"#));
+    check_refusals(
+        Json,
+        &format!(r#"{{"$ref":"file://{path}"}} | add a reference"#),
+    );
 }
 
 #[test]
 fn scalars_may_only_widen() {
-    check_changes(Json, expand, r#"
+    check_changes(
+        Json,
+        expand,
+        r#"
         "type":"string"  | "type":"string","title":"t","default":"x","format":"email" | |
         "type":"string"  | "type":"number" | TYPE_CHANGED # | TYPE_CHANGED #
         "type":"string"  | | | TYPE_CHANGED #
@@ -57,12 +77,16 @@ fn scalars_may_only_widen() {
         "multipleOf":2   | "multipleOf":3   | MULTIPLE_OF_CHANGED #/multipleOf | MULTIPLE_OF_CHANGED #/multipleOf
         "enum":[1,"a"]   | "enum":["a",1.0,null] | | ENUM_ARRAY_NARROWED #/enum
         "const":"a"      | "const":"b"      | ENUM_ARRAY_CHANGED #/enum | ENUM_ARRAY_CHANGED #/enum
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn properties_come_and_go_by_the_content_model() {
-    check_changes(Json, expand, r#"
+    check_changes(
+        Json,
+        expand,
+        r#"
         "type":"object" | "properties":{"a":@S} | PROPERTY_ADDED_TO_OPEN_CONTENT_MODEL #/properties/a |
         "type":"object" | "properties":{"a":{"title":"any"}} | |
         CLOSED | CLOSED,"properties":{"a":@S} | | PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL #/properties/a
@@ -80,12 +104,16 @@ fn properties_come_and_go_by_the_content_model() {
         "dependencies":{"a":["b"]} | "dependentRequired":{"a":["b","c"]} | DEPENDENCY_ARRAY_EXTENDED #/dependencies/a |
         "type":"object" | "dependencies":{"a":{"required":["b"]}} | DEPENDENCY_SCHEMA_ADDED #/dependencies/a |
         "maxProperties":1 | "maxProperties":2 | | MAX_PROPERTIES_DECREASED #/maxProperties
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn items_come_and_go_by_the_content_model() {
-    check_changes(Json, expand, r#"
+    check_changes(
+        Json,
+        expand,
+        r#"
         "items":@I | "items":@N | | TYPE_NARROWED #/items
         "items":@I | "type":"array" | | SCHEMA_ADDED #/items
         "items":[@S] | "items":[@S,@I] | ITEM_ADDED_TO_OPEN_CONTENT_MODEL #/items/1 |
@@ -94,12 +122,16 @@ fn items_come_and_go_by_the_content_model() {
         "items":[@S],"additionalItems":false | "items":[@S] | | ADDITIONAL_ITEMS_REMOVED #/additionalItems
         "uniqueItems":true | "minItems":1 | MIN_ITEMS_ADDED #/minItems | UNIQUE_ITEMS_ADDED #/uniqueItems
         "contains":@I | "contains":@N | | TYPE_NARROWED #/contains
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn sums_may_grow_and_products_shrink() {
-    check_changes(Json, expand, r#"
+    check_changes(
+        Json,
+        expand,
+        r#"
         "type":"string" | "type":["null","string"] | | TYPE_CHANGED #
         "type":"string" | "oneOf":[@S] | |
         "oneOf":[@S,@I] | "oneOf":[@I,{"type":"null"},@S] | | SUM_TYPE_NARROWED #/oneOf/1
@@ -114,18 +146,23 @@ fn sums_may_grow_and_products_shrink() {
         "not":@N | "not":@I | | NOT_TYPE_EXTENDED #/not
         "if":@N,"then":{"maximum":1} | "if":@N,"then":{"maximum":2} | | MAXIMUM_DECREASED #/then/maximum
         "if":@N,"then":false | "if":@I,"then":false | CONDITION_CHANGED #/if | CONDITION_CHANGED #/if
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn refs_are_followed_round_cycles() {
-    check_changes(Json, expand, r##"
+    check_changes(
+        Json,
+        expand,
+        r##"
         "properties":{"next":{"$ref":"#"},"n":@I} | "properties":{"next":{"$ref":"#"},"n":@N} | | TYPE_NARROWED #/properties/n
         "items":@I | "items":{"$ref":"#/definitions/a~1b%20c"},"definitions":{"a/b c":@N} | | TYPE_NARROWED #/items
         "items":@I | "items":{"$ref":"#n","maximum":1},"definitions":{"a":{"$id":"#n","type":"integer"}} | |
         "items":@I | "$schema":"https://json-schema.org/draft/2019-09/schema","items":{"$ref":"#n","maximum":1},"$defs":{"a":{"$anchor":"n","type":"integer"}} | MAXIMUM_ADDED #/items/maximum |
         "items":{"$ref":"#"} | "items":{"items":{"$ref":"#"}} | |
-    "##);
+    "##,
+    );
 }
 
 #[test]
@@ -137,11 +174,19 @@ fn a_reference_is_found_by_its_name_or_its_id() {
         ("https://example.com/a/user.json", "../zip", "anything"),
         ("urn:example:user", "zip.json", "zip.json"),
     ] {
-        let user = format!(r#"{{"$id":"{id}","properties":{{"zip":{{"$ref":"{link}#/definitions/zip"}}}}}}"#);
+        let user = format!(
+            r#"{{"$id":"{id}","properties":{{"zip":{{"$ref":"{link}#/definitions/zip"}}}}}}"#
+        );
         let with = |kind| {
-            let zip = format!(r##"{{"$id":"https://example.com/zip","definitions":{{"zip":{{"$ref":"#/definitions/b"}},"b":{{"type":"{kind}"}}}}}}"##);
+            let zip = format!(
+                r##"{{"$id":"https://example.com/zip","definitions":{{"zip":{{"$ref":"#/definitions/b"}},"b":{{"type":"{kind}"}}}}}}"##
+            );
             parse_with(Json, &user, &[(name, &zip)])
         };
-        assert_eq!(findings(&with("integer"), &with("number")), "TYPE_NARROWED #/properties/zip", "{link}");
+        assert_eq!(
+            findings(&with("integer"), &with("number")),
+            "TYPE_NARROWED #/properties/zip",
+            "{link}"
+        );
     }
 }

@@ -12,7 +12,10 @@ use millrace_schemas::limits::STACK_BYTES;
 use millrace_schemas::{Format, Reference, Schema};
 
 fn references(named: &[(&str, &str)]) -> Vec<Reference> {
-    let reference = |&(name, text): &(&str, &str)| Reference { name: name.to_owned(), text: text.to_owned() };
+    let reference = |&(name, text): &(&str, &str)| Reference {
+        name: name.to_owned(),
+        text: text.to_owned(),
+    };
     named.iter().map(reference).collect()
 }
 
@@ -24,10 +27,26 @@ fn parse_with(format: Format, text: &str, named: &[(&str, &str)]) -> Schema {
         parsed.unwrap_or_else(|error| panic!("{error}\n{form}\nfrom\n{text}"))
     };
     let schema = parse(text);
-    assert_eq!(parse(schema.canonical()).canonical(), schema.canonical(), "{text}");
-    assert_eq!(parse(schema.canonical()).normalized(), schema.normalized(), "{text}");
-    assert_eq!(parse(schema.normalized()).normalized(), schema.normalized(), "{text}");
-    assert_eq!(parse(&schema.serialized()).normalized(), schema.normalized(), "{text}");
+    assert_eq!(
+        parse(schema.canonical()).canonical(),
+        schema.canonical(),
+        "{text}"
+    );
+    assert_eq!(
+        parse(schema.canonical()).normalized(),
+        schema.normalized(),
+        "{text}"
+    );
+    assert_eq!(
+        parse(schema.normalized()).normalized(),
+        schema.normalized(),
+        "{text}"
+    );
+    assert_eq!(
+        parse(&schema.serialized()).normalized(),
+        schema.normalized(),
+        "{text}"
+    );
     schema
 }
 
@@ -47,7 +66,11 @@ fn check_changes(format: Format, expand: impl Fn(&str) -> String, table: &str) {
     for line in table.trim().lines() {
         let cells = Vec::from_iter(line.split('|').map(str::trim));
         let [old, new] = [cells[0], cells[1]].map(|text| parse(format, &expand(text)));
-        assert_eq!([findings(&new, &old), findings(&old, &new)], cells[2..], "{line}");
+        assert_eq!(
+            [findings(&new, &old), findings(&old, &new)],
+            cells[2..],
+            "{line}"
+        );
         assert_eq!(findings(&old, &old) + &findings(&new, &new), "", "{line}");
     }
 }
@@ -56,7 +79,9 @@ fn check_changes(format: Format, expand: impl Fn(&str) -> String, table: &str) {
 fn check_refusals(format: Format, table: &str) {
     for line in table.trim().lines() {
         let (text, words) = line.rsplit_once('|').unwrap();
-        let error = Schema::parse(format, text.trim(), &[]).expect_err(line).to_string();
+        let error = Schema::parse(format, text.trim(), &[])
+            .expect_err(line)
+            .to_string();
         assert!(error.contains(words.trim()), "{line}\n{error}");
     }
 }
@@ -64,12 +89,18 @@ fn check_refusals(format: Format, table: &str) {
 /// Runs `test` with the stack that the crate asks of its callers.
 fn on_promised_stack(test: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, test).unwrap();
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, test)
+            .unwrap();
     });
 }
 
 #[test]
 fn no_format_reads_another() {
-    let (avro, json) = (parse(Format::Avro, r#""string""#), parse(Format::Json, "{}"));
+    let (avro, json) = (
+        parse(Format::Avro, r#""string""#),
+        parse(Format::Json, "{}"),
+    );
     assert_eq!(findings(&json, &avro), "SCHEMA_TYPE_CHANGED /");
 }

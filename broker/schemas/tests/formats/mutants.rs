@@ -37,7 +37,11 @@ fn flipped(bytes: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.usize(1..3) {
         let at = rng.usize(..bytes.len());
-        bytes[at] = if rng.bool() { rng.u8(..) } else { bytes[at] ^ 1 << rng.u8(..8) };
+        bytes[at] = if rng.bool() {
+            rng.u8(..)
+        } else {
+            bytes[at] ^ 1 << rng.u8(..8)
+        };
     }
     bytes
 }
@@ -80,7 +84,11 @@ fn mutants_of_proto_texts_survive() {
 #[test]
 fn mutants_of_descriptors_survive() {
     for text in [protobuf::ORDER, protobuf::OLD_STYLE] {
-        let descriptor = BASE64_STANDARD.decode(parse(Protobuf, text).serialized()).unwrap();
-        survive(Protobuf, text, |rng| BASE64_STANDARD.encode(flipped(&descriptor, rng)));
+        let descriptor = BASE64_STANDARD
+            .decode(parse(Protobuf, text).serialized())
+            .unwrap();
+        survive(Protobuf, text, |rng| {
+            BASE64_STANDARD.encode(flipped(&descriptor, rng))
+        });
     }
 }

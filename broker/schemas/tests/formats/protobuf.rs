@@ -119,18 +119,34 @@ service Shop {
 #[test]
 fn a_text_and_its_descriptor_are_one_schema() {
     for text in [ORDER, OLD_STYLE] {
-        assert_eq!(parse(Protobuf, &compiled(text)).canonical(), parse(Protobuf, text).canonical());
+        assert_eq!(
+            parse(Protobuf, &compiled(text)).canonical(),
+            parse(Protobuf, text).canonical()
+        );
     }
     let old_style = parse(Protobuf, OLD_STYLE);
-    for kept in [r#""\377\000'a""#, "-inf", r#""é\"""#, "group Part = 4 {", "default = Y", "100 to max"] {
+    for kept in [
+        r#""\377\000'a""#,
+        "-inf",
+        r#""é\"""#,
+        "group Part = 4 {",
+        "default = Y",
+        "100 to max",
+    ] {
         assert!(old_style.canonical().contains(kept), "{kept}");
     }
 }
 
 #[test]
 fn normalizing_sorts_fields_and_leaves_messages_in_their_places() {
-    let one = parse(Protobuf, "syntax='proto3'; package p; message B { A y = 2; int32 x = 1; } message A {}");
-    let other = parse(Protobuf, "syntax='proto3'; package p; message B { int32 x = 1; p.A y = 2; } message A {}");
+    let one = parse(
+        Protobuf,
+        "syntax='proto3'; package p; message B { A y = 2; int32 x = 1; } message A {}",
+    );
+    let other = parse(
+        Protobuf,
+        "syntax='proto3'; package p; message B { int32 x = 1; p.A y = 2; } message A {}",
+    );
     assert_ne!(one.canonical(), other.canonical());
     let sorted = "syntax = \"proto3\";\npackage p;\n\nmessage B {\n  int32 x = 1;\n  .p.A y = 2;\n}\nmessage A {}\n";
     assert_eq!([one.normalized(), other.normalized()], [sorted; 2]);
@@ -147,13 +163,26 @@ fn a_short_name_is_never_one_that_means_something_else() {
 #[test]
 fn the_java_clients_entries_become_maps_unless_that_would_renumber_a_message() {
     let java = |more| {
-        let entry = "message TagsEntry { option map_entry = true; string key = 1; int32 value = 2; }";
-        parse(Protobuf, &format!("syntax='proto3'; message A {{ repeated .A.TagsEntry tags = 1; {entry} {more} }}"))
+        let entry =
+            "message TagsEntry { option map_entry = true; string key = 1; int32 value = 2; }";
+        parse(
+            Protobuf,
+            &format!(
+                "syntax='proto3'; message A {{ repeated .A.TagsEntry tags = 1; {entry} {more} }}"
+            ),
+        )
     };
-    assert!(java("").canonical().contains("map<string, int32> tags = 1;"));
+    assert!(
+        java("")
+            .canonical()
+            .contains("map<string, int32> tags = 1;")
+    );
     let followed = java("message B {}");
     assert!(followed.canonical().contains("message TagsEntry"));
-    assert_eq!(followed.decode(b"\0\x0a\x05\x0a\x01k\x10\x07").unwrap(), r#"{"tags":{"k":7}}"#);
+    assert_eq!(
+        followed.decode(b"\0\x0a\x05\x0a\x01k\x10\x07").unwrap(),
+        r#"{"tags":{"k":7}}"#
+    );
 }
 
 #[test]
@@ -161,18 +190,35 @@ fn the_usual_imports_need_no_reference_and_options_no_declaration() {
     let common = "calendar_period color date datetime dayofweek decimal expr fraction interval latlng \
         localized_text money month phone_number postal_address quaternion timeofday";
     let paths = common.split(' ').map(|name| format!("google/type/{name}"));
-    let others = ["confluent/meta", "confluent/types/decimal", "confluent/type/variant", "google/protobuf/any"];
-    let imports = String::from_iter(paths.chain(others.map(String::from)).map(|path| format!("import '{path}.proto';")));
+    let others = [
+        "confluent/meta",
+        "confluent/types/decimal",
+        "confluent/type/variant",
+        "google/protobuf/any",
+    ];
+    let imports = String::from_iter(
+        paths
+            .chain(others.map(String::from))
+            .map(|path| format!("import '{path}.proto';")),
+    );
     let meta = r#"{ params: [{key: "z", value: "1"}, {key: "a", value: ""}], doc: "Due" }"#;
-    let body = format!("message A {{ confluent.type.Decimal d = 1 [(confluent.field_meta) = {meta}, (mine).x = -1]; google.type.Money m = 2; }}");
+    let body = format!(
+        "message A {{ confluent.type.Decimal d = 1 [(confluent.field_meta) = {meta}, (mine).x = -1]; google.type.Money m = 2; }}"
+    );
     let schema = parse(Protobuf, &format!("syntax='proto3'; {imports} {body}"));
     let options = r#"[(mine).x = -1, (confluent.field_meta) = { doc: "Due", params: [{ key: "a" }, { key: "z", value: "1" }] }]"#;
-    assert!(schema.canonical().contains(options), "{}", schema.canonical());
+    assert!(
+        schema.canonical().contains(options),
+        "{}",
+        schema.canonical()
+    );
 }
 
 #[test]
 fn a_bad_schema_is_refused_with_its_place() {
-    check_refusals(Protobuf, r#"
+    check_refusals(
+        Protobuf,
+        r#"
         syntax = "proto3"; message A { int32 a = ; }                  | line 1:42
         {"type":"record"}                                             | line 1:1
         // Nothing                                                    | empty
@@ -185,15 +231,21 @@ fn a_bad_schema_is_refused_with_its_place() {
         syntax = "proto3"; import "Cargo.toml";                       | the import "Cargo.toml" is unknown
         syntax = "proto3"; import "default";                          | imports itself
         syntax = "proto3"; /* message A {}                            | does not end
-    "#);
+    "#,
+    );
     let circle = references(&[("a", "import 'b';"), ("b", "import 'a';")]);
     let error = Schema::parse(Protobuf, "import 'a';", &circle).unwrap_err();
-    assert_eq!(error.to_string(), r#"reference a: reference b: "a" imports itself, directly or not"#);
+    assert_eq!(
+        error.to_string(),
+        r#"reference a: reference b: "a" imports itself, directly or not"#
+    );
 }
 
 #[test]
 fn fields_may_change_only_within_their_encoding() {
-    let message = |body: &str| format!("syntax='proto3'; enum E {{ Z = 0; }} message B {{}} message M {{ {body} }}");
+    let message = |body: &str| {
+        format!("syntax='proto3'; enum E {{ Z = 0; }} message B {{}} message M {{ {body} }}")
+    };
     check_changes(Protobuf, message, "
         int32 a = 1;   | string b = 2;   | |
         int32 a = 1;   | uint64 b = 1;   | |
@@ -233,10 +285,24 @@ fn packages_and_required_fields_must_stay() {
 #[test]
 fn a_reference_may_be_a_descriptor_and_its_changes_count() {
     let with = |address: &str| {
-        let chain = [("c", address), ("b", "import public 'c';"), ("a", "import public 'b';")];
-        parse_with(Protobuf, "syntax='proto3'; import 'a'; message User { geo.Address home = 1; }", &chain)
+        let chain = [
+            ("c", address),
+            ("b", "import public 'c';"),
+            ("a", "import public 'b';"),
+        ];
+        parse_with(
+            Protobuf,
+            "syntax='proto3'; import 'a'; message User { geo.Address home = 1; }",
+            &chain,
+        )
     };
-    let old = with(&compiled("syntax='proto3'; package geo; message Address { int32 zip = 1; Address near = 2; }"));
-    let new = with("syntax='proto3'; package geo; message Address { string zip = 1; Address near = 2; }");
-    assert_eq!(findings(&new, &old), "FIELD_SCALAR_KIND_CHANGED User.home.zip");
+    let old = with(&compiled(
+        "syntax='proto3'; package geo; message Address { int32 zip = 1; Address near = 2; }",
+    ));
+    let new =
+        with("syntax='proto3'; package geo; message Address { string zip = 1; Address near = 2; }");
+    assert_eq!(
+        findings(&new, &old),
+        "FIELD_SCALAR_KIND_CHANGED User.home.zip"
+    );
 }

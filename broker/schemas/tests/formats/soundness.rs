@@ -15,22 +15,46 @@ struct Chooser {
 
 impl Chooser {
     fn pair(seed: u64, make: fn(&mut Chooser, u32) -> Value) -> [Value; 2] {
-        [1, 2].map(|side| make(&mut Chooser { shared: Rng::with_seed(seed), own: Rng::with_seed(seed * 3 + side) }, 0))
+        [1, 2].map(|side| {
+            make(
+                &mut Chooser {
+                    shared: Rng::with_seed(seed),
+                    own: Rng::with_seed(seed * 3 + side),
+                },
+                0,
+            )
+        })
     }
 
     fn below(&mut self, count: usize) -> usize {
         let usual = self.shared.usize(..count);
-        if self.own.u8(..12) == 0 { self.own.usize(..count) } else { usual }
+        if self.own.u8(..12) == 0 {
+            self.own.usize(..count)
+        } else {
+            usual
+        }
     }
 
     /// A part, whose choices do not shift those that follow it.
     fn part(&mut self, make: fn(&mut Chooser, u32) -> Value, depth: u32) -> Value {
-        make(&mut Chooser { shared: self.shared.fork(), own: self.own.fork() }, depth + 1)
+        make(
+            &mut Chooser {
+                shared: self.shared.fork(),
+                own: self.own.fork(),
+            },
+            depth + 1,
+        )
     }
 }
 
 fn json_schema(choose: &mut Chooser, depth: u32) -> Value {
-    let [a, b] = [(); 2].map(|()| if depth < 2 { choose.part(json_schema, depth) } else { json!(choose.below(2) == 0) });
+    let [a, b] = [(); 2].map(|()| {
+        if depth < 2 {
+            choose.part(json_schema, depth)
+        } else {
+            json!(choose.below(2) == 0)
+        }
+    });
     let n = choose.below(3);
     match choose.below(10) {
         0 => json!({"type": (["integer", "number", "null"][n]), "maximum": choose.below(3)}),
@@ -55,7 +79,9 @@ fn instance(rng: &mut Rng, depth: u32) -> Value {
         2 => json!(0.5),
         3 => json!("a".repeat(rng.usize(..3))),
         4 => (0..rng.u8(..4)).map(|_| instance(rng, depth + 1)).collect(),
-        _ => (0..rng.u8(..3)).map(|_| (rng.char('a'..='d').to_string(), instance(rng, depth + 1))).collect(),
+        _ => (0..rng.u8(..3))
+            .map(|_| (rng.char('a'..='d').to_string(), instance(rng, depth + 1)))
+            .collect(),
     }
 }
 
@@ -73,8 +99,12 @@ fn a_json_reader_that_passes_takes_whatever_the_writer_does() {
         let pair = Chooser::pair(seed, json_schema);
         if pair[0] != pair[1] && can_read(Format::Json, &pair) {
             passed += 1;
-            let [reader, writer] = pair.each_ref().map(|schema| jsonschema::draft7::new(schema).unwrap());
-            let lost = instances.iter().find(|value| writer.is_valid(value) && !reader.is_valid(value));
+            let [reader, writer] = pair
+                .each_ref()
+                .map(|schema| jsonschema::draft7::new(schema).unwrap());
+            let lost = instances
+                .iter()
+                .find(|value| writer.is_valid(value) && !reader.is_valid(value));
             assert_eq!(lost, None, "{} does not read {}", pair[0], pair[1]);
         }
     }
@@ -83,7 +113,13 @@ fn a_json_reader_that_passes_takes_whatever_the_writer_does() {
 
 fn avro_schema(choose: &mut Chooser, depth: u32) -> Value {
     let name = format!("T{}", choose.shared.u64(..));
-    let [a, b] = [(); 2].map(|()| if depth < 2 { choose.part(avro_schema, depth) } else { json!("int") });
+    let [a, b] = [(); 2].map(|()| {
+        if depth < 2 {
+            choose.part(avro_schema, depth)
+        } else {
+            json!("int")
+        }
+    });
     let n = choose.below(3);
     match choose.below(8) {
         0 => json!((["int", "long", "double"][n])),
@@ -91,8 +127,12 @@ fn avro_schema(choose: &mut Chooser, depth: u32) -> Value {
         2 => json!({"type": "enum", "name": name, "symbols": (["A", "B", "C"][..=n])}),
         3 => json!({"type": "array", "items": a}),
         4 if !a.is_array() => json!(["null", a]),
-        5 => json!({"type": "record", "name": name, "fields": [{"name": (["a", "b", "c"][n]), "type": ["null", "int"], "default": null}]}),
-        _ => json!({"type": "record", "name": name, "fields": [{"name": (["a", "b", "c"][n]), "type": a}, {"name": "z", "type": b}]}),
+        5 => {
+            json!({"type": "record", "name": name, "fields": [{"name": (["a", "b", "c"][n]), "type": ["null", "int"], "default": null}]})
+        }
+        _ => {
+            json!({"type": "record", "name": name, "fields": [{"name": (["a", "b", "c"][n]), "type": a}, {"name": "z", "type": b}]})
+        }
     }
 }
 
@@ -101,9 +141,20 @@ fn avro_verdicts_agree_with_the_apache_crate() {
     let mut counts = [0; 2];
     for seed in seeds(300) {
         let pair = Chooser::pair(seed, avro_schema);
-        let [reader, writer] = pair.each_ref().map(|schema| apache_avro::Schema::parse_str(&schema.to_string()).unwrap());
-        let theirs = matches!(SchemaCompatibility::can_read(&writer, &reader), Ok(Compatibility::Full));
-        assert_eq!(can_read(Format::Avro, &pair), theirs, "{} reading {}", pair[0], pair[1]);
+        let [reader, writer] = pair
+            .each_ref()
+            .map(|schema| apache_avro::Schema::parse_str(&schema.to_string()).unwrap());
+        let theirs = matches!(
+            SchemaCompatibility::can_read(&writer, &reader),
+            Ok(Compatibility::Full)
+        );
+        assert_eq!(
+            can_read(Format::Avro, &pair),
+            theirs,
+            "{} reading {}",
+            pair[0],
+            pair[1]
+        );
         counts[usize::from(theirs)] += 1;
     }
     assert!(counts.iter().all(|count| *count > 20), "{counts:?}");

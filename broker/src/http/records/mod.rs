@@ -3,6 +3,7 @@
 //! A read keeps nothing between requests: `start` turns its query into a position in each
 //! partition, `read` moves those on, and the reply hands them back as a cursor.
 
+mod decode;
 mod read;
 mod show;
 mod start;

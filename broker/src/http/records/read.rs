@@ -15,6 +15,7 @@ use millrace_proto::{NodeId, Offset, PartitionId, ProducerId};
 use millrace_shard::env::Env;
 use serde_json::json;
 
+use super::decode::Undecoded;
 use super::show::{MAX_HEADERS, show};
 use super::start::{self, Position, Positions};
 use crate::http::call::{Call, DEFAULT_PAGE, MAX_PAGE};
@@ -44,6 +45,8 @@ struct Reader<'a, E: Env> {
     limit: usize,
     count: usize,
     records: List,
+    /// With `decode`, records wait here instead.
+    undecoded: Option<Undecoded>,
 }
 
 pub(in crate::http) async fn read<E: Env>(call: &Call<E>) -> Answer {
@@ -60,6 +63,7 @@ pub(in crate::http) async fn read<E: Env>(call: &Call<E>) -> Answer {
         limit: (call.query_in("limit", 1..=MAX_PAGE)?).unwrap_or(DEFAULT_PAGE),
         count: 0,
         records: List::default(),
+        undecoded: (call.query::<bool>("decode")?.unwrap_or(false)).then(Undecoded::default),
     };
     let _place = (!wait.is_zero()).then(|| call.wait_place()).transpose()?;
     let deadline = env.now() + wait;
@@ -110,9 +114,13 @@ pub(in crate::http) async fn read<E: Env>(call: &Call<E>) -> Answer {
         "more": positions.values().any(has_more),
     });
     let partitions = List::of(env, partitions).await;
+    let records = match reader.undecoded {
+        Some(undecoded) => undecoded.decode(call, reader.field_bytes).await,
+        None => reader.records,
+    };
     Ok(sheet(
         &head,
-        [("partitions", partitions), ("records", reader.records)],
+        [("partitions", partitions), ("records", records)],
     ))
 }
 
@@ -123,7 +131,8 @@ fn has_more(at: &Position) -> bool {
 
 impl<E: Env> Reader<'_, E> {
     fn is_full(&self) -> bool {
-        self.count >= self.limit || self.records.bytes() >= PAGE_BYTES
+        let waiting = self.undecoded.as_ref().map_or(0, Undecoded::bytes);
+        self.count >= self.limit || self.records.bytes() + waiting >= PAGE_BYTES
     }
 
     /// Asks each leader once. Who goes first changes, so that a busy partition starves no other.
@@ -235,7 +244,11 @@ impl<E: Env> Reader<'_, E> {
                     if self.count == last || self.is_full() {
                         return Ok(());
                     }
-                    (self.records).push(&show((id.index, offset), &record, self.field_bytes));
+                    let shown = show((id.index, offset), &record, self.field_bytes);
+                    match &mut self.undecoded {
+                        Some(undecoded) => undecoded.push(&shown, &record),
+                        None => self.records.push(&shown),
+                    }
                     self.count += 1;
                     at.next = Some(offset + 1);
                 }

@@ -1,4 +1,4 @@
-//! Calls to a node's HTTP port. They run on the Kafka client's stream, and so trust what it trusts.
+//! Calls to a node's HTTP port or a registry. They run on the Kafka client's stream, and so trust what it trusts.
 
 use std::fmt;
 use std::io::{Read, Write};
@@ -21,12 +21,12 @@ use ureq::unversioned::transport::{
 
 use crate::remote::{CHECK_LOGIN, GRANT, LOG_IN};
 
-const ADVICE: &str = "give a node's HTTP port with --admin";
-
 #[derive(Clone, Copy)]
 pub enum Call<'a> {
     Get(&'a str),
     Post(&'a str),
+    /// With its body.
+    PostJson(&'a str, &'a str),
     /// With its body.
     Put(&'a str, &'a str),
     Delete(&'a str),
@@ -52,6 +52,8 @@ impl std::error::Error for Unavailable {}
 #[derive(Clone)]
 pub struct Admin {
     pub address: String,
+    /// What to do if the address is wrong.
+    pub advice: &'static str,
     pub timeout: Duration,
     pub security: Security,
 }
@@ -60,29 +62,38 @@ impl Admin {
     pub fn ask<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T> {
         let (status, body) = self.exchange(call)?;
         if let Ok(Failure { error }) = serde_json::from_slice(&body) {
-            let error = error.replace(char::is_control, " ");
-            let advice = match (status, self.security.sasl()) {
-                (StatusCode::UNAUTHORIZED, None) => LOG_IN,
-                (StatusCode::UNAUTHORIZED, Some(_)) => CHECK_LOGIN,
-                (StatusCode::FORBIDDEN, _) => GRANT,
-                (StatusCode::SERVICE_UNAVAILABLE, _) => bail!(Unavailable(error)),
-                _ => bail!("{error}"),
-            };
-            bail!("{error}; {advice}");
+            let error = self.advise(status, &error);
+            ensure!(
+                status != StatusCode::SERVICE_UNAVAILABLE,
+                Unavailable(error)
+            );
+            bail!("{error}");
         }
         let answer = serde_json::from_slice(&body).ok();
         answer.with_context(|| self.strange())
     }
 
+    /// A server's refusal on one line, with what to do about it.
+    pub fn advise(&self, status: StatusCode, error: &str) -> String {
+        let error = error.replace(char::is_control, " ");
+        let advice = match (status, self.security.sasl()) {
+            (StatusCode::UNAUTHORIZED, None) => LOG_IN,
+            (StatusCode::UNAUTHORIZED, Some(_)) => CHECK_LOGIN,
+            (StatusCode::FORBIDDEN, _) => GRANT,
+            _ => return error,
+        };
+        format!("{error}; {advice}")
+    }
+
     /// What to say of an answer that has the wrong form.
     pub fn strange(&self) -> String {
         format!(
-            "{} does not answer as Millrace does; {ADVICE}",
-            self.address
+            "{} does not answer as Millrace does; {}",
+            self.address, self.advice
         )
     }
 
-    fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, Vec<u8>)> {
+    pub fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, Vec<u8>)> {
         let address = &self.address;
         let stream = Stream::open(address, self.timeout, &self.security);
         let stream = stream.map_err(|error| match error {
@@ -94,6 +105,7 @@ impl Admin {
         let (method, path, body) = match call {
             Call::Get(path) => (Method::GET, path, None),
             Call::Post(path) => (Method::POST, path, Some("")),
+            Call::PostJson(path, body) => (Method::POST, path, Some(body)),
             Call::Put(path, body) => (Method::PUT, path, Some(body)),
             Call::Delete(path) => (Method::DELETE, path, None),
         };
@@ -125,16 +137,15 @@ impl Admin {
             ureq::Error::TlsRequired => self.explain(Error::NeedsTls {
                 address: address.clone(),
             }),
-            error => anyhow!("cannot ask {address}: {error}; {ADVICE}"),
+            error => anyhow!("cannot ask {address}: {error}; {}", self.advice),
         })
     }
 
     /// A plain port hangs up on a TLS handshake, but so does a node that is stopping.
     fn answers_in_plain_text(&self) -> bool {
         let plain = Self {
-            address: self.address.clone(),
-            timeout: self.timeout,
             security: Security::default(),
+            ..self.clone()
         };
         self.security.has_tls() && plain.exchange(Call::Get("/ready")).is_ok()
     }
@@ -146,7 +157,11 @@ impl Admin {
             Error::Silent { timeout, .. } => format!("no answer within {timeout:?}"),
             error => return error.into(),
         };
-        Unavailable(format!("cannot ask {}: {cause}; {ADVICE}", self.address)).into()
+        Unavailable(format!(
+            "cannot ask {}: {cause}; {}",
+            self.address, self.advice
+        ))
+        .into()
     }
 }
 

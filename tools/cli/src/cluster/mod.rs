@@ -3,7 +3,7 @@
 mod config;
 mod decommission;
 mod health;
-mod http;
+pub mod http;
 mod latency;
 mod log_level;
 mod maintenance;
@@ -74,6 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     let remote = &args.remote;
     let admin = &Admin {
         address: args.admin.clone(),
+        advice: "give a node's HTTP port with --admin",
         timeout: remote.timeout,
         security: remote.credentials.load()?,
     };

@@ -4,13 +4,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::panic::resume_unwind;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use millrace_client::{Client, Fetched};
 use millrace_proto::Offset;
 use millrace_proto::batch::split;
+use millrace_schemas::limits::STACK_BYTES;
 
+use super::decode::Decoding;
 use super::printer::{Layout, Printer};
 use super::{Partitions, find, parse_name};
 use crate::position::{FORMS, Position};
@@ -47,16 +51,29 @@ pub struct Args {
     read_committed: bool,
     #[command(flatten)]
     layout: Layout,
+    #[command(flatten)]
+    decoding: Decoding,
 }
 
+/// It runs on a thread that has the stack which schemas need.
 pub fn run(remote: &Remote, args: &Args) -> Result<()> {
-    let mut client = remote.connect()?;
+    thread::scope(|scope| {
+        let reader = thread::Builder::new().stack_size(STACK_BYTES);
+        let reader = reader.spawn_scoped(scope, || consume(remote, args))?;
+        reader.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+fn consume(remote: &Remote, args: &Args) -> Result<()> {
+    let security = remote.credentials.load()?;
+    let mut client = remote.connect_with(&security)?;
+    let decoder = args.decoding.decoder(remote, security)?;
     if args.read_committed {
         client.read_committed();
     }
     let mut unread = wanted(&mut client, args)?;
     let mut reader = Reader {
-        printer: Printer::new(&args.layout, remote.format),
+        printer: Printer::new(&args.layout, remote.format, decoder),
         left: args.count.unwrap_or(u64::MAX),
     };
     loop {

@@ -14,6 +14,8 @@ use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::decode::Decoded;
+
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const SHAPE: &str = r#"give one object to a line, such as {"key":"k","value":"v"}"#;
 
@@ -36,6 +38,16 @@ pub fn write(partition: i32, offset: Offset, record: &Record) -> String {
     object.insert("timestamp_ms".to_owned(), record.timestamp.0.into());
     object.insert("headers".to_owned(), headers.collect());
     Value::from(object).to_string()
+}
+
+/// Adds to what [`write`] gave. The bytes stay beside their meaning, so `produce` still copies them.
+pub fn add_decoded(line: &mut String, part: &str, Decoded { id, json }: &Decoded) {
+    line.pop();
+    *line += &format!(r#","{part}_schema_id":{id},"#);
+    *line += &match json {
+        Ok(json) => format!(r#""{part}_decoded":{json}}}"#),
+        Err(why) => format!(r#""{part}_decode_error":{}}}"#, Value::from(why.as_str())),
+    };
 }
 
 fn pair(key: Option<&Bytes>, value: Option<&Bytes>) -> Map<String, Value> {
@@ -113,6 +125,19 @@ struct Fields<'a> {
     /// The broker gives the new one.
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
+    /// `consume --decode` adds these six.
+    #[serde(rename = "key_schema_id")]
+    _key_schema_id: Option<IgnoredAny>,
+    #[serde(rename = "key_decoded")]
+    _key_decoded: Option<IgnoredAny>,
+    #[serde(rename = "key_decode_error")]
+    _key_decode_error: Option<IgnoredAny>,
+    #[serde(rename = "value_schema_id")]
+    _value_schema_id: Option<IgnoredAny>,
+    #[serde(rename = "value_decoded")]
+    _value_decoded: Option<IgnoredAny>,
+    #[serde(rename = "value_decode_error")]
+    _value_decode_error: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

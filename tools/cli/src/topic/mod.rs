@@ -3,6 +3,7 @@
 mod admin;
 mod config;
 mod consume;
+mod decode;
 mod input;
 mod json;
 mod printer;
