@@ -18,7 +18,10 @@ const MARKUP = `<img src=x onerror="document.title='ran'"><b>&amp;</b>`;
 const GROUP = `${MARKUP} a/b?c#d%`;
 
 const seeds = PORTS.map((port) => `${HOST}:${port + 2}`);
-const nodes = PORTS.map((port, at) => new Millrace(port, [`--peer=${seeds[at]}`, `--seeds=${seeds.join(",")}`]));
+/** Only the last node has this port. */
+const registry = `${HOST}:${PORTS[2] + 5}`;
+const nodes = PORTS.map((port, at) =>
+  new Millrace(port, [`--peer=${seeds[at]}`, `--seeds=${seeds.join(",")}`, ...(at === 2 ? [`--registry=${registry}`] : [])]));
 const [first, , last] = nodes;
 const passwordFile = join(DATA, "password");
 const secured = new Millrace(PORTS[0] + 3, ["--sasl", "--superuser=admin", `--superuser-password-file=${passwordFile}`]);
@@ -130,6 +133,47 @@ visit("records show as text, whatever is in them", `${first.url}/#/topics/odd`, 
       { value: '{"id":9007199254740993,"tags":[],"note":"a,{b}"}' },
       { key: MARKUP, value: MARKUP, headers: [{ key: MARKUP, value: MARKUP }] },
     ]) await first.api("topics/odd/records", record);
+  },
+});
+
+visit("records with schemas are decoded, and the others say why not", `${first.url}/#/topics/typed`, async (page) => {
+  const rows = page.locator("details");
+  await see(page, "6 records, newest first");
+  const values = await page.locator(".records .value").allTextContents();
+  assert.deepEqual(values.slice(0, 3), [JSON.stringify({ id: 7, note: MARKUP }), '{"city":"Oslo"}', "00 00 00 00 63 ff"]);
+  for (const row of await rows.all()) await row.locator("summary").click();
+  await until("the rows to open", async () => (await page.locator(".contents").count()) === 6);
+  const [avro, , missing, cut, bare, long] = await rows.all();
+  assert.deepEqual(await avro.locator("pre").allTextContents(), ["plain key", JSON.stringify({ id: 7, note: MARKUP }, null, 2)]);
+  assert.match(String(await avro.textContent()), /decoded with schema 1/);
+  assert.match(String(await missing.textContent()), /Not decoded with schema 99: the registry has no such schema/);
+  assert.match(String(await cut.textContent()), /Not decoded with schema 1: note: the bytes end inside a value/);
+  assert.match(String(await bare.textContent()), /binary with no schema id/);
+  assert.equal(await long.locator("pre").textContent(), `{\n  "id": 9007199254740993,\n  "text": "${"x".repeat(5000)}"\n}`);
+  await assertNoMarkup(page);
+}, {
+  async first() {
+    const fields = [{ name: "id", type: "long" }, { name: "note", type: "string" }];
+    for (const [schemaType, schema] of [
+      ["AVRO", JSON.stringify({ type: "record", name: "Order", fields })],
+      ["PROTOBUF", 'syntax = "proto3"; message Address { string city = 1; }'],
+      ["JSON", "{}"],
+    ]) {
+      const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ schemaType, schema }) };
+      const url = `http://${registry}/subjects/${schemaType}/versions`;
+      await until(`the ${schemaType} schema`, () => fetch(url, request).then((reply) => reply.ok, () => false));
+    }
+    /** @param {number[]} bytes @param {string} text */
+    const value = (bytes, text = "") => ({ value_base64: Buffer.concat([Buffer.from(bytes), Buffer.from(text)]).toString("base64") });
+    await first.api("topics", { name: "typed" });
+    for (const record of [
+      value([0, 0, 0, 0, 3], `{"id": 9007199254740993, "text": "${"x".repeat(5000)}"}`),
+      value([255, 1]),
+      value([0, 0, 0, 0, 1, 14, 128]),
+      value([0, 0, 0, 0, 99, 255]),
+      value([0, 0, 0, 0, 2, 0, 10, 4], "Oslo"),
+      { key: "plain key", ...value([0, 0, 0, 0, 1, 14, 2 * MARKUP.length], MARKUP) },
+    ]) await first.api("topics/typed/records", record);
   },
 });
 

@@ -69,7 +69,7 @@ fn avro_values_become_plain_json() {
         ),
         (
             logical("bytes", "decimal"),
-            Value::Decimal([0xff, 0xfb].into()),
+            Value::Decimal(vec![0xff, 0xfb].into()),
             "-0.05",
         ),
         (logical("int", "date"), Value::Date(-1), r#""1969-12-31""#),

@@ -3,6 +3,8 @@
 mod access;
 mod api;
 mod cluster;
+mod command;
+mod decoding;
 mod port;
 mod topic;
 
