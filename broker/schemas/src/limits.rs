@@ -16,6 +16,8 @@ pub const MAX_PROTOBUF_NESTING: usize = 32;
 pub const MAX_PARTS: usize = 50_000;
 /// A full name, with its namespace or package, or an address in `$id` or `$ref`.
 pub const MAX_NAME_BYTES: usize = 512;
+/// A string in a Protobuf text. Its parsers may take a frame of the stack for each character.
+pub const MAX_PROTOBUF_STRING_BYTES: usize = 16 << 10;
 /// The reserved ranges, or the extension ranges, of one Protobuf message or enum.
 pub const MAX_RANGES: usize = 1000;
 /// Types within types while two schemas are compared, with names and `$ref`s followed.

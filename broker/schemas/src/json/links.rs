@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jsonschema::{Draft, uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use super::drafts::draft_named;
 use crate::Error;
 use crate::document::Doc;
 use crate::limits::{Parts, check_name};
@@ -197,20 +198,4 @@ fn join(base: &str, address: &str) -> Option<String> {
     check_name(joined.as_str())
         .ok()
         .map(|()| joined.as_str().to_owned())
-}
-
-/// The draft whose meta-schema has this address.
-pub(super) fn draft_named(address: &str) -> Option<Draft> {
-    let path = split_fragment(address)
-        .0
-        .split_once("://json-schema.org/")?
-        .1;
-    Some(match path {
-        "draft-04/schema" => Draft::Draft4,
-        "draft-06/schema" => Draft::Draft6,
-        "draft-07/schema" | "schema" => Draft::Draft7,
-        "draft/2019-09/schema" => Draft::Draft201909,
-        "draft/2020-12/schema" => Draft::Draft202012,
-        _ => return None,
-    })
 }

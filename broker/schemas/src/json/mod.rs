@@ -6,6 +6,7 @@
 mod arrays;
 mod combined;
 mod compare;
+mod drafts;
 mod links;
 mod objects;
 mod parse;

@@ -1,11 +1,12 @@
-//! Checks a document against its draft's meta-schema, with `jsonschema`, and fills the table of nodes.
+//! Fills the table of nodes from a schema and its references.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jsonschema::Draft;
 
 use super::compare::BOUNDS;
-use super::links::{Links, Place, draft_named};
+use super::drafts::document;
+use super::links::{Links, Place};
 use super::{ANY, Array, Bounds, Combinator, Id, Json, NEVER, Node, Number, Object};
 use crate::document::Doc;
 use crate::limits::Parts;
@@ -101,30 +102,6 @@ impl Json {
             root,
         })
     }
-}
-
-fn document(text: &str, usual: Draft) -> Result<(Doc, Draft), Error> {
-    let doc = Doc::parse(text)?;
-    let draft = doc
-        .get("$schema")
-        .and_then(Doc::text)
-        .and_then(draft_named)
-        .unwrap_or(usual);
-    let value = serde_json::from_str(&doc.to_string()).map_err(Error::invalid)?;
-    let (name, checked) = match draft {
-        Draft::Draft4 => ("4", jsonschema::draft4::meta::validate(&value)),
-        Draft::Draft6 => ("6", jsonschema::draft6::meta::validate(&value)),
-        Draft::Draft201909 => ("2019-09", jsonschema::draft201909::meta::validate(&value)),
-        Draft::Draft202012 => ("2020-12", jsonschema::draft202012::meta::validate(&value)),
-        _ => ("7", jsonschema::draft7::meta::validate(&value)),
-    };
-    checked.map_err(|error| {
-        Error::invalid(format_args!(
-            "#{} breaks draft {name}: {error}",
-            error.instance_path()
-        ))
-    })?;
-    Ok((doc, draft))
 }
 
 /// Makes every link point at a node that is none.

@@ -11,7 +11,8 @@ use super::join;
 use crate::Error;
 use crate::document::string_length;
 use crate::limits::{
-    MAX_NAME_BYTES, MAX_PROTOBUF_NESTING, MAX_RANGES, Parts, check_depth, check_name,
+    MAX_NAME_BYTES, MAX_PROTOBUF_NESTING, MAX_PROTOBUF_STRING_BYTES, MAX_RANGES, Parts,
+    check_depth, check_name,
 };
 
 /// The parser copies the options of an `extensions` statement for each of its ranges.
@@ -24,6 +25,7 @@ pub(super) fn text(mut text: &str) -> Result<(), Error> {
     }
     let (mut braces, mut angles, mut name_bytes) = (0_usize, 0_usize, 0);
     let (mut parts, mut ranges, mut after_dot) = (Parts::default(), None, false);
+    let mut string_bytes = 0;
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     while let Some(first) = text.trim_start().chars().next() {
         text = text.trim_start();
@@ -69,6 +71,17 @@ pub(super) fn text(mut text: &str) -> Result<(), Error> {
         if name_bytes > MAX_NAME_BYTES + 1 {
             return Err(Error::Limit(format!(
                 "a name is over {MAX_NAME_BYTES} bytes long"
+            )));
+        }
+        // Strings that follow one another are joined.
+        string_bytes = if matches!(first, '"' | '\'') {
+            string_bytes + length - 2
+        } else {
+            0
+        };
+        if string_bytes > MAX_PROTOBUF_STRING_BYTES {
+            return Err(Error::Limit(format!(
+                "a string is over {MAX_PROTOBUF_STRING_BYTES} bytes long"
             )));
         }
         check_depth(braces + angles, MAX_PROTOBUF_NESTING)?;

@@ -46,6 +46,30 @@ fn a_bad_schema_is_refused_with_its_place() {
 }
 
 #[test]
+fn every_draft_takes_what_generators_write() {
+    for draft in [
+        "draft-04",
+        "draft-06",
+        "draft-07",
+        "draft/2019-09",
+        "draft/2020-12",
+    ] {
+        let address = format!("https://json-schema.org/{draft}/schema#");
+        let members = r##""$ref":"#/definitions/List<é>","definitions":{"List<é>":{"pattern":"(?i)\\Aa++"}}"##;
+        parse(
+            Json,
+            &format!(r#"{{"$schema":"{address}",{members},"not":{{"$ref":"{address}"}}}}"#),
+        );
+        check_refusals(
+            Json,
+            &format!(
+                r#"{{"$schema":"{address}","not":{{"not":{{"minLength":-1}}}}}} | #/not/not/minLength"#
+            ),
+        );
+    }
+}
+
+#[test]
 fn a_ref_to_a_file_that_exists_is_not_read() {
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/unread-schema.json");
     std::fs::write(path, "{}").unwrap();

@@ -144,24 +144,33 @@ fn sizes_and_counts_have_limits() {
 #[test]
 fn long_tokens_and_long_chains_fit_the_stack() {
     on_promised_stack(|| {
-        let (long, spaces) = ("é".repeat(200_000), " ".repeat(200_000));
-        Schema::parse(
-            Protobuf,
-            &format!("//{long}\n{spaces}option java_package = '{long}';"),
-            &[],
-        )
-        .unwrap();
-        let meta = format!(
-            "import 'confluent/meta.proto'; option (confluent.file_meta) = {{ doc: '{long}' }};"
-        );
-        Schema::parse(Protobuf, &meta, &[]).unwrap();
+        let spaces = " \n".repeat(100_000) + &" ".repeat(400_000);
+        for letter in ["a", "é"] {
+            let long = letter.repeat(MAX_PROTOBUF_STRING_BYTES / letter.len());
+            let meta = format!(
+                "import 'confluent/meta.proto'; option (confluent.file_meta) = {{ doc: '{long}' }};"
+            );
+            let text = format!("//{long}\n{spaces}{meta} option java_package = '{long}';");
+            assert_eq!(
+                Schema::parse(Protobuf, &text, &[])
+                    .unwrap()
+                    .canonical()
+                    .matches(&long)
+                    .count(),
+                2
+            );
+            let joined = format!("option java_package = '{long}' 'a';");
+            assert_limit(
+                Schema::parse(Protobuf, &joined, &[]),
+                MAX_PROTOBUF_STRING_BYTES,
+            );
+        }
         Schema::parse(
             Json,
             &format!(r#"{{"pattern":"{}"}}"#, nest("(", "a", ")", 50_000)),
             &[],
         )
-        .map(drop)
-        .unwrap_or_default();
+        .unwrap();
         let files = Vec::from_iter(
             (0..MAX_REFERENCES).map(|n| (format!("f{n}"), format!("import public 'f{}';", n + 1))),
         );

@@ -69,7 +69,7 @@ fn avro_values_become_plain_json() {
         ),
         (
             logical("bytes", "decimal"),
-            Value::Decimal(vec![0xff, 0xfb].into()),
+            Value::Decimal(apache_avro::Decimal::new([0xff, 0xfb]).unwrap()),
             "-0.05",
         ),
         (logical("int", "date"), Value::Date(-1), r#""1969-12-31""#),
@@ -154,10 +154,10 @@ fn pool_of(schema: &Schema) -> DescriptorPool {
 fn protobuf_values_become_the_json_of_its_own_mapping() {
     let schema = parse(Protobuf, EVERYTHING);
     let values = r#"a: -1 b: -2 c: 4294967295 d: 4 e: -5 f: -6 g: -7 h: 18446744073709551615 i: 9 j: -10
-        k: 0.5 l: nan m: true snake_case: "é" o: "\377" p: Y packed: [1, -1] inner [{a: 1}, {}]
+        k: 0.5 l: nan m: true snake_case: "é" o: "\377" p: Y packed: [1, -1] inner: [{a: 1}, {}]
         by_id { key: -1 value { p: 9 } } by_name { key: "" value: X } at { seconds: 1 nanos: 5000000 }
         long { seconds: -3 } zero {}
-        any { fields { key: "k" value { list_value { values [{null_value: NULL_VALUE}, {string_value: "s"}] } } } }"#;
+        any { fields { key: "k" value { list_value { values: [{null_value: NULL_VALUE}, {string_value: "s"}] } } } }"#;
     let message = DynamicMessage::parse_text_format(
         pool_of(&schema).get_message_by_name("All").unwrap(),
         values,
