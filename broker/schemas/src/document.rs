@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess};
 
 use crate::Error;
-use crate::limits::{MAX_NESTING, check_depth};
+use crate::limits::{MAX_JSON_VALUES, MAX_NESTING, check_depth};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Doc {
@@ -68,7 +68,7 @@ impl Doc {
     pub fn parse(text: &str) -> Result<Doc, Error> {
         let text = text.trim_start_matches('\u{feff}');
         let mut numbers = Vec::new();
-        let mut depth = 0_usize;
+        let (mut depth, mut values) = (0_usize, 1);
         for token in tokens(text) {
             match token.as_bytes()[0] {
                 b'[' | b'{' => depth += 1,
@@ -77,6 +77,12 @@ impl Doc {
                 _ => {}
             }
             check_depth(depth, MAX_NESTING)?;
+            values += usize::from(matches!(token, "[" | "{" | ","));
+            if values > MAX_JSON_VALUES {
+                return Err(Error::Limit(format!(
+                    "it has over {MAX_JSON_VALUES} JSON values"
+                )));
+            }
         }
         let mut parser = serde_json::Deserializer::from_str(text);
         let doc = Reader(&mut numbers.into_iter()).deserialize(&mut parser);

@@ -14,6 +14,8 @@ pub const MAX_NESTING: usize = 100;
 pub const MAX_PROTOBUF_NESTING: usize = 32;
 /// The types, fields, options and subschemas of a schema and its references together.
 pub const MAX_PARTS: usize = 50_000;
+/// The values in one JSON text, those in defaults and `enum`s too.
+pub const MAX_JSON_VALUES: usize = 100_000;
 /// A full name, with its namespace or package, or an address in `$id` or `$ref`.
 pub const MAX_NAME_BYTES: usize = 512;
 /// A string in a Protobuf text. Its parsers may take a frame of the stack for each character.

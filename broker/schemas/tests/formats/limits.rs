@@ -98,6 +98,8 @@ fn sizes_and_counts_have_limits() {
         Schema::parse(Json, "{}", &references(&[("a", large.as_str()); 4])),
         MAX_TOTAL_BYTES,
     );
+    let zeros = format!("[{}0]", "0,".repeat(MAX_JSON_VALUES));
+    assert_limit(Schema::parse(Json, &zeros, &[]), MAX_JSON_VALUES);
     let long = "n".repeat(MAX_NAME_BYTES + 1);
     assert_limit(
         Schema::parse(

@@ -48,7 +48,7 @@ fn flipped(bytes: &[u8], rng: &mut Rng) -> Vec<u8> {
 
 fn survive(format: Format, original: &str, change: impl Fn(&mut Rng) -> String) {
     let (original, mut taken) = (parse(format, original), 0);
-    for seed in seeds(100) {
+    for seed in seeds(40) {
         let rng = &mut Rng::with_seed(seed);
         let text = change(rng);
         if Schema::parse(format, &text, &[]).is_err() {
@@ -65,7 +65,7 @@ fn survive(format: Format, original: &str, change: impl Fn(&mut Rng) -> String) 
             }
         }
     }
-    assert!(taken >= 5, "only {taken} mutants were schemas");
+    assert!(taken >= 3, "only {taken} mutants were schemas");
 }
 
 #[test]

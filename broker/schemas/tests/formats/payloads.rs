@@ -180,7 +180,8 @@ fn protobuf_values_become_the_json_of_its_own_mapping() {
 fn message_indexes_count_as_descriptors_do_in_every_form() {
     let given = parse(Protobuf, protobuf::ORDER);
     for text in [protobuf::ORDER, given.canonical(), given.normalized()] {
-        let decode = |payload: &[u8]| parse(Protobuf, text).decode(payload);
+        let schema = Schema::parse(Protobuf, text, &[]).unwrap();
+        let decode = |payload: &[u8]| schema.decode(payload);
         assert_eq!(decode(b"\0\x10\0").unwrap(), r#"{"state":"NEW"}"#);
         assert_eq!(decode(b"\x02\x02\x12\x01t").unwrap(), r#"{"tags":["t"]}"#);
         assert_eq!(decode(b"\x04\0\0\x0a\0").unwrap(), r#"{"next":{}}"#);
