@@ -206,7 +206,8 @@ async fn append<E: Env>(
 /// A leader that was paused or cut off would otherwise answer from before its successor's writes.
 async fn confirm<E: Env>(home: &Rc<Broker<E>>, id: PartitionId) -> Result<LeaderEpoch, Miss> {
     let (epoch, image) = (follow::position(home, id).await?.epoch, home.image());
-    let partition = image.partition(id).ok_or(Miss::NotLeader)?;
+    let topic = image.topic(SCHEMAS_TOPIC).filter(|it| it.id == id.topic);
+    let partition = topic.and(image.partition(id)).ok_or(Miss::NotLeader)?;
     if partition.moving.is_some() {
         // Only Raft knows who votes just now.
         let empty = Batch::empty(home.env.wall_clock());

@@ -164,7 +164,7 @@ impl<E: Env> Port<E> {
         }
         // Only the connection's end shows that the caller has taken it.
         let room = match method {
-            "GET" => self.large_replies.try_acquire(reply.bytes()),
+            "GET" | "POST" => self.large_replies.try_acquire(reply.bytes()),
             _ => Some(self.large_replies.force(reply.bytes())),
         };
         let busy = "Other callers have yet to read their large replies; try again";

@@ -27,6 +27,7 @@ struct Threads {
     ordinary: ThreadPool,
 }
 
+/// A simulated node has none, and does the work itself.
 static THREADS: OnceLock<Threads> = OnceLock::new();
 /// The idle thread's CPU clock.
 static IDLE_CLOCK: AtomicI32 = AtomicI32::new(-1);
@@ -77,10 +78,6 @@ fn idle_cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-fn threads() -> &'static Threads {
-    THREADS.get().expect("only a real process has a registry")
-}
-
 /// For work that takes about a millisecond at most. It runs even if the future is dropped.
 pub(super) fn briefly<T, F>(work: F) -> impl Future<Output = T>
 where
@@ -88,7 +85,11 @@ where
     F: FnOnce() -> T + Send + 'static,
 {
     let (sender, outcome) = oneshot::channel();
-    (threads().brief).spawn_ok(async move { _ = sender.send(work()) });
+    let job = move || _ = sender.send(work());
+    match THREADS.get() {
+        Some(threads) => threads.brief.spawn_ok(async move { job() }),
+        None => job(),
+    }
     async { outcome.await.expect("a panic aborts the process") }
 }
 
@@ -99,6 +100,9 @@ where
     T: Send + 'static,
     F: Fn(&dyn Fn() -> bool) -> T + Send + Sync + 'static,
 {
+    let Some(threads) = THREADS.get() else {
+        return work(&|| false);
+    };
     let work = Arc::new(work);
     let start = |thread: &ThreadPool| {
         // A queue that does not move must not keep what the work holds.
@@ -114,9 +118,9 @@ where
     };
     let now_ms = || env.now().0.as_millis() as u64;
     let outcome = if now_ms() < RESPITE_ENDS_MS.load(Relaxed) {
-        start(&threads().ordinary).await
+        start(&threads.ordinary).await
     } else {
-        let mut first = start(&threads().idle);
+        let mut first = start(&threads.idle);
         loop {
             let before = idle_cpu_time();
             if let Some(outcome) = timeout(env, env.now() + LOOK, &mut first).await {
@@ -125,7 +129,7 @@ where
             if idle_cpu_time().saturating_sub(before) < LEAST_PROGRESS {
                 RESPITE_ENDS_MS.store(now_ms() + RESPITE.as_millis() as u64, Relaxed);
                 let (Either::Left((outcome, _)) | Either::Right((outcome, _))) =
-                    select(first, start(&threads().ordinary)).await;
+                    select(first, start(&threads.ordinary)).await;
                 break outcome;
             }
         }

@@ -240,6 +240,34 @@ fn modes_stop_changes_or_let_ids_be_given() {
 }
 
 #[test]
+fn another_registrys_list_can_be_imported_with_its_ids_and_guids() {
+    let ((_first, mut old), (_second, mut new)) = (start(), start());
+    old.register("gone", "\"int\"");
+    old.delete("/subjects/gone");
+    old.register("part", &record(&["a"]));
+    old.register(":.c:s", "\"long\"");
+    let references = json!([{"name": "R", "subject": "part", "version": 1}]);
+    let metadata = json!({"properties": {"owner": "me"}});
+    old.send(
+        NEW,
+        json!({"schema": "[\"R\"]", "references": references, "metadata": metadata}),
+    );
+
+    let everything = "/schemas?deleted=true&subjectPrefix=:*:";
+    let mut items = old.get(everything).as_array().unwrap().clone();
+    items.sort_by_key(|item| item["id"].as_i64());
+    new.send("PUT /mode", json!({"mode": "IMPORT"}));
+    for item in items {
+        let subject = item["subject"].as_str().unwrap().to_owned();
+        new.send(&format!("POST /subjects/{subject}/versions"), item);
+    }
+    new.delete("/subjects/gone/versions/1");
+    new.delete("/mode");
+    assert_eq!(new.get(everything), old.get(everything));
+    assert_eq!(new.register("next", "\"null\""), 4);
+}
+
+#[test]
 fn what_is_wrong_or_not_built_is_refused_by_name() {
     let (_node, mut api) = start();
     api.register("s", "\"int\"");

@@ -1,6 +1,7 @@
 //! `_schemas`: its records, other writers, compaction, and what may be wrong with it.
 
 use millrace_proto::batch::Codec;
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
 use super::*;
 use crate::cleanup::{EAGER, OFTEN, keyed, now_ms};
@@ -119,6 +120,35 @@ fn another_writers_records_count_and_its_bad_ones_are_reported() {
     eventually("the problem to go", || {
         problems(&node).is_empty().then_some(())
     });
+}
+
+#[test]
+fn another_writers_transaction_counts_once_it_has_committed() {
+    let node = launch()
+        .set("transaction.state.log.num.partitions", "1")
+        .start();
+    node.create_topic(TOPIC, 1, &COMPACT);
+    let mut api = Registry::of(&node);
+    let mirror: ThreadedProducer<DefaultProducerContext> =
+        node.rdkafka(&[("transactional.id", "mirror")]);
+    mirror.init_transactions(PATIENCE).unwrap();
+    for (subject, commits) in [("aborted", false), ("committed", true)] {
+        let key = format!(r#"{{"keytype":"SCHEMA","subject":"{subject}","version":1,"magic":1}}"#);
+        let record = BaseRecord::to(TOPIC)
+            .key(&key)
+            .payload(r#"{"id":5,"schema":"\"int\""}"#);
+        mirror.begin_transaction().unwrap();
+        mirror.send(record).map_err(|(error, _)| error).unwrap();
+        mirror.flush(PATIENCE).unwrap();
+        assert_eq!(api.get("/subjects"), json!([]));
+        match commits {
+            true => mirror.commit_transaction(PATIENCE).unwrap(),
+            false => mirror.abort_transaction(PATIENCE).unwrap(),
+        }
+    }
+    // It waits for the marker, as its record may not land behind an open transaction.
+    assert_eq!(api.register("own", "\"long\""), 6);
+    assert_eq!(api.get("/subjects"), json!(["committed", "own"]));
 }
 
 #[test]
