@@ -33,7 +33,8 @@ fn assert_limit<T: std::fmt::Debug>(outcome: Result<T, Error>, limit: usize) {
 
 #[test]
 fn nesting_is_taken_up_to_its_limit() {
-    let cases: [(Format, usize, fn(usize) -> String); 6] = [
+    type Text = fn(usize) -> String;
+    let cases: [(Format, usize, Text); 6] = [
         (Avro, MAX_NESTING, |n| {
             nest(r#"{"type":"array","items":"#, r#""int""#, "}", n)
         }),

@@ -34,9 +34,10 @@ pub const USER: &str =
 #[test]
 fn schemas_are_created_checked_listed_and_printed() {
     let node = launch().start();
+    let text = record(&["a"]);
     let windows = [0xfeff]
         .into_iter()
-        .chain(record(&["a"]).encode_utf16())
+        .chain(text.encode_utf16())
         .flat_map(u16::to_le_bytes);
     let file = node.file("order.AVSC", Vec::from_iter(windows));
     let first = schema(&node, &format!("check orders-value {file}"), "").text();
@@ -222,8 +223,8 @@ fn it_takes_tls_and_a_login_as_other_commands_do() {
         create(&node, &format!("t-value --type avro {flags}"), "\"int\""),
         1
     );
-    node.run(&format!("topic produce t {flags}"), b"\0\0\0\0\x01\x0e")
-        .text();
+    let produce = format!("topic produce t --input-format json {flags}");
+    node.run(&produce, br#"{"value_base64":"AAAAAAEO"}"#).text();
     let consume = format!(
         "topic consume t {flags} --registry https://{}/",
         address_of(&node)
