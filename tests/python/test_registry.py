@@ -2,7 +2,6 @@
 
 import json
 import os
-import ssl
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -42,12 +41,9 @@ def registry(node: int) -> SchemaRegistryClient:
     return SchemaRegistryClient({"url": URLS[node]})
 
 
-def secured(login: Settings, certificate: str | None = None) -> SchemaRegistryClient:
-    tls = ssl.create_default_context(cafile=SECRETS / "ca.pem")
-    if certificate:
-        tls.load_cert_chain(SECRETS / certificate)
+def secured(login: Settings) -> SchemaRegistryClient:
     url = os.environ["SECURED_REGISTRY"]
-    return SchemaRegistryClient({"url": url, "ssl.ca.location": tls, **login})
+    return SchemaRegistryClient({"url": url, "ssl.ca.location": str(SECRETS / "ca.pem"), **login})
 
 
 def bearer(token: str) -> Settings:
@@ -140,20 +136,20 @@ def test_a_record_with_references_is_written_through_one_node_and_read_through_a
 
 
 @pytest.mark.parametrize(
-    ("make", "login", "certificate"),
+    ("make", "login"),
     [
-        (avro, {"basic.auth.user.info": "alice:alice-secret"}, None),
-        (json_schema, bearer("alice.token"), None),
-        (protobuf, {}, "alice.pem"),
+        (avro, {"basic.auth.user.info": "alice:alice-secret"}),
+        (json_schema, bearer("alice.token")),
+        (protobuf, {"ssl.certificate.location": str(SECRETS / "alice.pem")}),
     ],
     ids=["password", "token", "certificate"],
 )
 def test_the_rights_to_a_topic_are_enough_with_tls_and_a_login(
-    make: MakeSerde, login: Settings, certificate: str | None
+    make: MakeSerde, login: Settings
 ) -> None:
-    client = secured(login, certificate)
+    client = secured(login)
     kafka = {**by_sasl("PLAIN"), "bootstrap.servers": os.environ["SECURED_BROKERS"]}
-    carry(f"alice-{make.__name__}", make(client, secured(login, certificate), "alice-"), kafka)
+    carry(f"alice-{make.__name__}", make(client, secured(login), "alice-"), kafka)
     assert refusal(lambda: client.register_schema("bob-value", Schema('"int"'))) == (403, 40301)
 
 
@@ -166,9 +162,10 @@ def test_a_schema_may_be_named_by_its_guid_and_its_subject_after_the_record() ->
     create_topic("py-guid")
     named = {"subject.name.strategy": record_subject_name_strategy}
     settings = {**named, "schema.id.serializer": header_schema_id_serializer}
-    serializer = AvroSerializer(registry(0), record("Tick", n="int"), conf=settings)
-    message = carry("py-guid", (serializer, AvroDeserializer(registry(1), conf=named), {"n": 1}))
-    assert message.value() == b"\x02"
+    serializer = AvroSerializer(registry(0), record("Tick", s="string"), conf=settings)
+    deserializer = AvroDeserializer(registry(1), conf=named)
+    message = carry("py-guid", (serializer, deserializer, {"s": "no header"}))
+    assert message.value() == b"\x12no header"
     assert registry(2).get_versions("shop.Tick") == [1]
 
 

@@ -116,7 +116,8 @@ func TestMetadataAndRulesAreKeptAndMerged(t *testing.T) {
 	suite.Equal(t, stored.SchemaMetadata.Properties, map[string]string{"major": "2", "owner": "go"})
 	suite.Equal(t, stored.SchemaRuleSet, rules)
 
-	suite.Check(t, cl.SetCompatibility(ctx, sr.SetCompatibility{Alias: "go-contract"}, "go-alias")[0].Err)
+	alias := sr.SetCompatibility{Level: sr.CompatBackward, Alias: "go-contract"}
+	suite.Check(t, cl.SetCompatibility(ctx, alias, "go-alias")[0].Err)
 	suite.Equal(t, must(cl.SchemaByVersion(ctx, "go-alias", -1)), stored)
 }
 
