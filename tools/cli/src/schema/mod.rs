@@ -1,5 +1,6 @@
 //! `millrace schema`: subjects, their versions and their settings, in any Schema Registry.
 
+pub mod address;
 mod delete;
 mod propose;
 pub mod registry;
@@ -13,7 +14,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use self::registry::{Address, Refusal, Registry, USUAL_ADDRESS, VARIABLE};
+use self::address::{Address, USUAL_ADDRESS, VARIABLE};
+use self::registry::{Refusal, Registry};
 use crate::remote::{Common, conclude, parse_text};
 use crate::suggest::hint;
 

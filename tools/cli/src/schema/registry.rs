@@ -1,11 +1,10 @@
 //! Calls to any registry that speaks Confluent's API.
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::{fmt, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use millrace_client::Security;
 use millrace_schemas::limits::{MAX_REFERENCES, MAX_TOTAL_BYTES};
 use millrace_schemas::{Format, Reference, Schema};
@@ -13,71 +12,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use ureq::http::{StatusCode, Uri};
+use ureq::http::StatusCode;
 
+use super::address::Address;
 use crate::cluster::http::{Admin, Call};
-use crate::remote::{Common, parse_address};
+use crate::remote::Common;
 
-pub const VARIABLE: &str = "MILLRACE_CLIENT_REGISTRY";
-pub const USUAL_ADDRESS: &str = "127.0.0.1:8081";
 const ADVICE: &str = "start a node with --registry, or name a registry with --registry";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Address {
-    host_and_port: String,
-    /// What a URL's scheme says.
-    has_tls: Option<bool>,
-    /// A URL's path, with no slash at its end.
-    root: String,
-}
-
-impl Address {
-    pub fn usual() -> Result<Self> {
-        let text = env::var(VARIABLE).unwrap_or_else(|_| USUAL_ADDRESS.to_owned());
-        text.parse().map_err(|why| anyhow!("{VARIABLE}: {why}"))
-    }
-}
-
-impl FromStr for Address {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORMS: &str =
-            "give one HOST:PORT or URL, such as 127.0.0.1:8081 or https://registry.example";
-        if text.contains('@') {
-            return Err(
-                "give the login with --sasl-user and --sasl-password-file, not in the address",
-            );
-        } else if text.contains([',', '?', '#']) {
-            return Err(FORMS);
-        } else if !text.contains("://") {
-            return Ok(Self {
-                host_and_port: parse_address(text).or(Err(FORMS))?,
-                has_tls: None,
-                root: String::new(),
-            });
-        }
-        let url: Uri = text.trim().parse().or(Err(FORMS))?;
-        let (has_tls, usual_port) = match url.scheme_str() {
-            Some("http") => (false, 80),
-            Some("https") => (true, 443),
-            _ => return Err(FORMS),
-        };
-        let (host, whole) = url.host().zip(url.authority()).ok_or(FORMS)?;
-        let host_and_port = if whole == host {
-            format!("{host}:{usual_port}")
-        } else {
-            whole.to_string()
-        };
-        Ok(Self {
-            host_and_port: parse_address(&host_and_port).or(Err(FORMS))?,
-            has_tls: Some(has_tls),
-            root: url.path().trim_end_matches('/').to_owned(),
-        })
-    }
-}
 
 /// A registry's answer that is no success.
 #[derive(Debug, Deserialize)]
@@ -361,39 +304,4 @@ fn text_bytes(references: &[Reference]) -> usize {
         .iter()
         .map(|reference| reference.text.len())
         .sum()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_may_be_a_url() {
-        for (text, host_and_port, has_tls, root) in [
-            (" a:1 ", "a:1", None, ""),
-            ("http://a:1/", "a:1", Some(false), ""),
-            (
-                "https://[::1]/apis/v7/",
-                "[::1]:443",
-                Some(true),
-                "/apis/v7",
-            ),
-        ] {
-            let wanted = Address {
-                host_and_port: host_and_port.into(),
-                has_tls,
-                root: root.into(),
-            };
-            assert_eq!(text.parse(), Ok(wanted));
-        }
-        for text in [
-            "a",
-            "ftp://a",
-            "http://a:99999",
-            "http://u:p@a",
-            "http://a:1,http://b:1",
-        ] {
-            assert!(text.parse::<Address>().is_err(), "{text}");
-        }
-    }
 }

@@ -12,7 +12,8 @@ use millrace_proto::Offset;
 use millrace_schemas::{Cache, Schema, wire};
 
 use crate::remote::{Common, note};
-use crate::schema::registry::{Address, Registry};
+use crate::schema::address::Address;
+use crate::schema::registry::Registry;
 
 /// How long a schema is taken to be missing. It may be about to be imported.
 const MISSING_FOR: Duration = Duration::from_secs(10);
