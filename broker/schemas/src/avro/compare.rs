@@ -161,9 +161,18 @@ impl Resolution<'_> {
         let (name, declared) = (&field.name, &self.reader[field.type_id]);
         let kind = "READER_FIELD_MISSING_DEFAULT_VALUE";
         match &field.default {
-            None => self.fault(kind, format_args!("the reader's field '{name}' has no default, and the writer lacks it")),
+            None => self.fault(
+                kind,
+                format_args!("the reader's field '{name}' has no default, and the writer lacks it"),
+            ),
             Some(default) if self.is_value_of(field.type_id, default) => {}
-            Some(default) => self.fault(kind, format_args!("the writer lacks the field '{name}', and the reader's default is no {declared}: {default}")),
+            Some(default) => self.fault(
+                kind,
+                format_args!(
+                    "the writer lacks the field '{name}', and the reader's default is no \
+                        {declared}: {default}"
+                ),
+            ),
         }
     }
 

@@ -18,7 +18,13 @@ impl Inclusion<'_> {
                 read.iter().for_each(|&part| self.compare(part, writer_id))
             }
             (Node::Combined(One, _), Node::Combined(Any, _)) => {
-                self.fault("COMBINED_TYPE_CHANGED", format_args!("a value may fit several branches of the writer's anyOf, which the reader's oneOf forbids"));
+                self.fault(
+                    "COMBINED_TYPE_CHANGED",
+                    format_args!(
+                        "a value may fit several branches of the writer's anyOf, which the \
+                        reader's oneOf forbids"
+                    ),
+                );
             }
             (Node::Combined(_, read), Node::Combined(combinator @ (Any | One), written)) => {
                 self.sums(read, written, *combinator)

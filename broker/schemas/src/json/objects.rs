@@ -68,7 +68,13 @@ impl<'a> Inclusion<'a> {
             if self.takes(read, written) {
                 continue;
             } else if matches!(self.reader.node(read), Node::Never) {
-                return self.fault("PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL", format_args!("the writer has '{name}', and the reader takes no property that it does not list"));
+                return self.fault(
+                    "PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL",
+                    format_args!(
+                        "the writer has '{name}', and the reader takes no property that it \
+                        does not list"
+                    ),
+                );
             }
             self.fault(
                 "PROPERTY_REMOVED_NOT_COVERED_BY_PARTIALLY_OPEN_CONTENT_MODEL",
@@ -85,7 +91,13 @@ impl<'a> Inclusion<'a> {
             if self.takes(read, written) {
                 continue;
             } else if matches!(self.writer.node(written), Node::Any) {
-                return self.fault("PROPERTY_ADDED_TO_OPEN_CONTENT_MODEL", format_args!("the writer does not list '{name}' and so may give it any value: only a schema with \"additionalProperties\": false can gain properties"));
+                return self.fault(
+                    "PROPERTY_ADDED_TO_OPEN_CONTENT_MODEL",
+                    format_args!(
+                        "the writer does not list '{name}' and so may give it any value: only \
+                        a schema with \"additionalProperties\": false can gain properties"
+                    ),
+                );
             }
             self.fault(
                 "PROPERTY_ADDED_NOT_COVERED_BY_PARTIALLY_OPEN_CONTENT_MODEL",
