@@ -47,7 +47,7 @@ def test_each_selector_finds_the_pods_that_it_is_for() -> None:
 
 def test_the_registry_is_served_and_let_through_only_if_it_is_enabled() -> None:
     kinds = ["StatefulSet", "Service", "NetworkPolicy"]
-    for enabled, counts in [("false", [0, 0, 0]), ("true", [2, 1, 1])]:
+    for enabled, counts in [("false", [0, 0, 0]), ("true", [3, 1, 1])]:
         objects = render(f"--set=schemaRegistry.enabled={enabled}")
         assert [json.dumps(objects[kind, "millrace"]).count("8081") for kind in kinds] == counts
 
@@ -122,6 +122,7 @@ def test_secured_pods_outlive_late_names_new_addresses_and_scaling(
     assert [pods.probe(index, "livenessProbe") for index in range(3)] == [200] * 3
     pods.publish()
     millrace("topic create t --partitions=3")
+    millrace("schema create t-value - --type=avro", given='"string"')
     write()
 
     # A rolling update, a crash, and the loss of every pod at once.
@@ -144,6 +145,7 @@ def test_secured_pods_outlive_late_names_new_addresses_and_scaling(
     assert pods.running.pop(3).wait() == 0
     until_at_rest(0, 1, 2)
     assert sorted(millrace("topic consume t").split()) == sorted(written)
+    assert millrace("schema get t-value").strip() == '"string"'
 
 
 @needs_namespaces

@@ -79,6 +79,10 @@ spec:
               value: $(POD_NAME).{{ include "millrace.domain" . }}:9092
             - name: MILLRACE_CLIENT_ADMIN
               value: $(POD_NAME).{{ include "millrace.domain" . }}:9644
+            {{- if .Values.schemaRegistry.enabled }}
+            - name: MILLRACE_CLIENT_REGISTRY
+              value: $(POD_NAME).{{ include "millrace.domain" . }}:8081
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - name: MILLRACE_CLIENT_TLS_CA
               value: /etc/millrace/tls/ca.crt
