@@ -218,7 +218,7 @@ pub(crate) fn without_comments(mut text: &str) -> String {
     while let Some(start) = text.find(['"', '\'', '/']) {
         kept.push_str(&text[..start]);
         text = &text[start..];
-        let line = || text.find('\n').unwrap_or(text.len());
+        let line = || text.find(['\n', '\r']).unwrap_or(text.len());
         let (length, is_comment) = match text.as_bytes() {
             [b'/', b'/', ..] => (line(), true),
             // One that never ends is left for the parser to refuse.

@@ -76,14 +76,14 @@ fn mutants_of_json_texts_survive() {
 
 #[test]
 fn mutants_of_proto_texts_survive() {
-    for text in [protobuf::ORDER, protobuf::OLD_STYLE] {
+    for text in [protobuf::OLD_STYLE, protobuf::ORDER] {
         survive(Protobuf, text, |rng| reworded(text, rng));
     }
 }
 
 #[test]
 fn mutants_of_descriptors_survive() {
-    for text in [protobuf::ORDER, protobuf::OLD_STYLE] {
+    for text in [protobuf::OLD_STYLE, protobuf::ORDER] {
         let descriptor = BASE64_STANDARD
             .decode(parse(Protobuf, text).serialized())
             .unwrap();

@@ -114,6 +114,10 @@ service Shop {
 }
 "#;
     assert_eq!(parse(Protobuf, ORDER).canonical(), canonical);
+    for line_end in ["\r\n", "\r"] {
+        let saved = Schema::parse(Protobuf, &ORDER.replace('\n', line_end), &[]);
+        assert_eq!(saved.unwrap().canonical(), canonical);
+    }
 }
 
 #[test]
