@@ -41,23 +41,12 @@ pub(super) struct View {
 
 /// Loads the state when this node starts to lead, and frees it when that ends.
 pub(super) async fn keep_up<E: Env>(home: Rc<Broker<E>>) {
-    let (env, mut known) = (&home.env, None);
+    let env = &home.env;
     loop {
-        let image = home.image();
-        let found = image.topic(SCHEMAS_TOPIC);
-        let before = std::mem::replace(&mut known, found.map(|topic| topic.id));
-        if before.is_some() && before != known && home.config.registry.is_some() {
-            tracing::error!(
-                "the topic {SCHEMAS_TOPIC} has been deleted: the registry has lost its schemas, and gives ids from 1 again"
-            );
-        }
         let is_here = |id: &PartitionId| {
             (home.metadata.leader(*id)).is_some_and(|leader| leader.node == home.config.node_id)
         };
-        let led = found
-            .and_then(|found| topic::partition(found).ok())
-            .filter(is_here);
-        drop(image);
+        let led = topic::find(&home).ok().flatten().filter(is_here);
         match led {
             Some(id) => _ = catch_up(&home, id).await,
             None => {

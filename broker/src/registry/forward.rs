@@ -18,8 +18,10 @@ use crate::cluster::{Desk, run_errand};
 use crate::metadata::SCHEMAS_TOPIC;
 use crate::security::Principal;
 
-/// No attempt starts after this. Clients wait for 30 s or more, apart from franz-go.
+/// For a leader to be elected and to take the request.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// A link that is made anew loses messages, and waiting for one takes all that patience.
+const SECOND_CHANCE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// The status and the body. It creates the topic if there is none.
@@ -28,7 +30,7 @@ pub(super) async fn to_leader<E: Env>(
     caller: (Principal, SocketAddr),
     request: RegistryRequest,
 ) -> Result<(u16, Bytes), Fault> {
-    let (env, deadline) = (&home.env, home.env.now() + PATIENCE);
+    let (env, mut deadline) = (&home.env, home.env.now() + PATIENCE);
     // A second registration finds the first. A second deletion of `latest` would take another.
     let may_repeat = !matches!(request.method.as_str(), "PUT" | "DELETE");
     let mut doubt = None;
@@ -36,10 +38,8 @@ pub(super) async fn to_leader<E: Env>(
         timeout(env, deadline, topic::ensure(home))
             .await
             .transpose()?;
-        let id = home.image().topic(SCHEMAS_TOPIC).map(topic::partition);
-        let leader = id
-            .transpose()?
-            .and_then(|id| Some((home.metadata.leader(id)?.node, id)));
+        let leader = topic::find(home)?.and_then(|id| Some((home.metadata.leader(id)?.node, id)));
+        let had_doubt = doubt.is_some();
         if let Some((node, id)) = leader {
             let question = Question::Request(request.clone());
             match call(home, (node, id), caller.clone(), question).await {
@@ -53,6 +53,8 @@ pub(super) async fn to_leader<E: Env>(
         }
         if doubt.is_some() && !may_repeat {
             break;
+        } else if doubt.is_some() && !had_doubt {
+            deadline = deadline.max(env.now() + SECOND_CHANCE);
         }
         env.sleep_until(env.now() + PAUSE).await;
     }

@@ -29,6 +29,8 @@ use crate::security::Principal;
 
 /// Less than the node that sent the request waits.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// A follower answers at once, unless the question or the answer is lost. The request is then sent again.
+const CONFIRM_TIME: Duration = Duration::from_secs(1);
 /// For another writer's records to commit, before a change is decided again.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(5);
 
@@ -221,8 +223,10 @@ async fn confirm<E: Env>(home: &Rc<Broker<E>>, id: PartitionId) -> Result<Leader
     let ask = |node| forward::call(home, (node, id), caller.clone(), Question::Epoch(epoch.0));
     let mut answers = FuturesUnordered::from_iter(others.map(ask));
     let mut needed = partition.replicas.len() / 2;
+    let deadline = home.env.now() + CONFIRM_TIME;
     while needed > 0 {
-        let answer = answers.next().await.ok_or(Miss::NotLeader)?;
+        let answer = timeout(&home.env, deadline, answers.next()).await;
+        let answer = answer.flatten().ok_or(Miss::NotLeader)?;
         needed -= usize::from(answer.is_ok_and(|answer| answer.status == 200));
     }
     Ok(epoch)

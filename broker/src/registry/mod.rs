@@ -32,7 +32,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use millrace_proto::Timings;
+use millrace_proto::{PartitionId, Timings};
 use millrace_shard::budget::Budget;
 use millrace_shard::env::{Env, Lane};
 
@@ -51,6 +51,7 @@ pub(crate) struct Registry {
     /// While this node leads, except while it is being brought up to date.
     view: RefCell<Option<follow::View>>,
     held: Cell<Option<Held>>,
+    last_found: Cell<Option<PartitionId>>,
     running: Budget,
     follow_turn: Budget,
     write_turn: Budget,
@@ -80,6 +81,7 @@ impl Default for Registry {
         Self {
             view: RefCell::default(),
             held: Cell::default(),
+            last_found: Cell::default(),
             running: Budget::new(MAX_RUNNING),
             follow_turn: Budget::new(1),
             write_turn: Budget::new(1),

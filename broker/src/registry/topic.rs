@@ -18,6 +18,21 @@ pub(super) async fn ensure<E: Env>(broker: &Broker<E>) -> Result<(), Fault> {
     })
 }
 
+/// Its partition, if there is a topic. It logs that the one which it last found has been deleted.
+pub(super) fn find<E: Env>(home: &Broker<E>) -> Result<Option<PartitionId>, Fault> {
+    let image = home.image();
+    let topic = image.topic(SCHEMAS_TOPIC);
+    let found = topic.map(partition).transpose();
+    let usable = found.as_ref().ok().copied().flatten();
+    let last = home.registry.last_found.replace(usable);
+    if last.is_some_and(|last| image.partition(last).is_none()) && home.config.registry.is_some() {
+        tracing::error!(
+            "the topic {SCHEMAS_TOPIC} has been deleted: the registry has lost its schemas, and gives ids from 1 again"
+        );
+    }
+    found
+}
+
 pub(super) fn partition(topic: &Topic) -> Result<PartitionId, Fault> {
     let count = topic.partitions.len();
     (topic.partition_id(0).filter(|_| count == 1)).ok_or_else(|| {
