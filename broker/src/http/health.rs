@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::reply::{Answer, Reply};
 use crate::metadata::Ailing;
-use crate::tiering;
+use crate::{registry, tiering};
 
 pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
     let broker = &call.broker;
@@ -39,6 +39,9 @@ pub(super) async fn report<E: Env>(call: &Call<E>) -> Answer {
     }
     for (kind, message) in tiering::problems(broker).await {
         problems.push(problem(kind, &message));
+    }
+    for message in registry::problems(broker) {
+        problems.push(problem("registry", &message));
     }
     let mut ailing = Ailing::default();
     for topic in image.topics() {

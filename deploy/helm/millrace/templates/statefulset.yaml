@@ -79,6 +79,10 @@ spec:
               value: $(POD_NAME).{{ include "millrace.domain" . }}:9092
             - name: MILLRACE_CLIENT_ADMIN
               value: $(POD_NAME).{{ include "millrace.domain" . }}:9644
+            {{- if .Values.schemaRegistry.enabled }}
+            - name: MILLRACE_CLIENT_REGISTRY
+              value: $(POD_NAME).{{ include "millrace.domain" . }}:8081
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - name: MILLRACE_CLIENT_TLS_CA
               value: /etc/millrace/tls/ca.crt
@@ -93,6 +97,9 @@ spec:
             - {name: kafka, containerPort: 9092}
             - {name: peer, containerPort: 9093}
             - {name: http, containerPort: 9644}
+            {{- if .Values.schemaRegistry.enabled }}
+            - {name: registry, containerPort: 8081}
+            {{- end }}
           # Only readiness depends on other nodes: a restart would not bring them back.
           startupProbe:
             httpGet: {path: /live, port: http, scheme: {{ $scheme }}}

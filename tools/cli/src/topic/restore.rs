@@ -55,7 +55,7 @@ pub fn run(remote: &Remote, args: &Args) -> Result<()> {
             "configs": BTreeMap::from_iter(args.settings.iter().cloned()),
             "dry_run": dry_run,
         });
-        let answer: Value = admin.ask(Call::PostWith(&path, &body.to_string()))?;
+        let answer: Value = admin.ask(Call::PostJson(&path, &body.to_string()))?;
         let plan = plan(&answer).with_context(|| admin.strange())?;
         Ok((answer, plan))
     };
