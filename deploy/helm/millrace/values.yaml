@@ -36,6 +36,12 @@ logFormat: text
 schemaRegistry:
   enabled: false
 
+remoteStore:
+  # s3://BUCKET/PREFIX, for tiered storage.
+  url: ""
+  # A secret whose keys are the AWS_ variables.
+  secretName: ""
+
 tls:
   # A secret with tls.crt, tls.key and ca.crt. All ports then take only TLS. It cannot be
   # turned on or off in a rolling update.

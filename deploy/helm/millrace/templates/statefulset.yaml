@@ -93,6 +93,15 @@ spec:
             - name: MILLRACE_CLIENT_SASL_PASSWORD_FILE
               value: /etc/millrace/sasl/password
             {{- end }}
+            {{- with .Values.remoteStore.url }}
+            - name: MILLRACE_REMOTE_STORE
+              value: {{ include "millrace.literal" . | quote }}
+            {{- end }}
+          {{- with .Values.remoteStore.secretName }}
+          envFrom:
+            - secretRef:
+                name: {{ . | quote }}
+          {{- end }}
           ports:
             - {name: kafka, containerPort: 9092}
             - {name: peer, containerPort: 9093}
