@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use prost_reflect::prost_types::field_descriptor_proto::Type;
 use prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto,
 };
@@ -206,10 +207,27 @@ fn message(scope: &str, message: &DescriptorProto) -> Result<(), Error> {
 }
 
 fn field(scope: &str, field: &FieldDescriptorProto) -> Result<(), Error> {
-    named(scope, field.name())?;
+    let name = named(scope, field.name())?;
+    if field.r#type() == Type::Bytes && !is_escaped(field.default_value()) {
+        return Err(Error::invalid(format_args!(
+            "the default of {name} is not escaped as in C"
+        )));
+    }
     [field.type_name(), field.extendee()]
         .into_iter()
         .try_for_each(check_name)
+}
+
+/// The pool panics on an octal escape over 255, and on `\x` before a wide character.
+fn is_escaped(default: &str) -> bool {
+    let mut rest = default.as_bytes();
+    loop {
+        rest = match rest {
+            [b'\\', b'4'..=b'7', b'0'..=b'7', b'0'..=b'7', ..] => return false,
+            [b'\\', _, after @ ..] | [_, after @ ..] => after,
+            [] => return default.is_ascii(),
+        };
+    }
 }
 
 /// The full name of something in `scope`, if it is one that a text could have.

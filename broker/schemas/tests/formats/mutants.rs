@@ -37,6 +37,11 @@ fn flipped(bytes: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.usize(1..3) {
         let at = rng.usize(..bytes.len());
+        // A wide character finds code that cuts a string by bytes.
+        if rng.u8(..4) == 0 && at + 2 <= bytes.len() {
+            bytes[at..at + 2].copy_from_slice("é".as_bytes());
+            continue;
+        }
         bytes[at] = if rng.bool() {
             rng.u8(..)
         } else {

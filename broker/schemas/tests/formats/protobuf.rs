@@ -246,6 +246,23 @@ fn a_bad_schema_is_refused_with_its_place() {
 }
 
 #[test]
+fn a_descriptor_with_a_badly_escaped_default_is_refused() {
+    let good = compiled("message A { optional bytes b = 1 [default = '?????']; }");
+    let mut bytes = BASE64_STANDARD.decode(good).unwrap();
+    let at = bytes.windows(5).position(|five| five == b"?????").unwrap();
+    for (default, is_valid) in [
+        (r"\377a", true),
+        (r"\\777", true),
+        (r"\777a", false),
+        (r"\x€", false),
+    ] {
+        bytes[at..at + 5].copy_from_slice(default.as_bytes());
+        let parsed = Schema::parse(Protobuf, &BASE64_STANDARD.encode(&bytes), &[]);
+        assert_eq!(parsed.is_ok(), is_valid, "{default}: {parsed:?}");
+    }
+}
+
+#[test]
 fn fields_may_change_only_within_their_encoding() {
     let message = |body: &str| {
         format!("syntax='proto3'; enum E {{ Z = 0; }} message B {{}} message M {{ {body} }}")
