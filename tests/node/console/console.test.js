@@ -309,7 +309,7 @@ test("a page of another origin can neither act, read nor frame", async () => {
     assert.equal((await formAnswer).status(), 403);
     assert.equal(await page.frameLocator("[name=console]").locator(".brand").count(), 0);
     const { topics } = await first.api("topics");
-    assert.deepEqual(topics.map((/** @type {{ name: string }} */ topic) => topic.name), ["__consumer_offsets", "odd", "orders"]);
+    assert.deepEqual(topics.map((/** @type {{ name: string }} */ topic) => topic.name), ["__consumer_offsets", "_schemas", "odd", "orders", "typed"]);
   } finally {
     await page.close();
     site.close();
