@@ -18,6 +18,7 @@ use millrace_shard::budget::Budget;
 use millrace_shard::env::{Env, Lane, timeout};
 
 use super::Pending;
+use super::backlog::Backlog;
 use crate::security::Principal;
 use crate::{Broker, connection, registry};
 
@@ -27,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_RUNNING: usize = 64;
 /// A link's queue has room for this at the least memory.
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
+/// Between looks for room in a link.
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// A response frame, or why there is none, in words that follow the node's name.
 type Outcome = Result<Bytes, String>;
@@ -34,6 +37,7 @@ type Outcome = Result<Bytes, String>;
 pub(crate) struct Errands {
     sent: Pending<Outcome>,
     running: Budget,
+    backlog: Backlog,
 }
 
 impl Default for Errands {
@@ -41,6 +45,7 @@ impl Default for Errands {
         Self {
             sent: Pending::default(),
             running: Budget::new(MAX_RUNNING),
+            backlog: Backlog::default(),
         }
     }
 }
@@ -69,8 +74,16 @@ async fn send<E: Env>(
     broker: &Broker<E>,
     (node, desk): (NodeId, Desk),
     (principal, address): (Principal, SocketAddr),
-    request: Bytes,
+    mut request: Bytes,
 ) -> Outcome {
+    if desk == Desk::Registry {
+        request = loop {
+            match broker.cluster.errands.backlog.admit(node, &request) {
+                Some(counted) => break counted,
+                None => broker.env.sleep_until(broker.env.now() + PAUSE).await,
+            }
+        };
+    }
     let mut ticket = broker.cluster.errands.sent.open(&broker.cluster);
     let errand = Errand {
         id: ticket.id,
@@ -131,16 +144,24 @@ fn flatten(response: Response) -> Outcome {
 
 /// Takes another node's errand, on any shard.
 pub(super) fn hear_errand<E: Env>(broker: &Rc<Broker<E>>, from: NodeId, errand: Errand) {
-    let (links, id, shard) = (broker.replicas.links().clone(), errand.id, errand.shard);
+    let (this, id, shard, desk) = (broker.clone(), errand.id, errand.shard, errand.desk());
     let finish = move |outcome: Outcome| {
+        // An answer that waited would keep its memory, so the other node asks again.
+        let outcome = outcome.and_then(|bytes| match desk {
+            Desk::Registry => (this.cluster.errands.backlog.admit(from, &bytes))
+                .ok_or_else(|| "is busy sending large answers".to_owned()),
+            _ => Ok(bytes),
+        });
         let outcome =
             Some(outcome.map_or_else(report::Outcome::Failure, report::Outcome::Response));
-        links.send(from, Kind::Report(Report { id, shard, outcome }));
+        this.replicas
+            .links()
+            .send(from, Kind::Report(Report { id, shard, outcome }));
     };
     match errand.address.parse() {
         Ok(address) => {
             let caller = (Principal::user(&errand.user), address);
-            start(broker, caller, (errand.desk(), errand.request), finish);
+            start(broker, caller, (desk, errand.request), finish);
         }
         Err(_) => finish(Err("cannot read the caller's address".to_owned())),
     }

@@ -9,6 +9,7 @@
 
 mod accept;
 mod announce;
+mod backlog;
 mod dial;
 mod door;
 mod errands;

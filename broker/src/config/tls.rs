@@ -100,11 +100,17 @@ impl Config {
             .chain(self.registry_tls.as_ref().map(|tls| (REGISTRY, tls)))
     }
 
-    /// Whether some port asks its clients who they are. The HTTP API then takes no strangers.
+    /// Whether some port asks its clients who they are.
     pub fn authenticates(&self) -> bool {
-        let mut web_ports = self.http_tls.iter().chain(&self.registry_tls);
+        self.authenticates_on(self.http_tls.as_ref())
+            || self.authenticates_on(self.registry_tls.as_ref())
+    }
+
+    /// Whether the HTTP port or the registry's, by its TLS, takes no strangers: it or a listener
+    /// asks its clients who they are.
+    pub(crate) fn authenticates_on(&self, tls: Option<&TlsConfig>) -> bool {
         self.listeners.iter().any(Listener::authenticates)
-            || web_ports.any(|tls| tls.client_auth != ClientAuth::None)
+            || tls.is_some_and(|tls| tls.client_auth != ClientAuth::None)
     }
 
     pub(crate) fn max_tls_connections(&self) -> usize {

@@ -10,23 +10,25 @@ use millrace_shard::env::Env;
 
 use super::reply::{Failure, Reply};
 use crate::Broker;
-use crate::config::Config;
+use crate::config::{Config, TlsConfig};
 use crate::security::Principal;
 use crate::security::login::{Denial, check_password, check_token, plain};
 
-/// `certified` is the certificate's principal, or anonymous. A refusal is logged.
+/// `tls` is the port's, and `certified` the certificate's principal or anonymous. A refusal is logged.
 pub(crate) async fn identify<E: Env>(
     broker: &Broker<E>,
+    tls: Option<&TlsConfig>,
     (certified, peer): (Principal, SocketAddr),
     request: &Request<()>,
 ) -> Option<Principal> {
     let header = request.headers().get(AUTHORIZATION);
     let (config, is_stranger) = (&broker.config, certified == Principal::anonymous());
+    let asks = config.authenticates_on(tls);
     let outcome = match header {
-        _ if !config.authenticates() && !config.access.is_enforced => return Some(certified),
+        _ if !asks && !config.access.is_enforced => return Some(certified),
         Some(header) => check(broker, header).await,
         // With ACLs and no authentication, those of User:ANONYMOUS count, as on the listeners.
-        None if !is_stranger || !config.authenticates() => return Some(certified),
+        None if !is_stranger || !asks => return Some(certified),
         None => Err(Denial::unnamed("it has no credentials")),
     };
     let denial = match outcome {

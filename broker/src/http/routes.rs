@@ -52,7 +52,14 @@ pub(super) async fn dispatch<E: Env>(
             is_for_programs: path == "/metrics",
         };
         guard(origin::check_host(broker, door, request), &principal)?;
-        match caller::identify(broker, (principal, peer), request).await {
+        match caller::identify(
+            broker,
+            broker.config.http_tls.as_ref(),
+            (principal, peer),
+            request,
+        )
+        .await
+        {
             Some(known) => principal = known,
             None => return Ok(caller::unauthorized(broker, request, Reply::from)),
         }

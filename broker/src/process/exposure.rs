@@ -20,21 +20,23 @@ pub(super) fn warn_of_open_ports(
             warn(&port, *address, risk, "SASL, or ssl.client.auth=required");
         }
     }
-    if !config.authenticates() {
+    if !config.authenticates_on(config.http_tls.as_ref()) {
         let fix = "--sasl, or --http-tls with ssl.client.auth=required";
         let risk = match config.access.is_enforced {
             true => "may do what the ACLs allow User:ANONYMOUS",
             false => "may read, write and delete everything, and decommission nodes",
         };
         warn("the HTTP port", http, risk, fix);
-        if let Some(address) = registry {
-            let risk = match config.access.is_enforced {
-                true => risk,
-                false => "may read, change and delete every schema",
-            };
-            let fix = "--sasl, or TLS with ssl.client.auth=required";
-            warn("the registry's port", address, risk, fix);
-        }
+    }
+    if let Some(address) = registry
+        && !config.authenticates_on(config.registry_tls.as_ref())
+    {
+        let risk = match config.access.is_enforced {
+            true => "may do what the ACLs allow User:ANONYMOUS",
+            false => "may read, change and delete every schema",
+        };
+        let fix = "--sasl, or TLS with ssl.client.auth=required";
+        warn("the registry's port", address, risk, fix);
     }
     if let (Some(address), None) = (addresses.peer_port(), &config.peer_tls) {
         let risk = "may join as a node, and so read and change everything";

@@ -13,7 +13,7 @@ use millrace_shard::replicas::{Fetched, PartitionError, Position, Reach, ReadLim
 
 use super::state::State;
 use super::threads::briefly;
-use super::topic;
+use super::{leader, topic};
 use crate::Broker;
 use crate::metadata::SCHEMAS_TOPIC;
 
@@ -48,7 +48,15 @@ pub(super) async fn keep_up<E: Env>(home: Rc<Broker<E>>) {
         };
         let led = topic::find(&home).ok().flatten().filter(is_here);
         match led {
-            Some(id) => _ = catch_up(&home, id).await,
+            Some(id) => {
+                let view = catch_up(&home, id).await;
+                // Without `--registry`, the topic may be some other registry's.
+                if view.is_ok_and(|view| view.state.needs_repair())
+                    && home.config.registry.is_some()
+                {
+                    leader::repair(&home, id).await;
+                }
+            }
             None => {
                 let _turn = home.registry.follow_turn.acquire(1).await;
                 home.registry.held.set(None);
@@ -84,7 +92,8 @@ pub(super) async fn catch_up<E: Env>(
     home.env.spawn(Lane::Background, async move {
         let view = advance(&this, id).await;
         let registry = &this.registry;
-        (registry.held).set(view.as_ref().ok().map(|view| view.state.held()));
+        let held = |view: &View| view.state.held(view.log_start > Offset(0));
+        registry.held.set(view.as_ref().ok().map(held));
         discard(registry.view.replace(view.clone().ok()));
         _ = sender.send(view);
         drop(turn);
@@ -98,7 +107,10 @@ async fn advance<E: Env>(home: &Broker<E>, id: PartitionId) -> Result<View, Part
     let mut view = match home.registry.view.take() {
         Some(view) if (view.id, view.epoch, view.log_start) == (id, epoch, log_start) => view,
         old => {
-            discard(old);
+            let state = briefly(move || {
+                let old = old.filter(|old| old.id == id);
+                old.map(|old| old.state.successor()).unwrap_or_default()
+            });
             if log_start > Offset(0) {
                 tracing::warn!(%log_start, "records at the start of {SCHEMAS_TOPIC} have been deleted, so the registry may have lost schemas");
             }
@@ -107,7 +119,7 @@ async fn advance<E: Env>(home: &Broker<E>, id: PartitionId) -> Result<View, Part
                 epoch,
                 log_start,
                 next: log_start,
-                state: Arc::default(),
+                state: Arc::new(state.await),
                 is_too_large: false,
             }
         }

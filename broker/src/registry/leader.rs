@@ -123,6 +123,12 @@ async fn answer<E: Env>(
     }
 }
 
+/// Appends what the state needs to outlast compaction. If that fails, it still needs it next time.
+pub(super) async fn repair<E: Env>(home: &Rc<Broker<E>>, id: PartitionId) {
+    let served = serve(home, id, Arc::new((Request::repair(), Rights::default())));
+    timeout(&home.env, home.env.now() + PATIENCE, served).await;
+}
+
 async fn serve<E: Env>(
     home: &Rc<Broker<E>>,
     id: PartitionId,
@@ -130,16 +136,24 @@ async fn serve<E: Env>(
 ) -> Result<Vec<u8>, Miss> {
     let (env, registry, kind) = (&home.env, &home.registry, asked.0.kind);
     let epoch = confirm(home, id).await?;
+    let current = async || match follow::catch_up(home, id).await? {
+        view if (view.id, view.epoch) == (id, epoch) => Ok(view),
+        _ => Err(Miss::NotLeader),
+    };
+    // A serializer that starts must not wait behind comparisons, for a schema that is there.
+    if asked.0.may_be_known() {
+        let (state, asked) = (current().await?.state, asked.clone());
+        if let Some(body) = briefly(move || asked.0.recall(&state, &asked.1)).await {
+            return Ok(body);
+        }
+    }
     let _turn = match kind {
         Kind::Read => None,
         Kind::LongRead => Some(registry.long_read_turn.acquire(1).await),
         Kind::Write => Some(registry.write_turn.acquire(1).await),
     };
     loop {
-        let view = follow::catch_up(home, id).await?;
-        if (view.id, view.epoch) != (id, epoch) {
-            return Err(Miss::NotLeader);
-        }
+        let view = current().await?;
         let (next, Decided { body, batch }) = (view.next, decide(home, view, asked.clone()).await?);
         let Some(batch) = batch else {
             return Ok(body);

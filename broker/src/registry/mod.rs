@@ -68,6 +68,8 @@ pub(crate) struct Held {
     pub schemas: usize,
     pub skipped: usize,
     pub bytes: usize,
+    /// Whether the log has lost records from its start.
+    pub is_trimmed: bool,
 }
 
 pub(crate) struct Figures {
@@ -144,6 +146,11 @@ pub(crate) fn problems<E: Env>(home: &Broker<E>) -> Vec<String> {
             problems.push(format!(
                 "the registry cannot use {} of the records in {SCHEMAS_TOPIC}; this node's log has their offsets",
                 held.skipped
+            ));
+        }
+        if held.is_trimmed {
+            problems.push(format!(
+                "records at the start of {SCHEMAS_TOPIC} have been deleted, so schemas may be lost and their ids given again; import a complete export into a new topic"
             ));
         }
         if held.bytes >= limit / 10 * 9 {

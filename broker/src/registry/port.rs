@@ -29,8 +29,15 @@ const MAX_BODY_BYTES: usize = 3 << 20;
 /// Every connection may have a body and a reply of this size. Larger ones share `LARGE_BYTES`.
 const SMALL_BYTES: usize = 32 << 10;
 const LARGE_BYTES: usize = 16 << 20;
-/// With the leader's time, this is within that of a call.
 const BODY_TIME: Duration = Duration::from_secs(10);
+/// With the body's. It leaves a moment to say so, before the server ends the call.
+const ANSWER_TIME: Duration = Duration::from_secs(28);
+/// Old Java clients fail on a field that they do not know, and send neither of these. Python's
+/// sends the first only with a body.
+const NEW_CLIENTS: [&str; 2] = [
+    "confluent-accept-unknown-properties",
+    "confluent-client-version",
+];
 const REFUSED: &str = "a request to the registry";
 
 pub(super) struct Port<E: Env> {
@@ -108,7 +115,14 @@ impl<E: Env> Port<E> {
             );
             return Err(refusal(request, &failure.into()));
         }
-        match http::identify(home, (certified, peer), request).await {
+        match http::identify(
+            home,
+            config.registry_tls.as_ref(),
+            (certified, peer),
+            request,
+        )
+        .await
+        {
             Some(principal) => Ok((principal, peer)),
             None => Err(http::unauthorized(home, request, |it| {
                 refusal(request, &it.into())
@@ -124,6 +138,7 @@ impl<E: Env> Port<E> {
         body: &Unread,
     ) -> Result<Reply, Fault> {
         let (home, env) = (&self.home, &self.home.env);
+        let deadline = env.now() + ANSWER_TIME;
         let method = match request.method() {
             &Method::HEAD => "GET",
             method => method.as_str(),
@@ -149,10 +164,16 @@ impl<E: Env> Port<E> {
         };
         let forwarded = RegistryRequest {
             method: method.to_owned(),
-            target: target.to_owned(),
+            target: with_wishes(request, target),
             body: bytes,
         };
-        let (status, bytes) = forward::to_leader(home, caller.clone(), forwarded).await?;
+        let answer = forward::to_leader(home, caller.clone(), forwarded);
+        let late = || {
+            Code::Forwarding.because(format_args!(
+                "There was no answer within {ANSWER_TIME:?}; a change may yet take effect"
+            ))
+        };
+        let (status, bytes) = timeout(env, deadline, answer).await.ok_or_else(late)??;
         if status == StatusCode::FORBIDDEN
             && let Ok(Fault { message, .. }) = serde_json::from_slice(&bytes)
         {
@@ -197,6 +218,18 @@ impl<E: Env> Port<E> {
         };
         Ok((http::read_body(body, MAX_BODY_BYTES).await?.into(), room))
     }
+}
+
+/// The target, with what the headers say about the reply's fields.
+fn with_wishes(request: &Request<()>, target: &str) -> String {
+    let said = NEW_CLIENTS
+        .iter()
+        .find_map(|name| request.headers().get(*name));
+    if said.is_none_or(|it| it.as_bytes().eq_ignore_ascii_case(b"false")) {
+        return target.to_owned();
+    }
+    let joint = if target.contains('?') { '&' } else { '?' };
+    format!("{target}{joint}{}", api::NEW_FIELDS)
 }
 
 fn reply(request: &Request<()>, status: u16, body: Bytes) -> Reply {

@@ -59,8 +59,9 @@ pub(super) struct DeleteSubjectValue {
     pub version: i32,
 }
 
+/// A highest id, or all that is read of a schema that cannot be used.
 #[derive(Deserialize)]
-pub(super) struct HighestIdValue {
+pub(super) struct IdValue {
     pub id: i32,
 }
 

@@ -38,8 +38,8 @@ impl Source {
 }
 
 /// `None` if the default context has no such id, or there is no `_schemas`. It fails with 403 unless
-/// the caller may read the schema, and with 503 if the registry cannot answer. It needs no
-/// `--registry`, and may take as long as an election.
+/// the caller may read the schema, with 422 if its references cannot be had, and with 503 if the
+/// registry cannot answer. It needs no `--registry`, and may take as long as an election.
 pub(crate) async fn find_schema<E: Env>(
     home: &Rc<Broker<E>>,
     caller: (Principal, SocketAddr),
@@ -61,7 +61,9 @@ pub(crate) async fn find_schema<E: Env>(
     }
     match serde_json::from_slice::<Fault>(&body).map_err(Failure::unavailable)? {
         fault if fault.is(Code::NoSchema) => Ok(None),
-        fault if fault.is(Code::Forbidden) => Err(Failure::forbidden(fault.message)),
-        fault => Err(Failure::unavailable(fault.message)),
+        fault => match StatusCode::from_u16(status) {
+            Ok(status) if status.is_client_error() => Err(Failure::new(status, fault.message)),
+            _ => Err(Failure::unavailable(fault.message)),
+        },
     }
 }

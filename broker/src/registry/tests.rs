@@ -6,8 +6,9 @@ use bytes::Bytes;
 use millrace_proto::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::{Request, Rights};
+use super::api::{NEW_FIELDS, Request, Rights};
 use super::content::Content;
+use super::record::Key;
 use super::state::State;
 
 #[derive(Default)]
@@ -16,12 +17,30 @@ struct Rig {
     log: Vec<(Bytes, Option<Bytes>)>,
 }
 
+fn request(method: &str, target: &str, body: &Value) -> Request {
+    let joint = if target.contains('?') { '&' } else { '?' };
+    let request = Request::new(method, &format!("{target}{joint}{NEW_FIELDS}"));
+    request.unwrap().with_body(body.to_string().into())
+}
+
 impl Rig {
     /// None for a refusal.
     fn call(&mut self, method: &str, target: &str, body: &Value) -> Option<Value> {
-        let request = Request::new(method, target)
-            .unwrap()
-            .with_body(body.to_string().into());
+        self.run(&request(method, target, body))
+    }
+
+    /// Another writer's record, or with a null its tombstone, and then the leader's repairs.
+    fn mirror(&mut self, (subject, version): (&str, i32), value: &Value) {
+        let key = Bytes::from(Key::Schema(subject.to_owned(), version).encode());
+        let value = (!value.is_null()).then(|| Bytes::from(value.to_string()));
+        _ = self.state.replay(&key, value.as_deref());
+        self.log.push((key, value));
+        if self.state.needs_repair() {
+            self.run(&Request::repair());
+        }
+    }
+
+    fn run(&mut self, request: &Request) -> Option<Value> {
         let bounds = (usize::MAX, Timestamp(0));
         let decided = request
             .decide((&self.state, &Rights::default()), bounds, &|| false)
@@ -36,6 +55,7 @@ impl Rig {
             self.state.replay(&key, record.value.as_deref()).unwrap();
             self.log.push((key, record.value));
         }
+        assert!(!self.state.needs_repair());
         serde_json::from_slice(&decided.body).ok()
     }
 
@@ -45,7 +65,7 @@ impl Rig {
         let mut new = Self::default();
         for (at, (key, value)) in self.log.iter().enumerate() {
             if last[key] == at && value.is_some() {
-                new.state.replay(key, value.as_deref()).unwrap();
+                _ = new.state.replay(key, value.as_deref());
                 new.log.push((key.clone(), value.clone()));
             }
         }
@@ -68,7 +88,8 @@ impl Rig {
             configs,
             state.modes,
             state.contexts,
-            state.bytes
+            state.bytes,
+            state.held(false).skipped
         ])
     }
 }
@@ -120,10 +141,22 @@ fn any_request(random: &mut fastrand::Rng) -> (&'static str, String, Value) {
 #[test]
 fn compaction_changes_nothing_and_no_id_is_given_to_two_schemas() {
     let mut accepted = 0;
-    for seed in 0..10 {
+    for seed in 0..12 {
         let (mut random, mut rig) = (fastrand::Rng::with_seed(seed), Rig::default());
         let mut guids = BTreeMap::new();
         for step in 0..200 {
+            if seed % 2 == 1 && random.u8(..5) == 0 {
+                let subject = random.choice(["a", "b", ":.c:a"]).unwrap();
+                let kind = random.choice(["AVRO", "AVRO", "XML"]);
+                let (id, text) = (random.i32(100..103), random.choice(["\"int\"", "\"long\""]));
+                let value = match random.u8(..4) {
+                    0 => Value::Null,
+                    _ => json!({"id": id, "schemaType": kind, "schema": text}),
+                };
+                rig.mirror((subject, random.i32(1..4)), &value);
+                // It may replace what an id stands for, as no caller can.
+                guids.remove(&(subject.contains(".c"), id.to_string()));
+            }
             let (method, target, body) = any_request(&mut random);
             let reply = rig.call(method, &target, &body);
             if let Some(reply) = reply.filter(|_| method == "POST") {
@@ -148,6 +181,69 @@ fn compaction_changes_nothing_and_no_id_is_given_to_two_schemas() {
         }
     }
     assert!(accepted > 200, "{accepted}");
+}
+
+#[test]
+fn a_record_that_lost_its_id_does_not_win_after_compaction() {
+    let value = |text: &str| json!({"id": 41, "schema": text});
+    for way in ["soft", "permanent", "foreign"] {
+        let mut rig = Rig::default();
+        rig.mirror(("a", 1), &value("\"int\""));
+        rig.mirror(("b", 1), &value("\"long\""));
+        match way {
+            "foreign" => rig.mirror(("a", 1), &value("\"int\"")),
+            "soft" => drop(rig.call("DELETE", "/subjects/a/versions/1", &Value::Null)),
+            _ => {
+                rig.call("DELETE", "/subjects/a", &Value::Null);
+                rig.call("DELETE", "/subjects/a?permanent=true", &Value::Null);
+            }
+        }
+        let text = (rig.compacted()).call("GET", "/schemas/ids/41/schema", &Value::Null);
+        assert_eq!(text, (way != "permanent").then(|| json!("int")), "{way}");
+    }
+}
+
+#[test]
+fn a_record_that_is_unreadable_or_removed_keeps_its_id() {
+    let mut rig = Rig::default();
+    let register = |rig: &Rig| {
+        let body = json!({"schema": "\"int\""});
+        let reply = (rig.compacted().call("POST", "/subjects/a/versions", &body)).unwrap();
+        json!([reply["id"], reply["version"]])
+    };
+    rig.mirror(
+        ("a", 3),
+        &json!({"id": 7, "schemaType": "XML", "schema": ""}),
+    );
+    assert_eq!(register(&rig), json!([8, 4]));
+    rig.mirror(("b", 1), &json!({"id": 9, "schema": "\"long\""}));
+    rig.mirror(("b", 1), &Value::Null);
+    assert_eq!(register(&rig), json!([10, 4]));
+}
+
+#[test]
+fn a_text_that_is_known_is_answered_without_parsing() {
+    let mut rig = Rig::default();
+    let [plain, spaced, other] =
+        ["\"int\"", "{ \"type\": \"int\" }", "\"long\""].map(|text| json!({ "schema": text }));
+    let recall = |rig: &Rig, target, body| {
+        let request = request("POST", target, body);
+        assert!(request.may_be_known());
+        let reply = request.recall(&rig.state, &Rights::default())?;
+        serde_json::from_slice::<Value>(&reply).ok()
+    };
+    rig.call("PUT", "/config", &json!({"compatibility": "NONE"}));
+    rig.call("POST", "/subjects/a/versions", &plain).unwrap();
+    assert_eq!(recall(&rig, "/subjects/a", &spaced), None);
+    for target in ["/subjects/a", "/subjects/a/versions"] {
+        for body in [&plain, &spaced] {
+            let reply = rig.call("POST", target, body).unwrap();
+            assert_eq!(recall(&rig, target, body), Some(reply));
+        }
+        assert_eq!(recall(&rig, target, &other), None);
+    }
+    assert_eq!(recall(&rig, "/subjects/a?normalize=true", &plain), None);
+    assert_eq!(recall(&rig, "/subjects/b/versions", &plain), None);
 }
 
 #[test]

@@ -78,14 +78,19 @@ fn idle_cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// For work that takes about a millisecond at most. It runs even if the future is dropped.
+/// For work that takes about a millisecond at most. If the future is dropped before its turn, the
+/// thread only frees what it holds.
 pub(super) fn briefly<T, F>(work: F) -> impl Future<Output = T>
 where
     T: Send + 'static,
     F: FnOnce() -> T + Send + 'static,
 {
     let (sender, outcome) = oneshot::channel();
-    let job = move || _ = sender.send(work());
+    let job = move || {
+        if !sender.is_canceled() {
+            _ = sender.send(work());
+        }
+    };
     match THREADS.get() {
         Some(threads) => threads.brief.spawn_ok(async move { job() }),
         None => job(),

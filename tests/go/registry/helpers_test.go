@@ -19,7 +19,11 @@ var urls = strings.Split(os.Getenv("REGISTRIES"), ",")
 func client(t *testing.T, url string, options ...sr.ClientOpt) *sr.Client {
 	// Its own client gives up after 5 s, which a busy machine may need.
 	patient := sr.HTTPClient(&http.Client{Timeout: suite.Patience})
-	client, err := sr.NewClient(append(options, sr.URLs(url), patient)...)
+	withGUIDs := sr.PreReq(func(request *http.Request) error {
+		request.Header.Set("Confluent-Accept-Unknown-Properties", "true")
+		return nil
+	})
+	client, err := sr.NewClient(append(options, sr.URLs(url), patient, withGUIDs)...)
 	suite.Check(t, err)
 	return client
 }

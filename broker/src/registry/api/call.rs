@@ -1,15 +1,22 @@
 //! What a handler knows of its request.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::routes::Target;
 use super::{Answer, MAX_REPLY_BYTES, Outcome, Rights};
+use crate::coordination::Text;
 use crate::registry::content::to_json;
 use crate::registry::fault::{Code, Fault};
 use crate::registry::name::{context_of, qualify, split};
 use crate::registry::settings::Mode;
 use crate::registry::state::{Filter, State, Version};
+
+/// The port adds this parameter for a caller that can pass over fields which it does not know.
+pub(in crate::registry) const NEW_FIELDS: &str = "acceptUnknownProperties";
 
 pub(super) struct Call<'a> {
     pub state: &'a State,
@@ -17,6 +24,14 @@ pub(super) struct Call<'a> {
     pub target: &'a Target,
     pub body: &'a [u8],
     pub is_abandoned: &'a dyn Fn() -> bool,
+    /// Without this, whatever needs a parsed schema fails.
+    pub may_parse: bool,
+    /// What `may_read` has found, by subject and version.
+    pub readable: RefCell<BTreeMap<(Text, i32), bool>>,
+}
+
+pub(super) fn unparsed() -> Fault {
+    Code::Busy.because("The schema has yet to be parsed")
 }
 
 pub(super) fn no_subject(subject: &str) -> Fault {
@@ -115,6 +130,11 @@ impl<'a> Call<'a> {
             let bad = |_| Code::BadRequest.because(format_args!("{name} must be true or false"));
             text.to_ascii_lowercase().parse().map_err(bad)
         })
+    }
+
+    /// Whether a reply may have a GUID, and what else came late to the API.
+    pub fn takes_new_fields(&self) -> bool {
+        self.query(NEW_FIELDS).is_some()
     }
 
     pub fn filter(&self) -> Result<Filter, Fault> {

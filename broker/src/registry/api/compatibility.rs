@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::call::Call;
+use super::call::{Call, unparsed};
 use super::proposal::{Proposal, Purpose};
 use super::{Answer, reply};
 use crate::registry::fault::{Code, Fault};
@@ -45,7 +45,8 @@ pub(super) fn objections<'a>(
     proposal: &Proposal,
     versions: impl DoubleEndedIterator<Item = &'a Version>,
 ) -> Result<Vec<String>, Fault> {
-    let (level, new) = (proposal.settings.level(), &proposal.schema);
+    let new = proposal.schema.as_ref().ok_or_else(unparsed)?;
+    let level = proposal.settings.level();
     let is_in_group = |version: &&Version| {
         let mut group = proposal.settings.compatibility_group.iter();
         group.all(|name| version.content().property(name) == proposal.content.property(name))

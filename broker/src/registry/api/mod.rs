@@ -13,12 +13,15 @@ mod settings;
 mod show;
 mod subjects;
 
+use std::cell::RefCell;
+
 use bytes::Bytes;
 use millrace_proto::Timestamp;
 use millrace_proto::batch::{Batch, BatchBuilder, Codec};
 use serde::Serialize;
 
 use self::call::Call;
+pub(super) use self::call::NEW_FIELDS;
 pub(super) use self::rights::Rights;
 use self::routes::{Handler, Target};
 pub(super) use self::routes::{Kind, methods};
@@ -29,11 +32,15 @@ use super::state::State;
 
 /// A link between nodes has room for this.
 const MAX_REPLY_BYTES: usize = 8 << 20;
+/// A body of this size is read in well under a millisecond.
+const MAX_RECALLED_BYTES: usize = 128 << 10;
 
 pub(super) struct Request {
     pub kind: Kind,
     /// Whether it only removes things, and so is served when the registry is full.
     is_removal: bool,
+    /// Whether it registers a schema or looks one up.
+    names_schema: bool,
     handler: Handler,
     target: Target,
     body: Bytes,
@@ -64,18 +71,62 @@ fn change(body: &impl Serialize, changes: Vec<Change>) -> Answer {
 
 impl Request {
     pub fn new(method: &str, target: &str) -> Result<Self, Fault> {
-        let (kind, handler, target) = routes::find(method, target)?;
+        let (kind, handler, target, names_schema) = routes::find(method, target)?;
         Ok(Self {
             kind,
             is_removal: method == "DELETE",
+            names_schema,
             handler,
             target,
             body: Bytes::new(),
         })
     }
 
+    /// The leader's own, which appends only what [`State::repairs`] gives.
+    pub fn repair() -> Self {
+        Self {
+            kind: Kind::Write,
+            is_removal: true,
+            names_schema: false,
+            handler: |call| change(&(), call.state.repairs(&[])),
+            target: Target::default(),
+            body: Bytes::new(),
+        }
+    }
+
     pub fn with_body(self, body: Bytes) -> Self {
         Self { body, ..self }
+    }
+
+    pub fn may_be_known(&self) -> bool {
+        self.names_schema && self.body.len() <= MAX_RECALLED_BYTES
+    }
+
+    /// The reply, if it takes no parsing and changes nothing.
+    pub fn recall(&self, state: &State, rights: &Rights) -> Option<Vec<u8>> {
+        let call = Call {
+            may_parse: false,
+            ..self.call(state, rights, &|| false)
+        };
+        let Outcome { body, changes } = (self.handler)(&call).ok()?;
+        (changes.is_empty() && body.len() <= MAX_REPLY_BYTES).then_some(body)
+    }
+
+    fn call<'a>(
+        &'a self,
+        state: &'a State,
+        rights: &'a Rights,
+        is_abandoned: &'a dyn Fn() -> bool,
+    ) -> Call<'a> {
+        Call {
+            state,
+            rights,
+            target: &self.target,
+            body: &self.body,
+            is_abandoned,
+            may_parse: true,
+            readable: RefCell::default(),
+        }
     }
 
     pub fn decide(
@@ -84,21 +135,19 @@ impl Request {
         (max_bytes, now): (usize, Timestamp),
         is_abandoned: &dyn Fn() -> bool,
     ) -> Result<Decided, Fault> {
-        let call = Call {
-            state,
-            rights,
-            target: &self.target,
-            body: &self.body,
-            is_abandoned,
-        };
-        let Outcome { body, changes } = (self.handler)(&call)?;
+        let Outcome { body, changes } = (self.handler)(&self.call(state, rights, is_abandoned))?;
         if body.len() > MAX_REPLY_BYTES {
             return Err(Code::Unprocessable.because(format_args!(
                 "The reply would have more than {MAX_REPLY_BYTES} bytes: ask for a part, with offset and limit"
             )));
         }
         let mut builder = BatchBuilder::new(Codec::None);
-        for Change { key, value } in &changes {
+        let mut repairs = match changes.is_empty() {
+            true => Vec::new(),
+            false => state.repairs(&changes),
+        };
+        repairs.retain(|repair| changes.iter().all(|it| it.key != repair.key));
+        for Change { key, value } in repairs.iter().chain(&changes) {
             for spelling in state.spellings(key) {
                 builder.push(now, Some(spelling), None, &[]);
             }

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::call::Call;
+use super::call::{Call, unparsed};
 use super::references::gather;
 use crate::registry::content::{
     Content, Link, MAX_EXTRA_BYTES, Metadata, RuleSet, json_bytes, merge, or_default,
@@ -50,7 +50,15 @@ pub(super) struct Proposal {
     pub subject: String,
     pub settings: Settings,
     pub content: Content,
-    pub schema: Schema,
+    /// None if the call may not parse. The content then has the text as it was posted.
+    pub schema: Option<Schema>,
+    normalize: bool,
+    /// A hash of that text, and of `normalize`.
+    posted: Vec<u8>,
+}
+
+fn hash(text: &str) -> Vec<u8> {
+    digest(&SHA256, text.as_bytes()).as_ref().to_vec()
 }
 
 /// Refuses a field that would otherwise be dropped, unless it asks for nothing.
@@ -83,18 +91,27 @@ impl Proposal {
     ) -> Result<Self, Fault> {
         let mut content = content_of(call, &subject, body)?;
         let (settings, context) = (call.state.settings(&subject), context_of(&subject));
-        let normalize = call.flag("normalize")? || settings.normalize == Some(true);
+        let normalize = call.flag("normalize")?
+            || (settings.normalize == Some(true) && purpose != Purpose::Import);
         pin_references(call, context, &mut content.references, purpose)?;
         if normalize {
             content.references.sort();
         }
-        let schema = gather(call.state, context, &content)?.parse()?;
+        let mut posted = hash(&content.schema);
+        posted.push(normalize.into());
+        let schema = match call.may_parse {
+            true => Some(gather(call.state, context, &content)?.parse()?),
+            false if purpose == Purpose::Import => return Err(unparsed()),
+            false => None,
+        };
         let is_descriptor =
             content.schema_type == Format::Protobuf && !content.schema.contains([';', '{']);
-        if normalize {
-            content.schema = schema.normalized().to_owned();
-        } else if purpose != Purpose::Import || is_descriptor {
-            content.schema = schema.canonical().to_owned();
+        match &schema {
+            Some(schema) if normalize => content.schema = schema.normalized().to_owned(),
+            Some(schema) if purpose != Purpose::Import || is_descriptor => {
+                content.schema = schema.canonical().to_owned();
+            }
+            _ => {}
         }
         check_size(&content)?;
         Ok(Self {
@@ -102,6 +119,8 @@ impl Proposal {
             settings,
             content,
             schema,
+            normalize,
+            posted,
         })
     }
 
@@ -128,6 +147,30 @@ impl Proposal {
 
     /// The subject's latest version that has this schema.
     pub fn find<'a>(&self, call: &Call<'a>, filter: Filter) -> Result<Option<&'a Version>, Fault> {
+        if self.schema.is_none() {
+            let has_text = |it: &Version| {
+                (!self.normalize && it.content().schema == self.content.schema)
+                    || it.stored.posted.get() == Some(&self.posted)
+            };
+            let mut versions = call.state.versions(&self.subject, filter);
+            return Ok(
+                versions.rfind(|it| has_text(it) && it.content().has_frame_of(&self.content))
+            );
+        }
+        let found = self.find_parsed(call, filter)?;
+        if let Some(found) = found
+            && (self.normalize || !self.posted.starts_with(&hash(&found.content().schema)))
+        {
+            _ = found.stored.posted.set(self.posted.clone());
+        }
+        Ok(found)
+    }
+
+    fn find_parsed<'a>(
+        &self,
+        call: &Call<'a>,
+        filter: Filter,
+    ) -> Result<Option<&'a Version>, Fault> {
         let alike = || {
             let versions = call.state.versions(&self.subject, filter).rev();
             versions.filter(|it| it.content().has_frame_of(&self.content))
@@ -136,7 +179,6 @@ impl Proposal {
             return Ok(Some(same));
         }
         // Another registry may have laid the same schema out in its own way.
-        let hash = |text: &str| digest(&SHA256, text.as_bytes()).as_ref().to_vec();
         let wanted = hash(&self.content.schema);
         for version in alike() {
             let known = &version.stored.canonical;

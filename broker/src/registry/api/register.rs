@@ -74,11 +74,11 @@ fn add(call: &Call<'_>, mut proposal: Proposal, wanted: Option<i32>) -> Answer {
     if !proposal.settings.has_layers()
         && let Some(found) = proposal.find(call, Filter::Live)?.filter(will_do)
     {
-        return receipt((found.id, found.number), found.content(), Vec::new());
+        return receipt(call, (found.id, found.number), found.content(), Vec::new());
     }
     proposal.inherit(call)?;
     if let Some(found) = proposal.find(call, Filter::Live)?.filter(will_do) {
-        return receipt((found.id, found.number), found.content(), Vec::new());
+        return receipt(call, (found.id, found.number), found.content(), Vec::new());
     }
     if call.check_writable(&subject)? == Mode::Import {
         return Err(Code::NotPermitted.because(format_args!(
@@ -119,7 +119,7 @@ fn import(call: &Call<'_>, proposal: &Proposal, (id, number): (i32, Option<i32>)
     let is_same = |it: &Version| it.id == id && it.content() == content;
     let mut live = state.versions(subject, Filter::Live);
     if let Some(found) = live.rfind(|it| is_same(it) && number.is_none_or(|n| n == it.number)) {
-        return receipt((id, found.number), content, Vec::new());
+        return receipt(call, (id, found.number), content, Vec::new());
     }
     if call.check_writable(subject)? != Mode::Import {
         return refuse(format!(
@@ -144,11 +144,7 @@ fn import(call: &Call<'_>, proposal: &Proposal, (id, number): (i32, Option<i32>)
 }
 
 fn next_number(call: &Call<'_>, subject: &str) -> Result<i32, Fault> {
-    let last = call
-        .state
-        .latest(subject, Filter::All)
-        .map_or(0, |it| it.number);
-    (last.checked_add(1))
+    (call.state.last_number(subject).checked_add(1))
         .ok_or_else(|| Code::NotPermitted.because("The subject has no version left"))
 }
 
@@ -185,17 +181,24 @@ fn store(call: &Call<'_>, subject: &str, (id, version): (i32, i32), content: &Co
     for old in state.versions(subject, Filter::Deleted).filter(is_replaced) {
         changes.push(Change::removal(Key::Schema(subject.to_owned(), old.number)));
     }
-    receipt((id, version), content, changes)
+    receipt(call, (id, version), content, changes)
 }
 
 /// The schema is in it only if it has metadata or rules, which may not be the caller's.
-fn receipt((id, version): (i32, i32), content: &Content, changes: Vec<Change>) -> Answer {
+fn receipt(
+    call: &Call<'_>,
+    (id, version): (i32, i32),
+    content: &Content,
+    changes: Vec<Change>,
+) -> Answer {
     let mut body = match content.metadata.is_some() || content.rule_set.is_some() {
         true => json!(content),
         false => json!({}),
     };
     body["id"] = id.into();
-    body["version"] = version.into();
-    body["guid"] = content.guid().to_string().into();
+    if call.takes_new_fields() {
+        body["version"] = version.into();
+        body["guid"] = content.guid().to_string().into();
+    }
     change(&body, changes)
 }

@@ -1,7 +1,6 @@
 //! Kafka's ACLs know no subjects, so a subject has those of a topic: the one with its name, less
 //! `-key` or `-value`. Whoever may produce can so register, and whoever may consume can read.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -68,15 +67,30 @@ impl Rights {
 
 impl Call<'_> {
     /// A schema is of no use without its references, so whoever may read it may read those.
+    /// One request looks at each link once, however many versions it asks about.
     pub fn may_read(&self, version: &Version) -> bool {
-        let (mut seen, mut next) = (BTreeSet::new(), vec![version]);
-        while let Some(version) = next.pop() {
-            if self.rights.sees(&version.subject) {
-                return true;
+        let (mut known, mut path) = (self.readable.borrow_mut(), Vec::new());
+        let mut next = Some(version);
+        loop {
+            match next {
+                Some(it) if self.rights.sees(&it.subject) => break,
+                Some(it) => match known.get(&it.slot()) {
+                    Some(true) => break,
+                    Some(false) => {}
+                    None => {
+                        known.insert(it.slot(), false);
+                        path.push((it.slot(), self.state.referrers(it)));
+                    }
+                },
+                None => drop(path.pop()),
             }
-            next.extend((self.state.referrers(version)).filter(|it| seen.insert(it.slot())));
+            let Some((_, referrers)) = path.last_mut() else {
+                return false;
+            };
+            next = referrers.next();
         }
-        false
+        known.extend(path.into_iter().map(|(slot, _)| (slot, true)));
+        true
     }
 
     /// A caller with no right to the subject does not learn what it lacks.

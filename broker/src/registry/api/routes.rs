@@ -64,6 +64,7 @@ const ROUTES: &[(&str, &str, Kind, Handler)] = &[
 const UNSUPPORTED: [&str; 4] = ["findTags", "ruleType", "recursive", "aliases"];
 
 /// A request's path and query, decoded.
+#[derive(Default)]
 pub(super) struct Target {
     /// The one that the path starts with.
     pub context: Option<String>,
@@ -119,7 +120,8 @@ pub(in crate::registry) fn methods(target: &str) -> Result<Vec<&'static str>, Fa
         .ok_or_else(no_path)
 }
 
-pub(super) fn find(method: &str, target: &str) -> Result<(Kind, Handler, Target), Fault> {
+/// The last says whether the body is a schema that the subject may have.
+pub(super) fn find(method: &str, target: &str) -> Result<(Kind, Handler, Target, bool), Fault> {
     let mut target = Target::parse(target)?;
     let row = (ROUTES.iter()).find(|row| row.0 == method && target.fits(row.1));
     let &(_, template, mut kind, handler) = row.ok_or_else(no_path)?;
@@ -134,5 +136,6 @@ pub(super) fn find(method: &str, target: &str) -> Result<(Kind, Handler, Target)
             kind = LongRead;
         }
     }
-    Ok((kind, handler, target))
+    let names_schema = method == "POST" && template.starts_with("subjects/");
+    Ok((kind, handler, target, names_schema))
 }

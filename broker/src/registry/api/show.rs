@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use millrace_schemas::{Format, Schema};
 use serde::Serialize;
 
-use super::call::Call;
+use super::call::{Call, unparsed};
 use super::references::gather;
 use super::{Answer, Outcome};
 use crate::registry::content::{Content, is_default};
@@ -18,7 +18,8 @@ use crate::registry::state::Version;
 pub(super) struct Shown<'a> {
     #[serde(flatten)]
     pub place: Option<Place<'a>>,
-    guid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    guid: Option<String>,
     #[serde(flatten)]
     content: Cow<'a, Content>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,6 +38,9 @@ pub(super) struct Place<'a> {
 impl Call<'_> {
     pub fn parse(&self, version: &Version) -> Result<Schema, Fault> {
         self.go_on()?;
+        if !self.may_parse {
+            return Err(unparsed());
+        }
         Ok(gather(self.state, version.context(), version.content())?.parse()?)
     }
 
@@ -74,9 +78,9 @@ impl Call<'_> {
                 subject: &version.subject,
                 version: version.number,
                 id: version.id,
-                deleted: version.is_deleted,
+                deleted: version.is_deleted && self.takes_new_fields(),
             }),
-            guid: version.stored.guid.to_string(),
+            guid: (self.takes_new_fields()).then(|| version.stored.guid.to_string()),
             content,
             max_id: None,
         })

@@ -1,5 +1,6 @@
-//! What the records of `_schemas` add up to. Only `replay` changes it.
+//! What the records of `_schemas` add up to. Only `replay` changes it, with `repairs`.
 
+mod repairs;
 mod replay;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use uuid::Uuid;
 
+use self::repairs::Hazards;
 use super::Held;
 use super::content::Content;
 use super::name::{GLOBAL_CONTEXT, context_of, qualify};
@@ -39,6 +41,7 @@ pub(super) struct State {
     spellings: BTreeSet<(Key, Vec<u8>)>,
     /// The hashes of the keys whose last record could not be used.
     skipped: BTreeSet<[u8; 16]>,
+    hazards: Hazards,
     /// About what all this takes.
     pub bytes: usize,
 }
@@ -57,6 +60,8 @@ pub(super) struct Stored {
     pub guid: Uuid,
     /// A hash of the canonical text, once that is known. An imported text may differ from it.
     pub canonical: OnceLock<Vec<u8>>,
+    /// A hash of the first other text that a caller was found to mean it by.
+    pub posted: OnceLock<Vec<u8>>,
 }
 
 /// Which versions count, by whether they are soft-deleted.
@@ -172,12 +177,13 @@ impl State {
         (from.take_while(move |(each, _)| each == key)).map(|(_, bytes)| bytes.as_slice())
     }
 
-    pub fn held(&self) -> Held {
+    pub fn held(&self, is_trimmed: bool) -> Held {
         Held {
             subjects: self.subjects.len(),
             schemas: self.users.len(),
             skipped: self.skipped.len(),
             bytes: self.bytes,
+            is_trimmed,
         }
     }
 }

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use super::{Filter, Id, Slot, State, Stored, Version};
 use crate::registry::content::{Content, Link, json_bytes};
 use crate::registry::name::{context_of, qualify};
-use crate::registry::record::{DeleteSubjectValue, HighestIdValue, Key, ModeValue, SchemaValue};
+use crate::registry::record::{DeleteSubjectValue, IdValue, Key, ModeValue, SchemaValue};
 use crate::registry::settings::Settings;
 
 /// A place in a few trees, and the nodes of a small one.
-const ENTRY_BYTES: usize = 512;
+pub(super) const ENTRY_BYTES: usize = 512;
 /// Metadata and rules are many small strings, which take this many times their JSON.
 const EXTRA_FACTOR: usize = 16;
 /// More are logged, and not counted.
@@ -30,7 +30,12 @@ impl State {
         let outcome = match Key::decode(key) {
             Ok(decoded) => {
                 self.note_spelling(&decoded, key, value.is_some());
-                self.apply(decoded, value)
+                let outcome = self.apply(decoded.clone(), value);
+                // Compaction will leave nothing of the key's earlier record.
+                if outcome.is_err() && !matches!(decoded, Key::Schema(..)) {
+                    _ = self.apply(decoded, None);
+                }
+                outcome
             }
             Err(_) if value.is_none() => Ok(()),
             Err(reason) => Err(reason),
@@ -62,10 +67,15 @@ impl State {
 
     fn apply(&mut self, key: Key, value: Option<&[u8]>) -> Result<(), String> {
         match (key, value) {
-            (Key::Schema(subject, number), Some(value)) => {
-                self.put_version((subject.into(), number), parse(value)?)?;
+            (Key::Schema(subject, number), value) => {
+                let slot = (subject.into(), number);
+                self.forget_unusable(&slot);
+                self.remove_version(&slot);
+                if let Some(value) = value {
+                    let value = parse(value).inspect_err(|_| self.reserve(&slot, value))?;
+                    self.put_version(slot, value)?;
+                }
             }
-            (Key::Schema(subject, number), None) => self.remove_version(&(subject.into(), number)),
             (Key::Config(subject), value) => {
                 let new: Option<Settings> = value.map(parse).transpose()?;
                 let size =
@@ -100,41 +110,54 @@ impl State {
                     self.remove_version(&slot);
                 }
             }
-            (Key::HighestId(context), Some(value)) => {
-                let HighestIdValue { id } = parse(value)?;
-                self.raise_id(&context, id);
+            (Key::HighestId(context), value) => {
+                let new: Option<IdValue> = value.map(parse).transpose()?;
+                self.note_recorded_id(&context, new.map(|new| new.id));
             }
-            (Key::DeleteSubject(_) | Key::ClearSubject(_) | Key::HighestId(_), None)
-            | (Key::Noop, _) => {}
+            (Key::DeleteSubject(_) | Key::ClearSubject(_), None) | (Key::Noop, _) => {}
         }
         Ok(())
     }
 
-    fn raise_id(&mut self, context: &str, id: i32) {
+    /// Records elsewhere may name a schema that cannot be read here, so its id and version are taken.
+    fn reserve(&mut self, slot: &Slot, value: &[u8]) {
+        self.note_unusable(slot.clone(), None);
+        if let Ok(IdValue { id: id @ 1.. }) = parse(value) {
+            self.raise_id(context_of(&slot.0), id);
+        }
+    }
+
+    pub(super) fn raise_id(&mut self, context: &str, id: i32) {
         let highest = self.highest_id(context).max(id);
         let had = self
             .highest_ids
             .insert(context.to_owned(), highest)
             .is_some();
         self.count((had, true), ENTRY_BYTES + context.len());
+        self.review_highest_id(context);
     }
 
     fn put_version(&mut self, slot: Slot, value: SchemaValue<Content>) -> Result<(), String> {
-        let (context, id) = (context_of(&slot.0), value.id);
+        let subject = slot.0.clone();
+        let (context, id) = (context_of(&subject), value.id);
         if id < 0 {
+            self.note_unusable(slot, None);
             return Err(format!("its id is {id}"));
         }
-        let stored = match self.users(context, id).find(|user| user.slot() != slot) {
-            Some(user) if *user.content() == value.content => user.stored.clone(),
-            Some(_) => return Err(format!("its id {id} belongs to another schema")),
+        let known = self.users(context, id).next().map(|it| it.stored.clone());
+        let stored = match known {
+            Some(known) if known.content == value.content => known,
+            Some(_) => {
+                self.note_unusable(slot, Some(id));
+                return Err(format!("its id {id} belongs to another schema"));
+            }
             None => Arc::new(Stored {
                 guid: value.content.guid(),
                 content: value.content,
                 canonical: OnceLock::new(),
+                posted: OnceLock::new(),
             }),
         };
-        self.raise_id(context, id);
-        self.remove_version(&slot);
         let version = Version {
             subject: slot.0.clone(),
             number: slot.1,
@@ -156,6 +179,7 @@ impl State {
             .entry(slot.0)
             .or_default()
             .insert(slot.1, version);
+        self.raise_id(context, id);
         Ok(())
     }
 
@@ -183,11 +207,13 @@ impl State {
             self.guids.remove(&(version.stored.guid, version.key()));
             self.bytes -= version.stored.size();
         }
+        self.hazards.expose_rivals(version.key());
+        self.review_highest_id(version.context());
     }
 }
 
 impl Version {
-    fn key(&self) -> Id {
+    pub(super) fn key(&self) -> Id {
         (self.context().into(), self.id)
     }
 

@@ -219,12 +219,14 @@ fn modes_stop_changes_or_let_ids_be_given() {
     api.refuses("PUT /mode", mode("IMPORT"), (42205, "force=true"));
     api.send("PUT /mode?force=true", mode("IMPORT"));
     assert_eq!(api.get("/mode/s?defaultToGlobal=true"), mode("IMPORT"));
+    api.send("PUT /config/s", json!({"normalize": true}));
     let spaced = r#"{ "type": "long" }"#;
     for _ in 0..2 {
         assert_eq!(api.send(NEW, given(90, 5, spaced))["id"], 90);
     }
     api.send(NEW, given(80, 2, "\"bytes\""));
     assert_eq!(api.text_of(90), spaced);
+    api.delete("/config/s");
     api.refuses(NEW, avro(&[]), (42205, "give the schema's id"));
     api.refuses(NEW, given(1, 6, "\"null\""), (42205, "id 1"));
     api.refuses(NEW, given(91, 5, "\"null\""), (42205, "Version 5"));
@@ -360,4 +362,20 @@ fn what_is_wrong_or_not_built_is_refused_by_name() {
         api.refuses(request, body, refusal);
     }
     assert_eq!(api.get("/schemas").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_old_client_gets_no_field_that_it_does_not_know() {
+    let (_node, mut api) = start();
+    let int = || json!({"schema": "\"int\""});
+    api.headers.clear();
+    assert_eq!(api.send(NEW, int()), json!({"id": 1}));
+    assert_eq!(api.get("/schemas/ids/1"), int());
+    api.delete("/subjects/s");
+    assert_eq!(
+        api.send("POST /subjects/s?deleted=true", int()),
+        json!({"subject": "s", "version": 1, "id": 1, "schema": "\"int\""})
+    );
+    api.headers = "Confluent-Client-Version: python/2\r\n".to_owned();
+    assert!(api.get("/schemas/ids/1")["guid"].is_string());
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -69,10 +70,15 @@ fn registrations_on_all_nodes_stay_distinct_while_leaders_are_killed() {
     let (mut cluster, ports) = start(&[1, 2, 3]);
     let addresses = Vec::from_iter(ports.values());
     let (is_over, done) = (AtomicBool::new(false), AtomicUsize::new(0));
+    // A fast machine must neither fill the registry nor run out of work before a kill.
+    let allowed = AtomicUsize::new(0);
     // Writers share their subjects, and each schema with one other writer.
     let write = |writer: usize| {
         let (mut api, mut receipts) = (Registry::at(addresses[writer % 3]), Vec::new());
-        for n in (0..500).take_while(|_| !is_over.load(Relaxed)) {
+        for n in (0..).take_while(|_| !is_over.load(Relaxed)) {
+            while done.load(Relaxed) >= allowed.load(Relaxed) && !is_over.load(Relaxed) {
+                thread::sleep(Duration::from_millis(1));
+            }
             let (subject, schema) = (
                 format!("s{}", n / 4),
                 record(&[&format!("f{}_{n}?", writer / 2)]),
@@ -87,7 +93,8 @@ fn registrations_on_all_nodes_stay_distinct_while_leaders_are_killed() {
         receipts
     };
     let go_on = || {
-        let wanted = (done.load(Relaxed) + 30).min(3000);
+        let wanted = done.load(Relaxed) + 30;
+        allowed.store(wanted + 1000, Relaxed);
         eventually("more registrations", || {
             (done.load(Relaxed) >= wanted).then_some(())
         });
@@ -178,4 +185,19 @@ fn a_node_without_the_port_may_lead_move_and_delete_the_topic() {
     cluster.until_logged(1, "_schemas has been deleted");
     assert_eq!(api.get("/subjects"), json!([]));
     assert_eq!(cluster.placement(TOPIC)[0].replicas.len(), 3);
+}
+
+#[test]
+fn a_burst_of_large_schemas_gets_through_a_node_that_does_not_lead() {
+    let (cluster, ports) = start(&[1]);
+    cluster.topic_on(TOPIC, &[&[2]], &[("cleanup.policy", "compact")]);
+    let text = json!({"type": "fixed", "name": "F", "size": 1, "doc": "x".repeat(400_000)});
+    let id = Registry::at(&ports[&1]).register("s", &text.to_string());
+    let mut readers = [(); 8].map(|()| Registry::at(&ports[&1]));
+    for reader in &mut readers {
+        (reader.begin(&format!("GET /schemas/ids/{id}"), b"")).unwrap();
+    }
+    for reader in &mut readers {
+        assert!(reader.finish().unwrap().text.len() > 400_000);
+    }
 }

@@ -82,7 +82,9 @@ impl Registry {
         Self {
             address: address.to_owned(),
             security: Security::default(),
-            headers: "Content-Type: application/vnd.schemaregistry.v1+json\r\n".to_owned(),
+            headers: "Content-Type: application/vnd.schemaregistry.v1+json\r\n\
+                Confluent-Accept-Unknown-Properties: true\r\n"
+                .to_owned(),
             connection: None,
             connections_made: 0,
         }

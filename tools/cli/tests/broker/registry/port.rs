@@ -94,6 +94,14 @@ fn it_has_tls_if_a_listener_does_unless_it_is_told_otherwise() {
 }
 
 #[test]
+fn asking_its_callers_for_certificates_locks_no_other_port() {
+    let launch = launch().tls(&Authority::new("ca")).flag("tls-ca", "ca.pem");
+    let node = (launch.set("listener.name.registry.ssl.client.auth", "requested")).start();
+    Registry::with(&node, node.security()).refuses("GET /", Value::Null, (40101, "certificate"));
+    assert_eq!(node.http_call("GET /metrics", "").0, 200);
+}
+
+#[test]
 fn a_start_that_could_not_serve_it_is_refused() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();

@@ -5,6 +5,7 @@ use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedPr
 
 use super::*;
 use crate::cleanup::{EAGER, OFTEN, keyed, now_ms};
+use crate::cluster::requests::delete_records;
 use crate::harness::eventually;
 use crate::harness::records::Topic;
 use crate::harness::settings::TOPIC as TOPIC_RESOURCE;
@@ -188,8 +189,54 @@ fn compaction_and_a_restart_lose_nothing_and_free_no_id() {
     node.restart();
     let mut api = Registry::of(&node);
     assert_eq!(api.get("/schemas?deleted=true"), before);
+    assert_eq!(problems(&node), "");
     assert_eq!(api.get("/config")["compatibilityLevel"], "FULL");
     assert_eq!(api.register("gone", "\"long\""), 12);
+}
+
+#[test]
+fn neither_another_writers_tombstone_nor_a_trimmed_log_frees_an_id() {
+    let node = launch().start();
+    let (topic, mut api) = (node.topic(TOPIC, 1, &COMPACT), Registry::of(&node));
+    let key = r#"{"keytype":"SCHEMA","subject":"s","version":1,"magic":1}"#;
+    let value = r#"{"id":7,"schema":"\"int\""}"#;
+    write(&node, &topic, &[(key, Some(value)), (key, None)]);
+    let (key, value) = eventually("the highest id", || records(&node, &topic).get(2).cloned());
+    assert!(
+        key.contains("highestIdOf") && value["id"] == 7,
+        "{key} {value}"
+    );
+    assert_eq!(api.register("s", "\"int\""), 8);
+    assert_eq!(api.text_of(8), "\"int\"");
+
+    node.set((TOPIC_RESOURCE, TOPIC), "cleanup.policy", "delete");
+    delete_records(&node, 0, (TOPIC, 0), -1).unwrap();
+    node.set((TOPIC_RESOURCE, TOPIC), "cleanup.policy", "compact");
+    assert_eq!(api.register("s", "\"long\""), 9);
+    assert!(problems(&node).contains("have been deleted"));
+}
+
+#[test]
+fn a_schema_that_lacks_a_reference_does_not_spoil_the_rest_of_a_page() {
+    let node = launch().start();
+    let (topic, data) = (node.topic(TOPIC, 1, &COMPACT), node.topic("t", 1, &[]));
+    let key = r#"{"keytype":"SCHEMA","subject":"s","version":1,"magic":1}"#;
+    let references = json!([{"name": "R", "subject": "gone", "version": 1}]);
+    let value = json!({"id": 1, "schema": "[\"R\"]", "references": references});
+    write(&node, &topic, &[(key, Some(&value.to_string()))]);
+    assert_eq!(Registry::of(&node).register("t", "\"int\""), 2);
+    write(
+        &node,
+        &data,
+        &[
+            ("a", Some("\0\0\0\0\x01\0")),
+            ("b", Some("\0\0\0\0\x02\x0e")),
+        ],
+    );
+    let (_, text) = node.http_call("GET /v1/topics/t/records?decode=true", "");
+    let page: Value = serde_json::from_str(&text).unwrap();
+    assert!(text.contains("is not registered"), "{text}");
+    assert_eq!(page["records"][1]["value_decoded"], "7");
 }
 
 #[test]
