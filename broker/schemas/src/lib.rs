@@ -216,9 +216,10 @@ impl Schema {
     /// As [`Schema::decode`], but it gives up once the JSON is longer than `max_bytes`.
     pub fn decode_within(&self, payload: &[u8], max_bytes: usize) -> Result<String, Error> {
         if payload.len() > limits::MAX_PAYLOAD_BYTES {
-            let (size, limit) = (payload.len(), limits::MAX_PAYLOAD_BYTES);
+            // A caller may have cut it, so its size is not told.
             return Err(Error::Limit(format!(
-                "it has {size} bytes, and at most {limit} are decoded"
+                "it has over {} bytes, which is the most that is decoded",
+                limits::MAX_PAYLOAD_BYTES
             )));
         }
         let mut output = output::Output::new(max_bytes.min(limits::MAX_DECODED_BYTES));

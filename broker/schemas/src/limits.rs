@@ -22,6 +22,8 @@ pub const MAX_NAME_BYTES: usize = 512;
 pub const MAX_PROTOBUF_STRING_BYTES: usize = 16 << 10;
 /// The reserved ranges, or the extension ranges, of one Protobuf message or enum.
 pub const MAX_RANGES: usize = 1000;
+/// The extensions of one Protobuf message. The parser of options searches them all for each name.
+pub const MAX_EXTENSIONS: usize = 1000;
 /// Types within types while two schemas are compared, with names and `$ref`s followed.
 pub const MAX_COMPARISON_DEPTH: usize = 200;
 /// The steps of one comparison, each about a pair of types, fields or values.

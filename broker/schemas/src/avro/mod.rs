@@ -2,6 +2,7 @@
 
 mod compare;
 mod decode;
+mod java;
 mod parse;
 mod print;
 

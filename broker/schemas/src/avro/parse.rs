@@ -6,12 +6,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::decode::Logical;
+use super::java::as_java_writes;
 use super::print::{Printer, Style};
 use super::{Avro, Field, Id, Name, PRIMITIVES, Properties, Shape, Type, split_name};
 use crate::document::{Doc, without_comments};
 use crate::limits::{Parts, check_name};
 use crate::report::brief;
 use crate::{Error, Reference};
+
+/// Members that Java never keeps as a type's properties, even where they mean nothing.
+const OF_TYPES: [&str; 9] = [
+    "aliases",
+    "doc",
+    "fields",
+    "items",
+    "name",
+    "namespace",
+    "size",
+    "symbols",
+    "values",
+];
 
 impl Avro {
     pub fn parse(text: &str, references: &[Reference]) -> Result<Self, Error> {
@@ -85,19 +99,13 @@ impl Table {
                 )));
             }
         };
-        let (shape, own) = match keyword {
+        let shape = match keyword {
             "record" | "error" | "enum" | "fixed" => return self.definition(doc, keyword, space),
-            "array" => (
-                Shape::Array(self.read(required(doc, "items")?, space)?),
-                "items",
-            ),
-            "map" => (
-                Shape::Map(self.read(required(doc, "values")?, space)?),
-                "values",
-            ),
-            name => return self.use_of(name, space, properties(doc, &[])),
+            "array" => Shape::Array(self.read(required(doc, "items")?, space)?),
+            "map" => Shape::Map(self.read(required(doc, "values")?, space)?),
+            name => return self.use_of(name, space, properties(doc, &OF_TYPES)),
         };
-        Ok(self.add(shape, None, properties(doc, &[own])))
+        Ok(self.add(shape, None, properties(doc, &OF_TYPES)))
     }
 
     /// A primitive, or a type that is defined already.
@@ -137,18 +145,13 @@ impl Table {
         // Its fields may use its name, so it is in the table before it has its shape.
         let id = self.add(Shape::Fixed(0), Some(name), Vec::new());
         self.names.insert(full.clone(), id);
-        let (shape, own): (_, &[&str]) = match keyword {
-            "enum" => (
-                self.enumeration(doc).map_err(|e| e.within(short))?,
-                &["symbols", "default"],
-            ),
-            "fixed" => (fixed(doc).map_err(|e| e.within(short))?, &["size"]),
-            _ => (self.record(doc, &full, keyword == "error")?, &["fields"]),
+        let shape = match keyword {
+            "enum" => self.enumeration(doc).map_err(|e| e.within(short))?,
+            "fixed" => fixed(doc).map_err(|e| e.within(short))?,
+            _ => self.record(doc, &full, keyword == "error")?,
         };
-        let properties = properties(
-            doc,
-            &[own, &["name", "namespace", "doc", "aliases"]].concat(),
-        );
+        let mut properties = properties(doc, &OF_TYPES);
+        properties.retain(|(name, _)| keyword != "enum" || name != "default");
         let defined = &mut self.types[id];
         defined.logical = Logical::of(&shape, &properties);
         (defined.shape, defined.properties) = (shape, properties);
@@ -191,7 +194,7 @@ impl Table {
             name: name.to_owned(),
             type_id: self.read(required(doc, "type")?, space)?,
             doc: text_of(doc, "doc"),
-            default: doc.get("default").cloned(),
+            default: doc.get("default").map(as_java_writes),
             order,
             aliases: distinct(self.aliases(doc)?),
             properties: properties(doc, &["name", "doc", "default", "order", "aliases"]),
@@ -253,7 +256,7 @@ fn properties(doc: &Doc, reserved: &[&str]) -> Properties {
         .members()
         .filter(|(name, _)| *name != "type" && !reserved.contains(name));
     others
-        .map(|(name, value)| (name.to_owned(), value.clone()))
+        .map(|(name, value)| (name.to_owned(), as_java_writes(value)))
         .collect()
 }
 

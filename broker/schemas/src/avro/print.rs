@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::java::{plain_name, plain_namespace};
 use super::{Field, Id, Name, Properties, Shape, Type, split_name};
 use crate::document::{Doc, Object};
 
@@ -115,9 +116,9 @@ impl<'a> Printer<'a> {
             Shape::Enum { symbols, default } => {
                 members.add(
                     "symbols",
-                    Doc::List(symbols.iter().cloned().map(Doc::Text).collect()),
+                    Doc::List(symbols.iter().map(|symbol| self.word(symbol)).collect()),
                 );
-                members.add_some("default", default.as_deref());
+                members.add_some("default", default.as_ref().map(|symbol| self.word(symbol)));
             }
             Shape::Fixed(size) => members.add("size", Doc::Number(size.to_string())),
         }
@@ -135,14 +136,22 @@ impl<'a> Printer<'a> {
         self.style == Style::Outline
     }
 
+    /// A field's name, or a symbol.
+    fn word(&self, name: &str) -> Doc {
+        Doc::Text(if self.is_outline() {
+            plain_name(name)
+        } else {
+            name.to_owned()
+        })
+    }
+
     fn name_within(&self, full: &str, space: &str) -> String {
         match split_name(full) {
-            // Java long let a namespace have hyphens, and connectors name theirs after topics.
-            (own, short) if self.is_outline() && !own.is_empty() => {
-                format!("{}.{short}", own.replace('-', "_"))
+            (own, short) if self.is_outline() => {
+                format!("{}.{}", plain_namespace(own), plain_name(short))
             }
             (own, short) if own == space => short.to_owned(),
-            ("", short) if self.is_outline() || self.shadows(space, short) => format!(".{short}"),
+            ("", short) if self.shadows(space, short) => format!(".{short}"),
             _ => full.to_owned(),
         }
     }
@@ -164,7 +173,7 @@ impl<'a> Printer<'a> {
 
     fn field(&mut self, field: &Field, space: &str) -> Doc {
         let mut members = Members::default();
-        members.add("name", field.name.as_str());
+        members.add("name", self.word(&field.name));
         members.add("type", self.doc(field.type_id, space));
         if !self.is_outline() {
             members.add_some("doc", field.doc.as_deref());

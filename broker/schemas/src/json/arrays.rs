@@ -1,17 +1,19 @@
 //! Arrays. A tuple is open, closed or partly open as an object is, by its schema for further items.
 
 use super::compare::Inclusion;
+use super::unevaluated::{Key, Listing};
 use super::{Array, Id, Node};
 use crate::walk::Comparison;
 
-impl Inclusion<'_> {
-    pub fn arrays(&mut self, reader: &Array, writer: &Array) {
+impl<'a> Inclusion<'a> {
+    pub fn arrays(&mut self, reader: &'a Array, writer: &'a Array) {
+        let others = self.unevaluated(Listing::Array(reader), Listing::Array(writer));
         let listed = reader.prefix.len().max(writer.prefix.len());
         for at in 0..listed {
             self.at("/items/", &at.to_string(), |this| {
                 match (reader.prefix.get(at), writer.prefix.get(at)) {
                     (Some(&read), Some(&written)) => this.compare(read, written),
-                    (Some(&read), None) => this.item_added(read, writer.rest),
+                    (Some(&read), None) => this.item_added(read, others.schema_for(Key::Item(at))),
                     (None, _) => this.item_removed(reader.rest, writer.prefix[at]),
                 }
             });
@@ -42,7 +44,6 @@ impl Inclusion<'_> {
                 format_args!("the writer may repeat an item, and the reader forbids that"),
             );
         }
-        self.compare_at("unevaluatedItems", reader.unevaluated, writer.unevaluated);
         self.bounds(&reader.bounds, &writer.bounds);
     }
 

@@ -37,6 +37,8 @@ impl Inclusion<'_> {
                     format_args!("the writer's values fit several branches of the reader's oneOf"),
                 );
             }
+            (Node::Combined(..), Node::Combined(All, written))
+                if written.iter().any(|&part| self.takes(reader_id, part)) => {}
             (Node::Combined(_, read), _) => {
                 if self.count_takers(read, writer_id) == 0 {
                     self.type_changed(reader, writer);

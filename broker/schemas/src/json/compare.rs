@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::patterns::Pattern;
 use super::{Bounds, Id, Json, Node, Number};
 use crate::Incompatibility;
 use crate::walk::{Comparison, Walk};
@@ -66,7 +67,7 @@ pub(super) struct Inclusion<'a> {
     /// Inside `not`, the two change places.
     is_swapped: bool,
     /// Those of `patternProperties` that were needed, if they compile.
-    pub patterns: BTreeMap<&'a str, Option<regex::Regex>>,
+    pub patterns: BTreeMap<&'a str, Option<Pattern>>,
     walk: Walk<(Id, Id, bool)>,
 }
 

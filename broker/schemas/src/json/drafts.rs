@@ -3,9 +3,15 @@
 use std::sync::OnceLock;
 
 use jsonschema::{Draft, Validator};
+use serde_json::Value;
 
 use crate::Error;
 use crate::document::Doc;
+
+/// To say what is wrong, the validator may keep a copy of the path to every value.
+const MAX_PATHS_BYTES: usize = 32 << 20;
+/// What a level adds to such a copy besides its name: the way through the meta-schema.
+const LEVEL_BYTES: usize = 32;
 
 const DRAFTS: [(Draft, &str, &str); 5] = [
     (Draft::Draft7, "7", "http://json-schema.org/draft-07/schema"),
@@ -57,7 +63,17 @@ pub(super) fn document(text: &str, usual: Draft) -> Result<(Doc, Draft), Error> 
             .build(&serde_json::json!({ "$ref": address }))
             .expect("the crate holds the meta-schemas")
     });
-    let value = serde_json::from_str(&doc.to_string()).map_err(Error::invalid)?;
+    let mut value = serde_json::from_str(&doc.to_string()).map_err(Error::invalid)?;
+    if draft == Draft::Draft4 {
+        drop_empty_required(&mut value);
+    }
+    if validator.is_valid(&value) {
+        return Ok((doc, draft));
+    } else if paths_bytes(&doc, 0) > MAX_PATHS_BYTES {
+        return Err(Error::invalid(format_args!(
+            "it breaks draft {name}, and is too large to say where: check it against {address}"
+        )));
+    }
     validator.validate(&value).map_err(|error| {
         Error::invalid(format_args!(
             "#{} breaks draft {name}: {error}",
@@ -65,4 +81,25 @@ pub(super) fn document(text: &str, usual: Draft) -> Result<(Doc, Draft), Error> 
         ))
     })?;
     Ok((doc, draft))
+}
+
+/// Only draft 4 forbids `"required": []`, and generators write it all the same.
+fn drop_empty_required(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_required),
+        Value::Object(members) => {
+            members.retain(|name, value| {
+                name != "required" || !value.as_array().is_some_and(Vec::is_empty)
+            });
+            members.values_mut().for_each(drop_empty_required);
+        }
+        _ => {}
+    }
+}
+
+/// The paths of `doc`, whose own has `own_bytes`, and of all the values in it.
+fn paths_bytes(doc: &Doc, own_bytes: usize) -> usize {
+    let inner = doc.members().chain(doc.items().iter().map(|doc| ("", doc)));
+    let inner = inner.map(|(name, doc)| paths_bytes(doc, own_bytes + LEVEL_BYTES + name.len()));
+    own_bytes + inner.sum::<usize>()
 }

@@ -47,6 +47,10 @@ pub(super) struct Place<'d> {
     pub draft: Draft,
     /// What its relative addresses start from.
     base: std::rc::Rc<str>,
+    /// The schema whose address that is. Another document may claim the same one.
+    resource: &'d Doc,
+    /// Which of the roots it is under.
+    document: usize,
 }
 
 impl<'d> Place<'d> {
@@ -61,7 +65,7 @@ impl<'d> Place<'d> {
             .map(|id| split_fragment(id).0)
             .filter(|address| !address.is_empty());
         if let Some(address) = own.and_then(|address| join(&self.base, address)) {
-            inner.base = address.into();
+            (inner.base, inner.resource) = (address.into(), doc);
         }
         inner
     }
@@ -79,28 +83,33 @@ impl<'d> Place<'d> {
 
 #[derive(Default)]
 pub(super) struct Links<'d> {
-    /// By address, with a fragment for an anchor.
+    /// By address.
     places: BTreeMap<String, Place<'d>>,
+    /// By resource and name.
+    anchors: BTreeMap<(*const Doc, String), Place<'d>>,
     /// References, by their names as given.
     named: BTreeMap<&'d str, Place<'d>>,
-    root: Option<Place<'d>>,
+    /// Of the schema, and then of each reference.
+    roots: Vec<Place<'d>>,
     parts: Parts,
 }
 
 impl<'d> Links<'d> {
     /// Adds the schema, which has the empty name and comes first, or one of its references.
     pub fn add(&mut self, name: &'d str, doc: &'d Doc, draft: Draft) -> Result<Place<'d>, Error> {
-        let start = self.root.as_ref().map_or(NOWHERE, |root| &root.base);
+        let start = self.roots.first().map_or(NOWHERE, |root| &root.base);
         let address = join(start, split_fragment(name).0).unwrap_or_else(|| NOWHERE.to_owned());
         let place = Place {
             doc,
             draft,
             base: address.as_str().into(),
+            resource: doc,
+            document: self.roots.len(),
         }
         .enter(doc);
         self.places.entry(address).or_insert_with(|| place.clone());
         self.named.insert(split_fragment(name).0, place.clone());
-        self.root.get_or_insert_with(|| place.clone());
+        self.roots.push(place.clone());
         self.index(&place)?;
         Ok(place)
     }
@@ -113,12 +122,13 @@ impl<'d> Links<'d> {
             .flatten()
         {
             self.parts.add(1)?;
-            let address = if name.is_empty() {
-                place.base.to_string()
+            if name.is_empty() {
+                let address = place.base.to_string();
+                self.places.entry(address).or_insert_with(|| place.clone());
             } else {
-                format!("{}#{name}", place.base)
-            };
-            self.places.entry(address).or_insert_with(|| place.clone());
+                let key = (std::ptr::from_ref(place.resource), name.to_owned());
+                self.anchors.entry(key).or_insert_with(|| place.clone());
+            }
         }
         for (keyword, value) in place
             .doc
@@ -147,8 +157,12 @@ impl<'d> Links<'d> {
         check_name(link)?;
         let (address, fragment) = split_fragment(link);
         let by_address = || self.places.get(&join(&from.base, address)?);
-        let by_name = || self.named.get(address).filter(|_| !address.is_empty());
-        let Some(start) = by_address().or_else(by_name) else {
+        let own = address.is_empty().then(|| Place {
+            doc: from.resource,
+            ..from.clone()
+        });
+        let by_name = || self.named.get(address);
+        let Some(start) = own.as_ref().or_else(by_address).or_else(by_name) else {
             if draft_named(address).is_some() {
                 return Ok(None);
             }
@@ -160,11 +174,11 @@ impl<'d> Links<'d> {
         let found = match fragment.strip_prefix('/') {
             // Generators give subschemas an `$id`, and still point from the document's root.
             Some(pointer) => point(start, pointer)
-                .or_else(|| point(self.root.as_ref().filter(|_| address.is_empty())?, pointer)),
+                .or_else(|| point(&self.roots[own.as_ref()?.document], pointer)),
             None if fragment.is_empty() => Some(start.clone()),
             None => self
-                .places
-                .get(&format!("{}#{fragment}", start.base))
+                .anchors
+                .get(&(std::ptr::from_ref(start.resource), fragment.into_owned()))
                 .cloned(),
         };
         let found = found.filter(|place| matches!(place.doc, Doc::Object(_) | Doc::Bool(_)));

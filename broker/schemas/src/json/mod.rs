@@ -10,6 +10,8 @@ mod drafts;
 mod links;
 mod objects;
 mod parse;
+mod patterns;
+mod unevaluated;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -85,7 +87,7 @@ struct Object {
     patterns: BTreeMap<String, Id>,
     additional: Id,
     names: Id,
-    unevaluated: Id,
+    leftovers: Leftovers,
     dependent_required: BTreeMap<String, BTreeSet<String>>,
     dependent_schemas: BTreeMap<String, Id>,
     bounds: Bounds,
@@ -97,9 +99,20 @@ struct Array {
     prefix: Vec<Id>,
     rest: Id,
     contains: Option<Id>,
-    unevaluated: Id,
+    leftovers: Leftovers,
     is_unique: bool,
     bounds: Bounds,
+}
+
+/// What an object or an array says of the properties or items that it does not list.
+#[derive(Debug)]
+struct Leftovers {
+    /// Whether it has a keyword for them, even one that takes anything.
+    is_stated: bool,
+    /// The schema for those that no other part of `owner` lists either.
+    unevaluated: Id,
+    /// The whole schema, of which the object or array is a part.
+    owner: Id,
 }
 
 /// Limits such as `maxLength`, by their keywords.

@@ -1,20 +1,15 @@
 //! Objects. One is *open* if it takes any property that it does not list, *closed* if it takes none,
 //! and *partly open* if `additionalProperties` or `patternProperties` has a schema for them.
 
-use regex::RegexBuilder;
-
 use super::compare::Inclusion;
+use super::unevaluated::{Key, Listing};
 use super::{ANY, Id, Json, Node, Object};
-use crate::limits::MAX_NAME_BYTES;
 use crate::walk::Comparison;
-
-/// What a compiled pattern may take, and the steps that compiling it counts as.
-const PATTERN_BYTES: usize = 256 << 10;
-const PATTERN_STEPS: usize = 10_000;
 
 impl<'a> Inclusion<'a> {
     pub fn objects(&mut self, reader: &'a Object, writer: &'a Object) {
         self.required(reader, writer);
+        let others = self.unevaluated(Listing::Object(reader), Listing::Object(writer));
         for (name, &written) in &writer.properties {
             self.at("/properties/", name, |this| {
                 match reader.properties.get(name) {
@@ -25,10 +20,13 @@ impl<'a> Inclusion<'a> {
         }
         for (name, &read) in &reader.properties {
             if !writer.properties.contains_key(name) {
-                self.at("/properties/", name, |this| this.added(name, read, writer));
+                let rest = others.schema_for(Key::Name(name));
+                self.at("/properties/", name, |this| {
+                    this.added(name, read, writer, rest)
+                });
             }
         }
-        self.patterns(reader, writer);
+        self.compare_patterns(reader, writer);
         self.at("/additionalProperties", "", |this| {
             let kinds = [
                 "ADDITIONAL_PROPERTIES_REMOVED",
@@ -38,11 +36,6 @@ impl<'a> Inclusion<'a> {
         });
         self.dependencies(reader, writer);
         self.compare_at("propertyNames", reader.names, writer.names);
-        self.compare_at(
-            "unevaluatedProperties",
-            reader.unevaluated,
-            writer.unevaluated,
-        );
         self.bounds(&reader.bounds, &writer.bounds);
     }
 
@@ -64,7 +57,7 @@ impl<'a> Inclusion<'a> {
     }
 
     fn removed(&mut self, name: &str, reader: &'a Object, written: Id) {
-        for read in self.unlisted(reader, name) {
+        for read in self.unlisted(reader, name, reader.additional) {
             if self.takes(read, written) {
                 continue;
             } else if matches!(self.reader.node(read), Node::Never) {
@@ -86,8 +79,8 @@ impl<'a> Inclusion<'a> {
         }
     }
 
-    fn added(&mut self, name: &str, read: Id, writer: &'a Object) {
-        for written in self.unlisted(writer, name) {
+    fn added(&mut self, name: &str, read: Id, writer: &'a Object, rest: Id) {
+        for written in self.unlisted(writer, name, rest) {
             if self.takes(read, written) {
                 continue;
             } else if matches!(self.writer.node(written), Node::Any) {
@@ -109,54 +102,19 @@ impl<'a> Inclusion<'a> {
         }
     }
 
-    /// The schemas that may hold for a property which `object` does not list.
-    fn unlisted(&mut self, object: &'a Object, name: &str) -> Vec<Id> {
+    /// The schemas that may hold for a property which `object` does not list. Without a pattern, it is `rest`.
+    fn unlisted(&mut self, object: &'a Object, name: &str, rest: Id) -> Vec<Id> {
         let (mut schemas, mut is_matched) = (Vec::new(), false);
         for (pattern, &id) in &object.patterns {
-            if !self.spend(1 + name.len() + pattern.len() / 64) {
+            if !self.spend(1 + pattern.len() / 64) {
                 break;
             }
             let matches = self.matches(pattern, name);
             is_matched |= matches == Some(true);
             schemas.extend((matches != Some(false)).then_some(id));
         }
-        schemas.extend((!is_matched).then_some(object.additional));
+        schemas.extend((!is_matched).then_some(rest));
         schemas
-    }
-
-    /// It is unknown for a pattern that needs backtracking, whose time has no bound.
-    fn matches(&mut self, pattern: &'a str, name: &str) -> Option<bool> {
-        if pattern.len().max(name.len()) > MAX_NAME_BYTES {
-            return None;
-        }
-        if !self.patterns.contains_key(pattern) && self.spend(PATTERN_STEPS) {
-            let compiled = RegexBuilder::new(pattern)
-                .size_limit(PATTERN_BYTES)
-                .dfa_size_limit(PATTERN_BYTES)
-                .build();
-            self.patterns.insert(pattern, compiled.ok());
-        }
-        Some(self.patterns.get(pattern)?.as_ref()?.is_match(name))
-    }
-
-    fn patterns(&mut self, reader: &Object, writer: &Object) {
-        for (pattern, &read) in &reader.patterns {
-            let written = writer
-                .patterns
-                .get(pattern)
-                .copied()
-                .unwrap_or(writer.additional);
-            self.at("/patternProperties/", pattern, |this| {
-                this.compare(read, written)
-            });
-        }
-        for (pattern, &written) in &writer.patterns {
-            if !reader.patterns.contains_key(pattern) {
-                self.at("/patternProperties/", pattern, |this| {
-                    this.compare(reader.additional, written)
-                });
-            }
-        }
     }
 
     /// Compares the schemas for the properties or items that neither side lists.

@@ -7,7 +7,7 @@ use jsonschema::Draft;
 use super::compare::BOUNDS;
 use super::drafts::document;
 use super::links::{Links, Place};
-use super::{ANY, Array, Bounds, Combinator, Id, Json, NEVER, Node, Number, Object};
+use super::{ANY, Array, Bounds, Combinator, Id, Json, Leftovers, NEVER, Node, Number, Object};
 use crate::document::Doc;
 use crate::limits::Parts;
 use crate::{Error, Reference};
@@ -56,8 +56,10 @@ const IMPLIED: [(&str, &[&str]); 4] = [
     ("string", &["minLength", "maxLength", "pattern"]),
 ];
 
-/// Keywords that apply other schemas to the same value.
-const IN_PLACE: [&str; 7] = [
+/// Keywords by which other schemas may evaluate a value's properties or items.
+const IN_PLACE: [&str; 9] = [
+    "contains",
+    "$recursiveRef",
     "$ref",
     "$dynamicRef",
     "allOf",
@@ -267,18 +269,29 @@ impl<'d> Table<'d> {
     }
 
     /// The schema for what is left over, and the `unevaluated` one unless it amounts to that.
-    fn leftovers(&mut self, place: &Place<'d>, rest: Option<Id>, unevaluated: &str) -> (Id, Id) {
-        match (rest, self.child(place, unevaluated).unwrap_or(ANY)) {
+    fn leftovers(&mut self, place: &Place<'d>, rest: Option<Id>, keyword: &str) -> (Id, Leftovers) {
+        let unevaluated = self.child(place, keyword);
+        let is_stated = rest.or(unevaluated).is_some();
+        let (rest, unevaluated) = match (rest, unevaluated.unwrap_or(ANY)) {
             (Some(rest), _) => (rest, ANY),
             (None, unevaluated) if has_any(place.doc, &IN_PLACE) => (ANY, unevaluated),
             (None, unevaluated) => (unevaluated, ANY),
-        }
+        };
+        let owner = self.id_of(place.clone());
+        (
+            rest,
+            Leftovers {
+                is_stated,
+                unevaluated,
+                owner,
+            },
+        )
     }
 
     fn object(&mut self, place: &Place<'d>) -> Object {
         let doc = place.doc;
         let additional = self.child(place, "additionalProperties");
-        let (additional, unevaluated) = self.leftovers(place, additional, "unevaluatedProperties");
+        let (additional, leftovers) = self.leftovers(place, additional, "unevaluatedProperties");
         let with_default =
             members(doc, &["properties"]).filter(|(_, doc)| doc.get("default").is_some());
         let lists = members(doc, &["dependencies", "dependentRequired"])
@@ -290,7 +303,7 @@ impl<'d> Table<'d> {
             patterns: self.named(place, &["patternProperties"]),
             additional,
             names: self.child(place, "propertyNames").unwrap_or(ANY),
-            unevaluated,
+            leftovers,
             dependent_required: lists
                 .map(|(name, list)| (name.to_owned(), texts(list)))
                 .collect(),
@@ -310,14 +323,14 @@ impl<'d> Table<'d> {
             ),
         };
         let rest = self.child(place, rest);
-        let (rest, unevaluated) = self.leftovers(place, rest, "unevaluatedItems");
+        let (rest, leftovers) = self.leftovers(place, rest, "unevaluatedItems");
         Array {
             prefix: prefix
                 .map(|list| self.listed(place, list))
                 .unwrap_or_default(),
             rest,
             contains: self.child(place, "contains"),
-            unevaluated,
+            leftovers,
             is_unique: matches!(doc.get("uniqueItems"), Some(Doc::Bool(true))),
             bounds: bounds(doc, "array"),
         }

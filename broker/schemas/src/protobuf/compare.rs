@@ -161,6 +161,18 @@ impl Diff<'_> {
                     "the writer may set {names:?} beside this oneof, and the reader keeps one"
                 ),
             );
+        } else if let Some((one, other)) = kept
+            .iter()
+            .zip(kept.iter().skip(1))
+            .find(|(one, other)| one.containing_oneof() != other.containing_oneof())
+        {
+            let (one, other) = (one.name(), other.name());
+            self.fault(
+                "FIELD_MOVED_TO_EXISTING_ONEOF",
+                format_args!(
+                    "the writer may set both '{one}' and '{other}', and the reader keeps one"
+                ),
+            );
         }
         for old in namesake.iter().flat_map(|oneof| oneof.fields()) {
             let new = oneof.parent_message().get_field(old.number());
@@ -181,6 +193,7 @@ impl Diff<'_> {
     fn fields(&mut self, reader: &FieldDescriptor, writer: &FieldDescriptor) {
         let (new, old) = (reader.kind(), writer.kind());
         let kind = match (&new, &old) {
+            _ if reader.is_group() != writer.is_group() => "FIELD_KIND_CHANGED",
             (Kind::Message(new), Kind::Message(old)) => {
                 match (self.reader.maps.has(new), self.writer.maps.has(old)) {
                     (true, true) => return self.messages(new, old),
@@ -203,7 +216,7 @@ impl Diff<'_> {
             (Kind::String | Kind::Bytes, _) => return,
             _ => return self.labels(reader, writer),
         };
-        let (new, old) = (type_name(&new), type_name(&old));
+        let (new, old) = (type_name(reader), type_name(writer));
         self.fault(
             kind,
             format_args!(
@@ -261,8 +274,9 @@ fn family(kind: &Kind) -> Kind {
     }
 }
 
-fn type_name(kind: &Kind) -> String {
-    match kind {
+fn type_name(field: &FieldDescriptor) -> String {
+    match field.kind() {
+        Kind::Message(message) if field.is_group() => format!("the group {}", message.full_name()),
         Kind::Message(message) => message.full_name().to_owned(),
         Kind::Enum(values) => values.full_name().to_owned(),
         scalar => format!("{scalar:?}").to_lowercase(),

@@ -4,8 +4,8 @@
 use prost_reflect::prost_types::Duration;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
-use super::encoding::{Member, Raw, Value, fields, pieces, varint};
-use super::{Maps, Protobuf};
+use super::encoding::{Extensions, Raw, Value, fields, pieces, varint};
+use super::{Maps, Protobuf, join};
 use crate::Error;
 use crate::limits::{MAX_VALUE_DEPTH, check_depth};
 use crate::output::{Output, decimal, instant, utf8};
@@ -21,6 +21,7 @@ impl Protobuf {
         let message = self.message_of(&mut payload)?;
         Decoder {
             maps: &self.maps,
+            extensions: &self.extensions,
             output,
             depth: 0,
         }
@@ -34,17 +35,22 @@ impl Protobuf {
         let mut next = || usize::try_from(unzigzag(varint(payload)?)).map_err(|_| unknown());
         let count = next()?;
         let first = if count == 0 { 0 } else { next()? };
-        let mut message = self.file.messages().nth(first).ok_or_else(unknown)?;
+        // The descriptors' own iterators would look up every message that they pass.
+        let outermost = &self.file.file_descriptor_proto().message_type;
+        let mut declared = outermost.get(first).ok_or_else(unknown)?;
+        let mut name = join(self.file.package_name(), declared.name());
         for _ in 1..count {
-            let inner = message.child_messages().nth(next()?);
-            message = inner.ok_or_else(unknown)?;
+            declared = declared.nested_type.get(next()?).ok_or_else(unknown)?;
+            name = join(&name, declared.name());
         }
-        Ok(message)
+        let pool = self.file.parent_pool();
+        pool.get_message_by_name(&name).ok_or_else(unknown)
     }
 }
 
 struct Decoder<'a> {
     maps: &'a Maps,
+    extensions: &'a Extensions,
     output: &'a mut Output,
     /// Of messages, some of which open no bracket.
     depth: usize,
@@ -64,7 +70,7 @@ impl Decoder<'_> {
     fn members(&mut self, message: &MessageDescriptor, all: &Written) -> Result<(), Error> {
         self.output.open('{')?;
         for written in all.chunk_by(|a, b| a.0 == b.0) {
-            if let Some(member) = Member::of(message, written[0].0) {
+            if let Some(member) = self.extensions.member(message, written[0].0) {
                 self.output.member(member.name())?;
                 self.field(&member.kind(), member.is_list(), written)
                     .map_err(|error| error.in_field(member.name()))?;

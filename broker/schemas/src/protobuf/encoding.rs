@@ -3,10 +3,15 @@
 //! `prost-reflect`'s own messages may take a hundred times the memory of their bytes, and its JSON
 //! follows an `Any` inside an `Any` to any depth.
 
+use std::collections::BTreeMap;
+
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
-use prost_reflect::{ExtensionDescriptor, FieldDescriptor, Kind, MessageDescriptor};
+use prost_reflect::{
+    DescriptorPool, ExtensionDescriptor, FieldDescriptor, Kind, MessageDescriptor,
+};
 
 use crate::Error;
+use crate::limits::MAX_EXTENSIONS;
 use crate::wire::unzigzag;
 
 /// A field's value, before its type is known.
@@ -186,15 +191,35 @@ pub(super) enum Member {
     Extension(ExtensionDescriptor),
 }
 
-impl Member {
-    pub fn of(message: &MessageDescriptor, number: u32) -> Option<Member> {
-        let extension = || message.get_extension(number).map(Member::Extension);
-        message
-            .get_field(number)
-            .map(Member::Field)
-            .or_else(extension)
+/// By the message's name and their number. A descriptor would search them one by one.
+#[derive(Debug, Default)]
+pub(super) struct Extensions(BTreeMap<String, BTreeMap<u32, ExtensionDescriptor>>);
+
+impl Extensions {
+    pub fn of(pool: &DescriptorPool) -> Result<Self, Error> {
+        let mut all = Self::default();
+        for extension in pool.all_extensions() {
+            let message = extension.containing_message();
+            let name = message.full_name();
+            if message.extensions().len() > MAX_EXTENSIONS {
+                return Err(Error::Limit(format!(
+                    "{name} has over {MAX_EXTENSIONS} extensions"
+                )));
+            }
+            let own = all.0.entry(name.to_owned()).or_default();
+            own.entry(extension.number()).or_insert(extension);
+        }
+        Ok(all)
     }
 
+    pub fn member(&self, message: &MessageDescriptor, number: u32) -> Option<Member> {
+        let extension = || self.0.get(message.full_name())?.get(&number).cloned();
+        let field = message.get_field(number).map(Member::Field);
+        field.or_else(|| extension().map(Member::Extension))
+    }
+}
+
+impl Member {
     /// As JSON and the text format have it: an extension's is in brackets.
     pub fn name(&self) -> &str {
         match self {

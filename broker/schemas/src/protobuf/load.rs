@@ -10,6 +10,7 @@ use prost_reflect::prost_types::{
 };
 use prost_reflect::{DescriptorPool, FileDescriptor};
 
+use super::encoding::Extensions;
 use super::options::{Options, rewrite};
 use super::print::{Printer, Style};
 use super::{Maps, Protobuf, builtin, guard, join};
@@ -31,7 +32,7 @@ impl Protobuf {
         };
         // Going through its text makes it the same schema as that text, and proves that one valid.
         let mut first = loader();
-        let file = first.add(OWN_NAME, first.decode(&bytes)?)?;
+        let file = first.add_own(first.decode(&bytes)?)?;
         let mut spelled = first.spelled(&bytes)?;
         copy_resolved(&file, &mut spelled);
         loader().finish(&Printer::new(&spelled, &first.pool, Style::Canonical, false).file())
@@ -55,6 +56,7 @@ struct Loader<'a> {
     references: &'a [Reference],
     pool: DescriptorPool,
     maps: Maps,
+    extensions: Extensions,
     /// For each file that is loaded, what importing it makes visible.
     exports: BTreeMap<String, BTreeSet<String>>,
     loading: BTreeSet<String>,
@@ -64,7 +66,7 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn finish(mut self, text: &str) -> Result<Protobuf, Error> {
         let mut declared = from_text(text)?;
-        let file = self.add(OWN_NAME, declared.clone())?;
+        let file = self.add_own(declared.clone())?;
         copy_resolved(&file, &mut declared);
         let mut has_entries = false;
         for_each_message(&mut declared, &mut |_, message| {
@@ -73,7 +75,7 @@ impl Loader<'_> {
                 .as_ref()
                 .is_some_and(|o| is_set(&o.uninterpreted_option, "map_entry"));
         });
-        let options = Options::new(&self.pool, &self.maps);
+        let options = Options::new(&self.pool, &self.maps, &self.extensions);
         let descriptor = rewrite(
             &declared.encode_to_vec(),
             &mut Parts::default(),
@@ -93,12 +95,13 @@ impl Loader<'_> {
             descriptor,
             file,
             maps: self.maps,
+            extensions: self.extensions,
         })
     }
 
     /// A descriptor whose options are texts to print.
     fn spelled(&self, descriptor: &[u8]) -> Result<FileDescriptorProto, Error> {
-        let options = Options::new(&self.pool, &self.maps);
+        let options = Options::new(&self.pool, &self.maps, &self.extensions);
         let bytes = rewrite(descriptor, &mut Parts::default(), &|site, bytes| {
             options.spell(site, bytes)
         })?;
@@ -148,6 +151,13 @@ impl Loader<'_> {
         added
             .map(drop)
             .map_err(|error| error.within(format_args!("reference {path}")))
+    }
+
+    /// The schema's own file, which completes the pool.
+    fn add_own(&mut self, file: FileDescriptorProto) -> Result<FileDescriptor, Error> {
+        let file = self.add(OWN_NAME, file)?;
+        self.extensions = Extensions::of(&self.pool)?;
+        Ok(file)
     }
 
     fn add(&mut self, path: &str, mut file: FileDescriptorProto) -> Result<FileDescriptor, Error> {

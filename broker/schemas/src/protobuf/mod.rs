@@ -25,6 +25,7 @@ pub(crate) struct Protobuf {
     /// The file among those that it imports. None of them has its options.
     file: FileDescriptor,
     maps: Maps,
+    extensions: encoding::Extensions,
 }
 
 impl Protobuf {

@@ -8,7 +8,7 @@ use prost::Message;
 use prost_reflect::prost_types::{FileDescriptorProto, UninterpretedOption};
 use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, ReflectMessage};
 
-use super::encoding::{Member, Raw, Value, fields, pieces};
+use super::encoding::{Extensions, Member, Raw, Value, fields, pieces};
 use super::{Maps, join, outwards};
 use crate::Error;
 use crate::limits::{MAX_PROTOBUF_NESTING, Parts, check_depth, check_name};
@@ -93,15 +93,17 @@ impl Rewriter<'_> {
 pub(super) struct Options<'a> {
     pool: &'a DescriptorPool,
     maps: &'a Maps,
+    extensions: &'a Extensions,
     /// The values spelled so far. One byte of a descriptor may spell a long name.
     spelled: RefCell<Parts>,
 }
 
 impl<'a> Options<'a> {
-    pub fn new(pool: &'a DescriptorPool, maps: &'a Maps) -> Self {
+    pub fn new(pool: &'a DescriptorPool, maps: &'a Maps, extensions: &'a Extensions) -> Self {
         Options {
             pool,
             maps,
+            extensions,
             spelled: RefCell::default(),
         }
     }
@@ -172,7 +174,7 @@ impl<'a> Options<'a> {
                         .filter_map(|&(number, raw)| uninterpreted(number, raw))
                         .map(|option| as_written(&option)),
                 );
-            } else if let Some(member) = Member::of(&declared, written[0].0) {
+            } else if let Some(member) = self.extensions.member(&declared, written[0].0) {
                 let name = member.name().replace('[', "(").replace(']', ")");
                 let values = self
                     .values(&member, written, 0)
@@ -248,7 +250,7 @@ impl<'a> Options<'a> {
         self.spelled.borrow_mut().add(1)?;
         let mut members = Vec::new();
         for written in fields(parts)?.chunk_by(|a, b| a.0 == b.0) {
-            let Some(member) = Member::of(message, written[0].0) else {
+            let Some(member) = self.extensions.member(message, written[0].0) else {
                 continue;
             };
             let (name, values) = (

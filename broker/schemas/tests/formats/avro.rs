@@ -23,15 +23,15 @@ fn the_canonical_form_drops_layout_and_keeps_docs_defaults_and_properties() {
         r#"{"type":"record","name":"Order","namespace":"shop","doc":"An order","fields":["#,
         r#"{"name":"id","type":"long"},"#,
         r#"{"name":"note","type":["null",{"type":"string","avro.java.string":"String"}],"#,
-        r#""doc":"See http://example.com/é","default":null,"aliases":["remark","memo"],"z":1.50,"a":{"y":1,"x":2}},"#,
+        r#""doc":"See http://example.com/é","default":null,"aliases":["remark","memo"],"z":1.5,"a":{"y":1,"x":2}},"#,
         r#"{"name":"state","type":{"type":"enum","name":"State","symbols":["NEW","PAID"],"default":"NEW"}},"#,
         r#"{"name":"before","type":{"type":"array","items":"State"},"default":["NEW"]},"#,
         r#"{"name":"sum","type":{"type":"fixed","name":"Sum","namespace":"","size":4,"aliases":["old.Sum"]}},"#,
         r#"{"name":"parts","type":{"type":"map","values":["Order","Sum"]}}],"connect.name":"order"}"#,
     );
     assert_eq!(schema.canonical(), canonical);
-    let unsorted = r#"["remark","memo"],"z":1.50,"a":{"y":1,"x":2}"#;
-    let sorted = r#"["memo","remark"],"a":{"x":2,"y":1},"z":1.50"#;
+    let unsorted = r#"["remark","memo"],"z":1.5,"a":{"y":1,"x":2}"#;
+    let sorted = r#"["memo","remark"],"a":{"x":2,"y":1},"z":1.5"#;
     assert_eq!(schema.normalized(), canonical.replace(unsorted, sorted));
     assert_eq!(
         parse(Avro, "\u{feff}{\"type\": \"string\"}\r\n").canonical(),
@@ -46,6 +46,43 @@ fn what_connectors_write_is_taken() {
         r#"{"type":"record","name":"Value","namespace":"my-db.public","fields":[{"name":"a","type":"string","default":null}]}"#,
     );
     parse(Avro, r#"{"type":"error","name":"Failure","fields":[]}"#);
+}
+
+#[test]
+fn a_file_and_what_java_makes_of_it_are_one_schema() {
+    let field = |rest: &str| {
+        format!(r#"{{"type":"record","name":"R","fields":[{{"name":"a","type":{rest}}}]}}"#)
+    };
+    let table = r#"
+        {"type":"array","name":"tags","items":"string"} | {"type":"array","items":"string"}
+        {"type":"string","doc":"x","size":1}            | "string"
+        {"type":"fixed","name":"F","size":1,"fields":[],"default":1} | {"type":"fixed","name":"F","size":1,"default":1}
+        "double","default":0.00                         | "double","default":0.0
+        "int","x":{"y":[1.50,1e3,10,-0,12e6,1e7,0.0001,0.001]} | "int","x":{"y":[1.5,1000.0,10,0,1.2E7,1.0E7,1.0E-4,0.001]}
+    "#;
+    for line in table.trim().lines() {
+        let (file, java) = line.split_once('|').unwrap();
+        assert_eq!(parse(Avro, &field(file)).canonical(), field(java.trim()));
+    }
+}
+
+#[test]
+fn the_names_that_java_takes_are_taken() {
+    for space in ["db.2024.orders", "com.x.Outer$", "größe"] {
+        let text = format!(
+            r#"{{"type":"record","name":"Maß","namespace":"{space}","fields":[{{"name":"größe","type":{{"type":"enum","name":"É","symbols":["Ä","Ö"],"default":"Ä"}}}},{{"name":"grüße","type":"É"}}]}}"#
+        );
+        let schema = parse(Avro, &text);
+        assert_eq!(schema.canonical(), text);
+        assert_eq!(
+            schema.decode(&[0, 2]).unwrap(),
+            r#"{"größe":"Ä","grüße":"Ö"}"#
+        );
+    }
+    parse(
+        Avro,
+        r#"[{"type":"fixed","name":"a-b.F","size":1},{"type":"fixed","name":"a_b.F","size":1}]"#,
+    );
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn every_draft_takes_what_generators_write() {
         "draft/2020-12",
     ] {
         let address = format!("https://json-schema.org/{draft}/schema#");
-        let members = r##""$ref":"#/definitions/List<é>","definitions":{"List<é>":{"pattern":"(?i)\\Aa++"}}"##;
+        let members = r##""required":[],"$ref":"#/definitions/List<é>","definitions":{"List<é>":{"pattern":"(?i)\\Aa++"}}"##;
         parse(
             Json,
             &format!(r#"{{"$schema":"{address}",{members},"not":{{"$ref":"{address}"}}}}"#),
@@ -133,6 +133,39 @@ fn properties_come_and_go_by_the_content_model() {
 }
 
 #[test]
+fn a_pattern_holds_for_every_name_that_it_matches() {
+    check_changes(
+        Json,
+        expand,
+        r#"
+        CLOSED,"properties":{"a":@S} | CLOSED,"properties":{"a":@S},"patternProperties":{"^a":@I} | TYPE_CHANGED #/patternProperties/^a | TYPE_CHANGED #/patternProperties/^a
+        CLOSED,"properties":{"b":@S} | CLOSED,"properties":{"b":@S},"patternProperties":{"^a":@I} | | TYPE_CHANGED #/patternProperties/^a
+        CLOSED,"patternProperties":{"^ab":@S} | CLOSED,"patternProperties":{"^ab":@S,"^ac":@I} | | TYPE_CHANGED #/patternProperties/^ac
+        CLOSED,"patternProperties":{"^ab?":@S} | CLOSED,"patternProperties":{"^ab?":@S,"^ac":@I} | TYPE_CHANGED #/patternProperties/^ac | TYPE_CHANGED #/patternProperties/^ac
+        CLOSED,"patternProperties":{"^x_\\w{1,32}$":@S} | CLOSED,"patternProperties":{"^x_\\w{1,32}$":@S},"properties":{"age":@I,"x_é":@S,"x_1":@S} | | PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL #/properties/age, PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL #/properties/x_é
+        CLOSED,"patternProperties":{"^[\\w-]+\\b\\D\\d$":@S} | CLOSED,"patternProperties":{"^[\\w-]+\\b\\D\\d$":@S},"properties":{"a-b.1":@S} | |
+    "#,
+    );
+}
+
+#[test]
+fn what_no_part_lists_is_unevaluated() {
+    let closed = |text: &str| {
+        let text = text.replace("OBJECT", r#""unevaluatedProperties":false"#);
+        expand(&text.replace("ARRAY", r#""unevaluatedItems":false"#))
+    };
+    check_changes(
+        Json,
+        closed,
+        r#"
+        OBJECT,"allOf":[{"properties":{"a":{}}}] | OBJECT,"allOf":[{"properties":{"a":{}}}],"properties":{"b":@S} | | COMBINED_TYPE_SUBSCHEMAS_CHANGED #, PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL #/unevaluatedProperties
+        OBJECT,"allOf":[{"properties":{"a":{}}}] | OBJECT,"allOf":[{"properties":{"a":{},"b":{}}}] | | COMBINED_TYPE_SUBSCHEMAS_CHANGED #, PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL #/unevaluatedProperties
+        ARRAY,"allOf":[{"items":[{}]}],"items":[{}] | ARRAY,"allOf":[{"items":[{}]}],"items":[{},@S] | | COMBINED_TYPE_SUBSCHEMAS_CHANGED #, ITEM_REMOVED_FROM_CLOSED_CONTENT_MODEL #/unevaluatedItems
+    "#,
+    );
+}
+
+#[test]
 fn items_come_and_go_by_the_content_model() {
     check_changes(
         Json,
@@ -160,6 +193,7 @@ fn sums_may_grow_and_products_shrink() {
         "type":"string" | "oneOf":[@S] | |
         "oneOf":[@S,@I] | "oneOf":[@I,{"type":"null"},@S] | | SUM_TYPE_NARROWED #/oneOf/1
         "oneOf":[@S,@I] | "anyOf":[@S,@I] | | COMBINED_TYPE_CHANGED #
+        "type":["string","null"],"enum":["a",null] | "type":["string","null"] | | TYPE_CHANGED #
         "anyOf":[@I,@N] | "anyOf":[@N,@I] | |
         "type":"string","enum":["a"] | "type":"string" | | TYPE_CHANGED #
         "type":"string","enum":["a"] | "oneOf":[{"type":"null"},{"type":"string","enum":["a","b"]}] | | TYPE_CHANGED #, TYPE_CHANGED #
@@ -212,5 +246,24 @@ fn a_reference_is_found_by_its_name_or_its_id() {
             "TYPE_NARROWED #/properties/zip",
             "{link}"
         );
+    }
+}
+
+#[test]
+fn a_fragment_is_looked_for_in_its_own_document() {
+    let user = r##"{"$id":"same.json","items":{"$ref":"other"},"definitions":{"d":{"$id":"#d"}}}"##;
+    for inner in [
+        r##""$id":"a.json","items":{"$ref":"#/definitions/d"}"##,
+        r##""items":{"$ref":"#/definitions/d"}"##,
+        r##""items":{"$ref":"#d"}"##,
+    ] {
+        let with = |kind| {
+            let other = format!(
+                r##"{{"$id":"same.json","properties":{{"a":{{{inner}}}}},"definitions":{{"d":{{"$id":"#d","type":"{kind}"}}}}}}"##
+            );
+            parse_with(Json, user, &[("other", &other)])
+        };
+        let found = findings(&with("integer"), &with("number"));
+        assert_eq!(found, "TYPE_NARROWED #/items/properties/a/items", "{inner}");
     }
 }

@@ -294,3 +294,36 @@ fn a_payload_gets_nothing_for_what_it_claims() {
         );
     });
 }
+
+#[test]
+fn a_fault_under_a_long_path_is_not_told_for_every_value() {
+    let (name, wrong) = ("n".repeat(100_000), "1,".repeat(1000));
+    let text = format!(r#"{{"items":{{"properties":{{"{name}":{{"required":[{wrong}1]}}}}}}}}"#);
+    let error = Schema::parse(Json, &text, &[]).unwrap_err().to_string();
+    assert!(error.contains("too large to say where"), "{error}");
+}
+
+#[test]
+fn a_match_is_charged_by_the_size_of_its_pattern() {
+    let with = |count| {
+        let names = many(count, ",", |n| format!(r#""{n:0500}":{{}}"#));
+        let patterns = r#""patternProperties":{"^b(?:a?){2000}b":{}}"#;
+        parse(Json, &format!(r#"{{{patterns},"properties":{{{names}}}}}"#))
+    };
+    assert_eq!(findings(&with(5), &with(0)), "");
+    assert!(findings(&with(40), &with(0)).starts_with("COMPARISON_TOO_COMPLEX"));
+}
+
+#[test]
+fn a_message_has_only_so_many_extensions() {
+    let with = |count| {
+        let fields = many(count, "", |n| format!("optional int32 e{n} = {};", n + 1));
+        let text = format!("message A {{ extensions 1 to max; }} extend A {{ {fields} }}");
+        Schema::parse(Protobuf, &text, &[])
+    };
+    let decoded = with(MAX_EXTENSIONS)
+        .unwrap()
+        .decode(b"\0\x10\x07\xf8\x7f\x01");
+    assert_eq!(decoded.unwrap(), r#"{"[e1]":7}"#);
+    assert_limit(with(MAX_EXTENSIONS + 1), MAX_EXTENSIONS);
+}

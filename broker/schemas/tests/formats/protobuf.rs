@@ -157,6 +157,12 @@ fn normalizing_sorts_fields_and_leaves_messages_in_their_places() {
 }
 
 #[test]
+fn normalizing_keeps_an_enums_default() {
+    let schema = parse(Protobuf, "enum E { B = 2; C = 3; A = 0; }");
+    assert!(schema.normalized().contains("B = 2;\n  A = 0;\n  C = 3;"));
+}
+
+#[test]
 fn a_short_name_is_never_one_that_means_something_else() {
     let text = "syntax='proto3'; package p; message A {} message string {}
         message B { message A {} message p {} .p.A outer = 1; A inner = 2; .p.string s = 3; }";
@@ -288,6 +294,7 @@ fn fields_may_change_only_within_their_encoding() {
         int32 a = 1; | oneof o { int32 a = 1; int32 b = 2; } | |
         int32 a = 1; int32 b = 2; | oneof o { int32 a = 1; int32 b = 2; } | MULTIPLE_FIELDS_MOVED_TO_ONEOF M.o |
         oneof o { int32 a = 1; } | oneof o { int32 a = 1; int32 b = 2; } | | ONEOF_FIELD_REMOVED M.o.b
+        oneof o { int32 a = 1; } oneof p { int32 b = 2; } | oneof q { int32 a = 1; int32 b = 2; } | FIELD_MOVED_TO_EXISTING_ONEOF M.q |
         oneof o { int32 a = 1; } int32 b = 2; | oneof o { int32 a = 1; int32 b = 2; } | FIELD_MOVED_TO_EXISTING_ONEOF M.o | ONEOF_FIELD_REMOVED M.o.b
     ");
 }
@@ -296,9 +303,11 @@ fn fields_may_change_only_within_their_encoding() {
 fn packages_and_required_fields_must_stay() {
     check_changes(Protobuf, str::to_owned, "
         package a; message M {} | package b; message M {} | PACKAGE_CHANGED package | PACKAGE_CHANGED package
+        message M { optional group G = 1 {} } | message M { message G {} optional G g = 1; } | FIELD_KIND_CHANGED M.g | FIELD_KIND_CHANGED M.g
         message M {} message N {} | message N {} message M {} | |
         message M {} | message M { required int32 a = 1; } | REQUIRED_FIELD_ADDED M.a | REQUIRED_FIELD_REMOVED M.a
         message M { optional string a = 1; } | message M { required string a = 1; } | REQUIRED_FIELD_ADDED M.a |
+        message M { required int32 a = 1; } | message M { optional int32 a = 1; } | FIELD_NUMERIC_LABEL_CHANGED M.a | REQUIRED_FIELD_ADDED M.a
         message M { optional int32 a = 1; } | message M { repeated int32 a = 1; } | FIELD_NUMERIC_LABEL_CHANGED M.a | FIELD_NUMERIC_LABEL_CHANGED M.a
     ");
 }

@@ -56,7 +56,7 @@ fn json_schema(choose: &mut Chooser, depth: u32) -> Value {
         }
     });
     let n = choose.below(3);
-    match choose.below(10) {
+    match choose.below(15) {
         0 => json!({"type": (["integer", "number", "null"][n]), "maximum": choose.below(3)}),
         1 => json!({"type": "string", "minLength": n}),
         2 => json!({"enum": [n, "a"]}),
@@ -65,6 +65,31 @@ fn json_schema(choose: &mut Chooser, depth: u32) -> Value {
         5 => json!({"not": a}),
         6 => json!({"type": "array", "items": vec![a; n + 1], "additionalItems": b}),
         7 => json!({"type": "object", "patternProperties": {"^b": a}, "additionalProperties": b}),
+        8 => {
+            let patterns =
+                json!({(["^a", "^b", "[ab]"][n]): a, (["^c", "^b"][choose.below(2)]): b});
+            json!({"type": "object", "properties": {"a": b}, "patternProperties": patterns, "additionalProperties": false})
+        }
+        // Its branches never overlap, as a comparison does not look for that.
+        9 => {
+            json!({"oneOf": [{"type": (["null", "string", "number"][n])}, {"type": "array", "items": a}]})
+        }
+        10 | 11 => {
+            let part = json!({"type": "object", "properties": {(["a", "b", "c"][n]): a}});
+            let own = json!({(["a", "b", "d"][choose.below(3)]): b});
+            let (keyword, other) = (
+                ["allOf", "anyOf"][choose.below(2)],
+                json!({"type": "object"}),
+            );
+            json!({"type": "object", keyword: [part, other], "properties": own, "unevaluatedProperties": false})
+        }
+        12 => {
+            let (part, own) = (
+                json!({"type": "array", "items": vec![a; n + 1]}),
+                vec![b; choose.below(3) + 1],
+            );
+            json!({"type": "array", "allOf": [part], "items": own, "unevaluatedItems": false})
+        }
         _ => {
             let required = &["a", "c"][..choose.below(2)];
             json!({"type": "object", "properties": {(["a", "c", "d"][n]): a}, "additionalProperties": b, "required": required})
@@ -95,13 +120,13 @@ fn a_json_reader_that_passes_takes_whatever_the_writer_does() {
     let rng = &mut Rng::with_seed(1);
     let instances = Vec::from_iter((0..300).map(|_| instance(rng, 0)));
     let mut passed = 0;
-    for seed in seeds(500) {
+    for seed in seeds(800) {
         let pair = Chooser::pair(seed, json_schema);
         if pair[0] != pair[1] && can_read(Format::Json, &pair) {
             passed += 1;
             let [reader, writer] = pair
                 .each_ref()
-                .map(|schema| jsonschema::draft7::new(schema).unwrap());
+                .map(|schema| jsonschema::draft201909::new(schema).unwrap());
             let lost = instances
                 .iter()
                 .find(|value| writer.is_valid(value) && !reader.is_valid(value));

@@ -203,9 +203,10 @@ impl<'a> Printer<'a> {
                 .map(|range| (range.start(), range.end()));
             this.reserved(ranges, i32::MAX, &declared.reserved_name);
             this.option_statements(options_of!(declared));
-            // Zero comes first, as proto3 demands.
+            // The first value is the default, and the first name of a number is the one in JSON.
+            let first = declared.value.first().map(|value| value.number());
             for value in this.ordered(&declared.value, |value| {
-                (value.number() != 0, value.number(), value.name.clone())
+                (Some(value.number()) != first, value.number())
             }) {
                 let options = this.option_list(Vec::new(), options_of!(value));
                 this.line(format_args!(
