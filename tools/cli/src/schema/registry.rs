@@ -94,6 +94,21 @@ pub fn escaped(subject: &str) -> impl fmt::Display {
     utf8_percent_encode(subject, ESCAPED)
 }
 
+/// Such as `:.name:`, or nothing for the default context.
+pub fn context_of(subject: &str) -> &str {
+    let end = subject.strip_prefix(":.").and_then(|rest| rest.find(':'));
+    end.map_or("", |end| &subject[..end + 3])
+}
+
+/// The subject that a reference means. It is in its user's `context` unless it names its own.
+pub fn qualified(context: &str, subject: &str) -> String {
+    match context_of(subject) {
+        "" => [context, subject].concat(),
+        ":.:" => subject[3..].to_owned(),
+        _ => subject.to_owned(),
+    }
+}
+
 pub struct Registry {
     http: Admin,
     root: String,
@@ -248,8 +263,13 @@ impl Registry {
         let content = self
             .get::<Content>(&format!("schemas/ids/{id}"))
             .and_then(|content| {
-                self.gather(&content.references, &mut BTreeSet::new(), &mut references)
-                    .map(|()| content)
+                self.gather(
+                    "",
+                    &content.references,
+                    &mut BTreeSet::new(),
+                    &mut references,
+                )
+                .map(|()| content)
             });
         let content = match content {
             Ok(content) => content,
@@ -267,6 +287,7 @@ impl Registry {
 
     fn gather(
         &self,
+        context: &str,
         links: &[Link],
         names: &mut BTreeSet<String>,
         found: &mut Vec<Reference>,
@@ -285,10 +306,11 @@ impl Registry {
                         message
                     }
                 );
+                let subject = qualified(context, &link.subject);
                 let Content {
                     schema, references, ..
-                } = self.version(&link.subject, link.version)?.content;
-                self.gather(&references, names, found)?;
+                } = self.version(&subject, link.version)?.content;
+                self.gather(context_of(&subject), &references, names, found)?;
                 found.push(Reference {
                     name: link.name.clone(),
                     text: schema,

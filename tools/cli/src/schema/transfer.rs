@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::registry::{Registry, Version, escaped};
+use super::registry::{Registry, Version, context_of, escaped, qualified};
 use super::settings::{path_of, set_mode};
 use super::{Session, read_text};
 use crate::remote::counted;
@@ -71,17 +71,7 @@ impl Export {
             let before = ordered.len();
             for (subject, versions) in &mut queues {
                 while let [next, rest @ ..] = *versions {
-                    let whole = |name: &str| {
-                        [
-                            if name.starts_with(":.") {
-                                ""
-                            } else {
-                                context_of(subject)
-                            },
-                            name,
-                        ]
-                        .concat()
-                    };
+                    let whole = |name| qualified(context_of(subject), name);
                     if next
                         .content
                         .references
@@ -101,12 +91,6 @@ impl Export {
             );
         }
     }
-}
-
-/// Such as `:.name:`, or nothing for the default context.
-fn context_of(subject: &str) -> &str {
-    let end = subject.strip_prefix(":.").and_then(|rest| rest.find(':'));
-    end.map_or("", |end| &subject[..end + 3])
 }
 
 fn scope(name: &str) -> Option<&str> {
@@ -157,18 +141,20 @@ pub fn import(session: &Session, args: &Import) -> Result<()> {
     if let Some((subject, _)) = versions.iter().find(|(_, it)| it.id < 0 || it.version < 1) {
         bail!("{file:?}: subject {subject:?} has a negative id, or a version below 1");
     }
-    let set_modes = |mode| {
-        export
-            .contexts()
-            .into_iter()
-            .try_for_each(|context| set_mode(registry, scope(context), mode, args.force))
-    };
-    set_modes("IMPORT")?;
-    copy(registry, &export, &versions).map_err(|error| {
-        anyhow!("{error:#}; the registry stays in IMPORT mode: mend that and import again, or end it with `millrace schema mode --set READWRITE`")
-    })?;
-    if !args.keep_import_mode {
-        set_modes("READWRITE")?;
+    let mut importing = Vec::new();
+    let outcome = export.contexts().into_iter().try_for_each(|context| {
+        set_mode(registry, scope(context), "IMPORT", args.force).map(|()| importing.push(context))
+    });
+    match outcome.and_then(|()| copy(registry, &export, &versions)) {
+        Err(error) if importing.is_empty() => return Err(error),
+        Err(error) => bail!(
+            "{error:#}; the registry stays in IMPORT mode: mend that and import again, or end it with {}",
+            commands_to_end(&importing)
+        ),
+        Ok(()) if args.keep_import_mode => {}
+        Ok(()) => importing
+            .iter()
+            .try_for_each(|context| end_import(registry, context))?,
     }
     let (subjects, versions) = (export.subjects.len(), versions.len());
     let text = || {
@@ -181,6 +167,23 @@ pub fn import(session: &Session, args: &Import) -> Result<()> {
     session
         .common
         .print(&json!({ "subjects": subjects, "versions": versions }), text)
+}
+
+/// A named context keeps no mode of its own, which would hide those that are set above it later.
+fn end_import(registry: &Registry, context: &str) -> Result<()> {
+    match scope(context) {
+        None => set_mode(registry, None, "READWRITE", false),
+        named => registry.delete(&path_of("mode", named)),
+    }
+}
+
+/// What [`end_import`] does, for a user to do.
+fn commands_to_end(contexts: &[&str]) -> String {
+    let commands = contexts.iter().map(|context| match scope(context) {
+        None => "`millrace schema mode --set READWRITE`".to_owned(),
+        Some(named) => format!("`millrace schema mode {named:?} --unset`"),
+    });
+    Vec::from_iter(commands).join(" and ")
 }
 
 /// Each step may be done twice, so an import that was cut short can be run again.

@@ -194,6 +194,10 @@ fn an_export_is_imported_with_its_ids_gaps_deletions_and_settings() {
     schema(&new, "import -", &export).text();
     assert_eq!(schema(&new, "export", "").text(), export);
     assert_eq!(
+        rows(&new, "mode :.staging:"),
+        ":.staging: READWRITE registry"
+    );
+    assert_eq!(
         rows(&new, "versions orders --deleted"),
         "orders 2 2 AVRO - no | orders 3 3 AVRO - yes"
     );
@@ -204,6 +208,7 @@ fn an_export_is_imported_with_its_ids_gaps_deletions_and_settings() {
     schema(&new, "import - --force", &clash).assert_fails(&[
         "version 3 of subject \"orders\", with id 6",
         "stays in IMPORT",
+        "--set READWRITE` and `millrace schema mode \":.staging:\" --unset`",
     ]);
     assert_eq!(schema(&new, "get --id 6", "").text(), "{}\n");
 }

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::command::{ADDRESS, USER, create, schema};
-use super::{address_of, launch, record};
+use super::{Registry, address_of, launch, record};
 use crate::harness::secured::{SUPERUSER, SUPERUSER_PASSWORD, password_of};
 use crate::harness::{Broker, Outcome, on_terminal};
 
@@ -127,6 +127,32 @@ fn consume_decodes_what_it_can_and_says_why_not_the_rest() {
         "cannot get schema 1",
         "does not answer as a Schema Registry",
     ]);
+}
+
+#[test]
+fn a_reference_of_a_reference_is_in_the_context_of_that_one() {
+    let node = launch().start();
+    let named = |name: &str, of: &str| {
+        format!(
+            r#"{{"type":"record","name":"{name}","fields":[{{"name":"{name}","type":"{of}"}}]}}"#
+        )
+    };
+    create(&node, "b --type avro", &named("B", "boolean"));
+    create(&node, ":.c:b --type avro", &named("B", "int"));
+    let links = json!([{ "name": "B", "subject": "b", "version": 1 }]);
+    let body = json!({ "schema": named("A", "B"), "references": links });
+    Registry::of(&node).send("POST /subjects/:.c:a/versions", body);
+    let id = create(
+        &node,
+        "t-value --type avro --reference A=:.c:a",
+        &named("T", "A"),
+    );
+    produce(&node, "t", [(None, framed(id as i32, b"\x0e"))]);
+    let consume = format!("topic consume t --registry {}", address_of(&node));
+    assert_eq!(
+        node.run(&consume, b"").text(),
+        "{\"T\":{\"A\":{\"B\":7}}}\n"
+    );
 }
 
 #[test]
