@@ -49,6 +49,8 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
+pub const GIVE_ADMIN: &str = "give a node's HTTP port with --admin";
+
 #[derive(Clone)]
 pub struct Admin {
     pub address: String,

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgMatches, FromArgMatches};
 use millrace_client::Client;
 
-pub use self::http::{Admin, Call};
+pub use self::http::{Admin, Call, GIVE_ADMIN};
 use self::status::{Cluster, Node};
 use crate::remote::{Remote, conclude, parse_address};
 
@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     let remote = &args.remote;
     let admin = &Admin {
         address: args.admin.clone(),
-        advice: "give a node's HTTP port with --admin",
+        advice: GIVE_ADMIN,
         timeout: remote.timeout,
         security: remote.credentials.load()?,
     };

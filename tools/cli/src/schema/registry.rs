@@ -18,6 +18,7 @@ use super::address::Address;
 use crate::cluster::http::{Admin, Call};
 use crate::remote::Common;
 
+const MAX_PAGES: usize = 1_000;
 const ADVICE: &str = "start a node with --registry, or name a registry with --registry";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -209,10 +210,17 @@ impl Registry {
         let prefix = prefix.map_or_else(String::new, |prefix| {
             format!("&subjectPrefix={}", escaped(prefix))
         });
-        let mut subjects: Vec<String> =
-            self.get(&format!("subjects?deleted={with_deleted}{prefix}"))?;
-        subjects.sort();
-        Ok(subjects)
+        // A registry may cut its answer short without saying so, or may ignore `offset`.
+        let mut subjects = BTreeSet::new();
+        for _ in 0..MAX_PAGES {
+            let offset = subjects.len();
+            let path = format!("subjects?deleted={with_deleted}{prefix}&offset={offset}");
+            subjects.extend(self.get::<Vec<String>>(&path)?);
+            if subjects.len() == offset {
+                return Ok(Vec::from_iter(subjects));
+            }
+        }
+        bail!("the registry's list of subjects has not ended after {MAX_PAGES} answers")
     }
 
     /// A subject's version numbers in order, each with whether it is soft-deleted.

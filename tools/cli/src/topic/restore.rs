@@ -8,7 +8,7 @@ use millrace_proto::TopicId;
 use serde_json::{Value, json};
 
 use super::parse_name;
-use crate::cluster::{Admin, Call};
+use crate::cluster::{Admin, Call, GIVE_ADMIN};
 use crate::confirm::Confirm;
 use crate::remote::{Remote, counted, parse_address, size, table};
 use crate::settings::parse_setting;
@@ -44,6 +44,7 @@ pub struct Args {
 pub fn run(remote: &Remote, args: &Args) -> Result<()> {
     let admin = Admin {
         address: args.admin.clone(),
+        advice: GIVE_ADMIN,
         timeout: remote.timeout.max(PATIENCE),
         security: remote.credentials.load()?,
     };
