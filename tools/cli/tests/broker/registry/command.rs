@@ -193,10 +193,11 @@ fn an_export_is_imported_with_its_ids_gaps_deletions_and_settings() {
     assert_eq!(rows(&new, "mode"), "- IMPORT registry");
     schema(&new, "import -", &export).text();
     assert_eq!(schema(&new, "export", "").text(), export);
-    assert_eq!(
-        rows(&new, "mode :.staging:"),
-        ":.staging: READWRITE registry"
-    );
+    for mode in ["READONLY", "READWRITE"] {
+        schema(&new, &format!("mode --set {mode}"), "").text();
+        let inherited = format!(":.staging:a {mode} registry");
+        assert_eq!(rows(&new, "mode :.staging:a"), inherited);
+    }
     assert_eq!(
         rows(&new, "versions orders --deleted"),
         "orders 2 2 AVRO - no | orders 3 3 AVRO - yes"
