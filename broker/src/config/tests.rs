@@ -33,8 +33,19 @@ fn every_default_is_valid_and_canonical() {
 
 #[test]
 fn a_setting_reaches_a_typed_field_unless_it_is_marked_as_having_no_effect() {
+    // Some count only for a tiered topic, and a lag in bytes only beside one in time.
+    let tiered = [
+        ("remote.storage.enable", "true"),
+        ("remote.copy.lag.ms", "1"),
+    ];
     let typed = |config: Config| {
-        let topic = config.at_start().for_topic(&NO_OVERRIDES);
+        let topic = [0, 1, 2].map(|count| {
+            let pairs = tiered[..count].iter();
+            let overrides = pairs.map(|&(name, value)| (name.into(), value.into()));
+            config
+                .at_start()
+                .for_topic(&Overrides::from_iter(overrides))
+        });
         let live = config.at_start().live();
         (
             Config {

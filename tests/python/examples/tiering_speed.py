@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from threading import Event, Thread
+from threading import Event, Thread, Timer
 from urllib.request import ProxyHandler, build_opener
 
 from examples.harness.seaweedfs import (
@@ -88,7 +88,7 @@ def compare(what: str, beside: Callable[[], AbstractContextManager[None]], count
 @contextmanager
 def uploading() -> Iterator[None]:
     """It starts once the load has, as an idle node would upload the whole history at full speed."""
-    start = Thread(target=lambda: (time.sleep(0.3), configure("remote.log.copy.disable=false")))
+    start = Timer(0.3, configure, ["remote.log.copy.disable=false"])
     start.start()
     yield
     start.join()
@@ -131,7 +131,10 @@ def measure(stage: Stage) -> None:
     start = [BINARY, "start", f"--data-dir={stage.path('node')}", f"--memory={MEMORY_MIB}MiB"]
     start += [f"--listen={address(1, KAFKA)}", f"--http={address(1, HTTP)}"]
     start += [f"--remote-store=s3://{BUCKET}/{PREFIX}"]
-    start += ["--set=log.retention.check.interval.ms=1000", "--set=remote.log.manager.task.interval.ms=100"]
+    start += [
+        "--set=log.retention.check.interval.ms=1000",
+        "--set=remote.log.manager.task.interval.ms=100",
+    ]
     point_clients_at(store.endpoint)
     node = stage.start("node", start)
     stage.until("the node listens", lambda: listens(int(address(1, KAFKA).rpartition(":")[2])))

@@ -122,7 +122,7 @@ class SeaweedFs:
     def objects(self, folder: str) -> list[str]:
         """The names of all that is under a folder of the bucket."""
         listed = self.ask("filer", "GET", f"/buckets/{BUCKET}/{folder}/?limit=10000") or {}
-        names = []
+        names: list[str] = []
         for entry in listed.get("Entries") or []:
             name = entry["FullPath"].removeprefix(f"/buckets/{BUCKET}/")
             names += self.objects(name) if entry["Mode"] & DIRECTORY_MODE else [name]
