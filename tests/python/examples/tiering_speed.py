@@ -31,6 +31,7 @@ TOPIC, PREFIX, PARTITIONS = "history", "speed", 4
 HISTORY_MIB, RECORD_BYTES, MEMORY_MIB = 2048, 16 << 10, 512
 ROUNDS, TURN_S = 5, 3
 BROKERS = ["--brokers", address(1, KAFKA)]
+NO_LINE_ENDS = bytes.maketrans(b"\r\n", b"..")
 LAST = ["chrt", "--idle", "0"]
 
 
@@ -57,7 +58,7 @@ def fill() -> None:
         with subprocess.Popen(command, stdin=subprocess.PIPE) as producer:
             assert producer.stdin
             for _ in range(HISTORY_MIB * MIB // RECORD_BYTES // PARTITIONS):
-                producer.stdin.write(os.urandom(RECORD_BYTES).replace(b"\n", b".") + b"\n")
+                producer.stdin.write(os.urandom(RECORD_BYTES).translate(NO_LINE_ENDS) + b"\n")
         assert producer.returncode == 0
 
 
@@ -145,7 +146,8 @@ def measure(stage: Stage) -> None:
     configure("remote.log.copy.disable=false", "local.retention.bytes=0")
     stage.until("the disk has none of it", lambda: metric("millrace_topic_size_bytes") < MIB)
     parts = [name for name in store.objects(PREFIX) if name.endswith(".log")]
-    own = ["curl", "--silent", "--fail", "--noproxy", "*", "--parallel", "--parallel-max", "8"]
+    own = ["curl", "--no-progress-meter", "--fail", "--noproxy", "*"]
+    own += ["--parallel", "--parallel-max", "8"]
     own += ["--aws-sigv4", f"aws:amz:{REGION}:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"]
     own += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
     own += [f"{store.endpoint}/{BUCKET}/{name}" for name in parts]
