@@ -94,44 +94,52 @@ pub(crate) async fn gather<E: Env>(
             parts.push(Part::new(shard, session, wait, began));
         }
     }
-    let mut may_wait = wait.min_bytes > 0 && !session.has_unknown() && began < wait.deadline;
-    let (mut disk_turn, mut has_waited) = (None, may_wait);
+    let may_wait = wait.min_bytes > 0 && !session.has_unknown() && began < wait.deadline;
+    make_rounds(client, session, &mut parts, wait, may_wait).await;
+    if !may_wait && is_only_loading(&parts) {
+        (wait.min_bytes, wait.deadline) = (1, began + REMOTE_WAIT);
+        Box::pin(make_rounds(client, session, &mut parts, wait, true)).await;
+    }
+    parts
+        .into_iter()
+        .flat_map(|part| part.finish(session, wait))
+        .collect()
+}
+
+/// Whether there are no records but those on their way from the remote store.
+fn is_only_loading(parts: &[Part]) -> bool {
+    parts.iter().any(|part| part.newest.is_loading)
+        && parts.iter().all(|part| part.newest.record_bytes == 0)
+}
+
+async fn make_rounds<E: Env>(
+    client: &Client<E>,
+    session: &mut Session<E>,
+    parts: &mut [Part],
+    wait: Wait,
+    mut may_wait: bool,
+) {
+    let (broker, mut disk_turn) = (&*client.broker, None);
     while !parts.is_empty() {
-        start_round(
-            broker,
-            session,
-            &mut parts,
-            wait,
-            may_wait,
-            disk_turn.is_some(),
-        );
-        for part in &mut parts {
+        start_round(broker, session, parts, wait, may_wait, disk_turn.is_some());
+        for part in &mut *parts {
             if let Some(now) = part.now.take() {
                 part.newest = now.await.unwrap_or_default();
             }
         }
         disk_turn = None;
         if parts.iter().any(|part| part.newest.unread_bytes > 0) {
-            disk_turn = Box::pin(wait_for_disk(broker, &mut parts)).await;
+            disk_turn = Box::pin(wait_for_disk(broker, parts)).await;
             match disk_turn {
                 Some(_) => continue,
                 None => break,
             }
         }
-        let is_empty = |part: &Part| part.newest.record_bytes == 0;
-        if !may_wait
-            && parts.iter().any(|part| part.newest.is_loading)
-            && parts.iter().all(is_empty)
-            && !std::mem::replace(&mut has_waited, true)
-        {
-            (wait.min_bytes, wait.deadline, may_wait) = (1, began + REMOTE_WAIT, true);
-            continue;
-        }
         if !may_wait {
             break;
         }
-        if missing_bytes(&parts, wait) == 0 {
-            take_later(&mut parts, &mut Context::from_waker(Waker::noop()));
+        if missing_bytes(parts, wait) == 0 {
+            take_later(parts, &mut Context::from_waker(Waker::noop()));
             break;
         }
         // Records that wait for more may outlast the cache that they came from.
@@ -141,7 +149,7 @@ pub(crate) async fn gather<E: Env>(
             break;
         }
         // The connection polls this again when the client goes.
-        let woken = poll_fn(|cx| match take_later(&mut parts, cx) || client.has_gone() {
+        let woken = poll_fn(|cx| match take_later(parts, cx) || client.has_gone() {
             true => Poll::Ready(()),
             false => Poll::Pending,
         });
@@ -149,14 +157,10 @@ pub(crate) async fn gather<E: Env>(
             && !client.has_gone()
             && broker.env.now() < wait.deadline;
         // Only a minimum above one byte can have left records unreported, for a last round.
-        if missing_bytes(&parts, wait) == 0 || (!may_wait && wait.min_bytes == 1) {
+        if missing_bytes(parts, wait) == 0 || (!may_wait && wait.min_bytes == 1) {
             break;
         }
     }
-    parts
-        .into_iter()
-        .flat_map(|part| part.finish(session, wait))
-        .collect()
 }
 
 /// Undoes a round that needs the disk, and waits for the memory to make it again.
