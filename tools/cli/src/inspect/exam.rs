@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::Path;
 
@@ -13,6 +12,7 @@ use millrace_storage::offline::{Draft, Fault, Part, Piece, Place};
 use serde::Serialize;
 
 use super::node::Node;
+use crate::progress::Progress;
 
 pub struct Exam {
     pub findings: Findings,
@@ -38,11 +38,12 @@ impl Exam {
         let (mut faults, mut bad_indexes, mut damaged_parts) =
             (Vec::new(), Vec::new(), BTreeSet::new());
         let (mut records, mut bytes) = (0, 0);
+        let mut progress = Progress::new();
         for part in draft.parts() {
             let segment = draft.segment(part);
             if let Some(segment) = &segment {
                 let name = node.topic_name(log.id);
-                show_progress(&format!(
+                progress.show(&format!(
                     "reading {name}-{} from offset {}",
                     log.id.index, segment.base_offset
                 ));
@@ -64,7 +65,6 @@ impl Exam {
             }
             faults.append(&mut pieces.faults);
         }
-        show_progress("");
         let findings = audit.finish(draft.is_open_ended);
         let placed = node.placement(log.id).into_iter().flat_map(|p| p.hosted());
         let nodes = placed
@@ -87,13 +87,6 @@ impl Exam {
 
     pub fn lost(&self) -> Vec<Offsets> {
         self.findings.lost.iter().map(Offsets::from).collect()
-    }
-}
-
-/// In place of the last, on a terminal.
-pub fn show_progress(text: &str) {
-    if io::stderr().is_terminal() {
-        eprint!("\r{text:.78}\x1b[K");
     }
 }
 

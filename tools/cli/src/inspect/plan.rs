@@ -53,6 +53,8 @@ struct Loss {
     damage: Vec<Problem>,
     kept_records: u64,
     lost: Vec<Offsets>,
+    /// Offsets below this leave the disk, as the remote store has those that are damaged.
+    new_local_start: Option<i64>,
     /// Where the next record goes.
     end_offset: i64,
     /// Whether records may be lost whose offsets will be used again.
@@ -179,6 +181,7 @@ impl Loss {
             damage: Problem::all(&node.root, &exam.faults),
             kept_records: exam.records,
             lost: exam.lost(),
+            new_local_start: findings.new_local_start.map(|start| start.0),
             end_offset: end.0,
             end_is_uncertain: draft.is_open_ended,
             transactions: findings.endings.iter().map(Transaction::new).collect(),
@@ -244,6 +247,12 @@ impl fmt::Display for Loss {
             f,
             "  keeps {kept} at the same offsets, and goes on at offset {end}"
         )?;
+        if let Some(start) = self.new_local_start {
+            writeln!(
+                f,
+                "  reads the offsets below {start} from the remote store, which has a copy"
+            )?;
+        }
         match self.lost.is_empty() {
             true if self.end_is_uncertain => {}
             true => writeln!(f, "  loses no record")?,

@@ -17,11 +17,12 @@ use millrace_storage::offline::{Draft, Mending};
 use millrace_storage::{Base, Log, Stored};
 
 use super::disk::PlainDisk;
-use super::exam::{Exam, show_progress};
+use super::exam::Exam;
 use super::node::Node;
 use super::plan::{Plan, ShardPlan};
 use super::{Out, say};
 use crate::confirm::Confirm;
+use crate::progress::Progress;
 use crate::remote::Format;
 
 const DISK: PlainDisk = PlainDisk { may_write: true };
@@ -81,6 +82,7 @@ async fn carry_out(node: &Node, plan: &Plan) -> Result<PathBuf> {
         .write(0, plan.report.to_string().into_bytes())
         .await?;
 
+    let mut progress = Progress::new();
     for ShardPlan { shard, exams } in &plan.shards {
         let mut old_files = vec![node.directory.checkpoint_path(shard.id)];
         let journal = shard
@@ -91,7 +93,7 @@ async fn carry_out(node: &Node, plan: &Plan) -> Result<PathBuf> {
         old_files.extend(journal.map(|file| file.path.clone()));
         let mut mended = BTreeMap::new();
         for (id, exam) in exams {
-            show_progress(&format!("writing {}-{}", node.topic_name(*id), id.index));
+            progress.show(&format!("writing {}-{}", node.topic_name(*id), id.index));
             let draft = &shard.drafts[id];
             let log = match plan
                 .catalog
@@ -110,7 +112,6 @@ async fn carry_out(node: &Node, plan: &Plan) -> Result<PathBuf> {
             old_files.extend(node.directory.replaced_files(draft, &log).await?);
             mended.insert(id, log);
         }
-        show_progress("");
         for path in &old_files {
             let kept = aside.join(path.strip_prefix(home)?);
             keep(home, path, &kept)
