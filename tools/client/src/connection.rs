@@ -176,7 +176,7 @@ impl Connection {
 
     fn next_frame(&mut self) -> Result<Bytes> {
         let mut length = [0; 4];
-        self.read_exact(&mut length)?;
+        (self.stream.read_exact(&mut length)).map_err(|cause| self.failed(cause))?;
         if length.starts_with(&TLS_ALERT) {
             let address = self.address.clone();
             return Err(Error::NeedsTls { address });
@@ -185,14 +185,8 @@ impl Connection {
         if length > MAX_REPLY_BYTES {
             return Err(self.strange(format!("its reply claims {length} bytes")));
         }
-        let mut frame = vec![0; length];
-        self.read_exact(&mut frame)?;
-        Ok(frame.into())
-    }
-
-    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<()> {
-        let read = self.stream.read_exact(buffer);
-        read.map_err(|cause| self.failed(cause))
+        let frame = self.stream.read_new(length);
+        frame.map(Bytes::from).map_err(|cause| self.failed(cause))
     }
 
     fn failed(&self, cause: io::Error) -> Error {

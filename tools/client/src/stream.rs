@@ -28,6 +28,19 @@ impl Stream {
         }
         Ok(Self { socket, tls })
     }
+
+    /// The next `length` bytes. From a plain socket they go into memory that is not zeroed first.
+    pub fn read_new(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length);
+        let count = match self.tls {
+            Some(_) => self.take(length as u64).read_to_end(&mut bytes)?,
+            None => (&self.socket).take(length as u64).read_to_end(&mut bytes)?,
+        };
+        match count == length {
+            true => Ok(bytes),
+            false => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
 }
 
 impl Read for Stream {
