@@ -19,7 +19,7 @@ pub mod process;
 mod quota;
 mod registry;
 pub mod security;
-mod tiering;
+pub mod tiering;
 mod transaction;
 
 pub use broker::Broker;

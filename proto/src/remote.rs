@@ -56,6 +56,11 @@ impl Chunk {
         self.byte..self.byte.saturating_add(self.bytes.into())
     }
 
+    /// Whether one request can read both.
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        (self.part, self.byte_range().end) == (next.part, next.byte)
+    }
+
     pub fn aborts(&self) -> impl Iterator<Item = Aborted> {
         let all = self.aborted.as_chunks().0.iter();
         all.map(|&[producer, first, marker]| Aborted {

@@ -33,6 +33,6 @@ pub use store::{Append, Compaction, Need, Pace, Pass, ReadLimit, Stats, Store, T
 pub use store::{CacheUsage, JournalUsage, Lookups, Stretch, Usage, Weighted};
 
 /// The version that every file of a data directory states after its magic number.
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 /// A stored count of files or records is damaged if it is above this, so adding to one cannot overflow.
 const MAX_COUNT: u64 = 1 << 62;

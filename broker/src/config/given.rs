@@ -67,6 +67,15 @@ pub enum ConfigError {
     Conflict(String),
 }
 
+/// A URL may have been given with a password or keys, which an error must not put into a log.
+fn without_login(value: &str) -> String {
+    let url = value.split_once("://");
+    match url.and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
+        Some((scheme, place)) => format!("{scheme}://***@{place}"),
+        None => value.to_owned(),
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Given(BTreeMap<String, (String, Origin)>);
 
@@ -152,7 +161,7 @@ impl Given {
             .map(Some)
             .map_err(|reason| ConfigError::Invalid {
                 key: key.to_owned(),
-                value: value.clone(),
+                value: without_login(value),
                 origin: origin.clone(),
                 reason,
             })

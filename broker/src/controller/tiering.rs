@@ -64,6 +64,7 @@ impl Command for RestoreTopic {
             configs: created.overrides.clone(),
             was_tiered: true,
             origins: self.origins.iter().map(origin).collect(),
+            revision: 0,
         };
         let id = Some(self.id);
         Ok((

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use kafka_protocol::ResponseError::{RequestTimedOut, TopicAlreadyExists};
 use millrace_shard::env::{Env, timeout};
+use millrace_shard::replicas::Basis;
 use millrace_storage::remote::RemoteError;
 use serde::Deserialize;
 use serde_json::json;
@@ -70,12 +71,21 @@ pub(super) async fn restore<E: Env>(call: &Call<E>) -> Answer {
         .partitions
         .iter()
         .enumerate()
-        .map(|(index, (origin, bytes))| {
+        .map(|(index, found)| {
+            let basis = match found.basis {
+                Basis::Manifest => "manifest",
+                Basis::Indexes => "indexes",
+                Basis::Nothing => "nothing",
+            };
+            let missing = (found.missing.iter())
+                .map(|gone| json!({ "start_offset": gone.start.0, "end_offset": gone.end.0 }));
             json!({
                 "partition": index,
-                "start_offset": origin.offsets.start.0,
-                "end_offset": origin.offsets.end.0,
-                "size_bytes": bytes,
+                "start_offset": found.origin.offsets.start.0,
+                "end_offset": found.origin.offsets.end.0,
+                "size_bytes": found.bytes,
+            "basis": basis,
+            "missing": Vec::from_iter(missing),
             })
         });
     Ok(sheet(

@@ -116,6 +116,8 @@ pub struct Topic {
     pub was_tiered: bool,
     /// For each of the partitions that it was restored with.
     pub origins: Arc<[Origin]>,
+    /// Counts the changes to its settings and the cluster's, once it has been tiered.
+    pub revision: u64,
 }
 
 impl Topic {
@@ -323,6 +325,7 @@ impl Image {
             internal: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&record.name.as_str()),
             was_tiered: record.was_tiered || is_tiered(&record.configs),
             origins: record.origins.iter().map(origin).collect(),
+            revision: record.revision,
         };
         let same_name = self.topic_ids.insert(record.name.as_str().into(), id);
         let same_id = self.topics.insert(id, Arc::new(topic));
@@ -336,6 +339,7 @@ impl Image {
         topic.config = config.layers(&self.altered).for_topic(&record.configs);
         topic.overrides = record.configs.clone();
         topic.was_tiered |= is_tiered(&record.configs);
+        topic.revision += u64::from(topic.was_tiered);
         id
     }
 
@@ -355,6 +359,9 @@ impl Image {
             };
             if new != topic.config {
                 Arc::make_mut(topic).config = new;
+            }
+            if node.is_none() && topic.was_tiered {
+                Arc::make_mut(topic).revision += 1;
             }
         }
     }

@@ -108,6 +108,7 @@ pub(crate) fn snapshot(image: &Image) -> Vec<Change> {
             configs: topic.overrides.clone(),
             was_tiered: topic.was_tiered,
             origins: topic.origins.iter().map(origin).collect(),
+            revision: topic.revision,
         }));
         changes.push(added(topic.id, 0, &topic.partitions));
     }

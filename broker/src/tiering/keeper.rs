@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures::future::join3;
 use millrace_proto::stored::remote::Description;
 use millrace_proto::{Instant, PartitionId, TopicId};
-use millrace_shard::env::{Env, timeout};
+use millrace_shard::env::{Env, PlantedBug, timeout};
 use millrace_storage::remote::{Owner, RemoteError, TopicFolder, mark_name};
 
 use crate::Broker;
@@ -147,11 +147,12 @@ fn description(topic: &Topic) -> Description {
             .first()
             .map_or(1, |one| one.replicas.len() as u32),
         configs,
+        revision: topic.revision,
     }
 }
 
 /// Makes the mark if the cluster has yet to.
-async fn check_mark<E: Env>(home: &Broker<E>) -> Result<(), RemoteError> {
+pub(super) async fn check_mark<E: Env>(home: &Broker<E>) -> Result<(), RemoteError> {
     let (bucket, image) = (home.replicas.bucket(), home.image());
     let name = mark_name(image.cluster_id);
     if !image.has_marked_store {
@@ -163,7 +164,7 @@ async fn check_mark<E: Env>(home: &Broker<E>) -> Result<(), RemoteError> {
     }
     match bucket.get(&name, None).await {
         Err(RemoteError::Missing(_)) => Err(RemoteError::Failed(format!(
-            "it has no {name:?}, so it is not the store that this cluster uses; check --remote-store, and that it is mounted"
+            "it has no {name:?}, so it is not the store that this cluster uses; check --remote-store, and that it is mounted. To move to this store for good, make that object"
         ))),
         read => read.map(drop),
     }
@@ -185,12 +186,20 @@ async fn describe<E: Env>(
         cluster,
     });
     let name = folder.description(owner);
-    let is_final = match bucket.record::<Description>(&name).await {
-        Err(RemoteError::Damaged { .. }) => false,
-        read => read?.as_ref() == Some(wanted),
-    };
-    if is_final || owner.cluster != cluster {
+    if owner.cluster != cluster {
         return Ok(());
+    }
+    let stored = match bucket.record::<Description>(&name).await {
+        Err(RemoteError::Damaged { .. }) => None,
+        read => read?,
+    };
+    if stored.as_ref() == Some(wanted) {
+        return Ok(());
+    }
+    if stored.is_some_and(|it| it.revision > wanted.revision || it.partitions > wanted.partitions) {
+        return Err(RemoteError::Failed(format!(
+            "{name:?} is newer than the metadata, as after a start from a backup; restore the topic in a new cluster, or delete that object to give up its later settings"
+        )));
     }
     check_mark(home).await?;
     // The topic may have been deleted while the store was asked.
@@ -205,7 +214,8 @@ async fn purge<E: Env>(home: &Broker<E>, id: TopicId, name: &str) -> Result<(), 
     let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(name, id));
     check_mark(home).await?;
     let owner = bucket.owners(&folder).await?.pop();
-    if owner.is_some_and(|owner| owner.cluster != home.image().cluster_id) {
+    let is_anothers = owner.is_some_and(|owner| owner.cluster != home.image().cluster_id);
+    if is_anothers || home.env.has_bug(PlantedBug::KeepDeletedTopics) {
         return Ok(());
     }
     bucket.remove(&folder.owners()).await?;

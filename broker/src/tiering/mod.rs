@@ -11,7 +11,7 @@ use millrace_proto::PartitionId;
 use millrace_shard::env::Env;
 
 pub(crate) use self::keeper::{Keeper, keep};
-pub(crate) use self::restore::{Restore, RestoreError, restore};
+pub use self::restore::{Restore, RestoreError, restore};
 use crate::Broker;
 
 /// What keeps the node from using the store, each with its kind in `/v1/health`.

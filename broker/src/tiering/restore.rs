@@ -5,16 +5,18 @@
 //! cut short after that can be made again.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt};
 use kafka_protocol::ResponseError::RequestTimedOut;
 use kafka_protocol::protocol::StrBytes;
 use millrace_proto::stored::remote::Description;
-use millrace_proto::{ClusterId, Term, TopicId};
+use millrace_proto::{ClusterId, Offset, Term, TopicId};
 use millrace_shard::env::Env;
-use millrace_shard::replicas::Origin;
+use millrace_shard::replicas::{Basis, Holdings, Origin};
 use millrace_storage::remote::{Owner, RemoteError, TopicFolder};
 
+use super::keeper::check_mark;
 use crate::Broker;
 use crate::config::is_tiered;
 use crate::controller::{
@@ -26,7 +28,7 @@ const READS: usize = 16;
 /// Topics of one name that are looked at.
 const MAX_CANDIDATES: usize = 100;
 
-pub(crate) struct Restore {
+pub struct Restore {
     pub name: String,
     /// Needed only where the store has several topics of that name.
     pub id: Option<TopicId>,
@@ -37,16 +39,39 @@ pub(crate) struct Restore {
     pub dry_run: bool,
 }
 
-pub(crate) struct Restored {
+pub struct Restored {
     pub id: TopicId,
     pub from_cluster: ClusterId,
     pub topic: CreatedTopic,
-    /// With the bytes of each partition.
-    pub partitions: Vec<(Origin, u64)>,
+    pub partitions: Vec<Found>,
+}
+
+/// What the store has of a partition.
+pub struct Found {
+    pub origin: Origin,
+    pub bytes: u64,
+    pub basis: Basis,
+    pub missing: Vec<Range<Offset>>,
+}
+
+impl From<Holdings> for Found {
+    fn from(holdings: Holdings) -> Self {
+        let manifest = holdings.manifest;
+        Self {
+            origin: Origin {
+                offsets: manifest.offsets(),
+                serial: manifest.serial,
+                term: holdings.term.max(Term(1)),
+            },
+            bytes: manifest.segments.iter().map(|segment| segment.bytes).sum(),
+            basis: holdings.basis,
+            missing: holdings.missing,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum RestoreError {
+pub enum RestoreError {
     #[error("the remote store has no tiered topic {0}")]
     NotFound(String),
     #[error("the remote store has several topics of that name; choose one by its id: {0}")]
@@ -59,13 +84,20 @@ pub(crate) enum RestoreError {
     Refused(#[from] Refusal),
 }
 
-pub(crate) async fn restore<E: Env>(
-    home: &Broker<E>,
-    asked: Restore,
-) -> Result<Restored, RestoreError> {
+pub async fn restore<E: Env>(home: &Broker<E>, asked: Restore) -> Result<Restored, RestoreError> {
     check_topic_name(&asked.name)?;
-    let (id, (last, description)) = find(home, &asked).await?;
+    let (id, (last, mut description)) = find(home, &asked).await?;
     let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(&asked.name, id));
+    // The leader of a new partition may have been quicker than the description.
+    for name in bucket.folders(folder.path()).await? {
+        let count = name
+            .parse::<i32>()
+            .ok()
+            .and_then(|index| index.checked_add(1));
+        let count = count.and_then(|count| u32::try_from(count).ok());
+        description.partitions = description.partitions.max(count.unwrap_or(0));
+    }
+    description.revision = 0;
     let mut configs = description.configs.clone();
     configs.extend(asked.configs);
     let node_count = home.image().usable_nodes().count() as u32;
@@ -89,6 +121,7 @@ pub(crate) async fn restore<E: Env>(
     // Also before the take-over, so that damage is found while nothing has changed.
     let mut partitions = survey(home, &folder, topic.partitions).await?;
     if !asked.dry_run {
+        check_mark(home).await?;
         let owner = Owner {
             generation: last.generation + 1,
             cluster: home.image().cluster_id,
@@ -102,7 +135,7 @@ pub(crate) async fn restore<E: Env>(
             }
             let partitions = survey(home, &folder, topic.partitions).await?;
             command.create.validate_only = false;
-            command.origins = Vec::from_iter(partitions.iter().map(|(origin, _)| origin.clone()));
+            command.origins = Vec::from_iter(partitions.iter().map(|found| found.origin.clone()));
             Ok((submit_one(home, command).await?, partitions))
         };
         let outcome = take_over.await;
@@ -178,23 +211,14 @@ async fn described<E: Env>(
     Ok(None)
 }
 
-/// Where each partition would begin, and its bytes.
 async fn survey<E: Env>(
     home: &Broker<E>,
     topic: &TopicFolder,
     count: i32,
-) -> Result<Vec<(Origin, u64)>, RemoteError> {
+) -> Result<Vec<Found>, RemoteError> {
     let look = async |index| {
         let folder = topic.partition(index);
-        let (term, manifest) = home.replicas.bucket().newest_manifest(&folder).await?;
-        let segments = manifest.segments.iter();
-        let terms = segments.clone().map(|segment| Term(segment.term));
-        let origin = Origin {
-            offsets: manifest.offsets(),
-            serial: manifest.serial,
-            term: terms.fold(term.max(Term(1)), Term::max),
-        };
-        Ok((origin, segments.map(|segment| segment.bytes).sum()))
+        Ok(home.replicas.bucket().holdings(&folder).await?.into())
     };
     let looks = futures::stream::iter(0..count).map(&look);
     looks.buffered(READS).try_collect().await

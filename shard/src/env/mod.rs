@@ -32,7 +32,9 @@ pub enum Lane {
 pub enum PlantedBug {
     AcknowledgeBeforeSync,
     DropTombstonesAlone,
+    EvictBeforeManifest,
     HideAborts,
+    KeepDeletedTopics,
     NoDeduplication,
     ServeBeforeFirstCommit,
     SkipVerification,

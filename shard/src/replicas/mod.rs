@@ -53,7 +53,7 @@ pub use self::query::{Found, Position};
 pub use self::reading::{Fetched, Reach};
 use self::replica::{Answers, Replica, Request};
 pub use self::status::{ReplicaStatus, ShardStatus};
-pub use self::tier::{Bucket, Counts, Origin, TierRules, TierStatus, Tiering};
+pub use self::tier::{Basis, Bucket, Counts, Holdings, Origin, TierRules, TierStatus, Tiering};
 use self::watch::Watchers;
 pub use self::watch::{WatchGuard, Watcher};
 use crate::env::{Env, PlantedBug};

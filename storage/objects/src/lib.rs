@@ -15,13 +15,13 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use millrace_storage::remote::{Asked, MAX_RECORD_BYTES, Objects, RemoteError};
+use millrace_storage::remote::{Asked, MAX_RECORD_BYTES, Objects, RemoteError, Summed};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 
 use self::explain::explain;
@@ -90,23 +90,65 @@ impl Client {
         }
     }
 
-    async fn get(&self, name: &Path, range: Option<Range<u64>>) -> Answer<Bytes> {
+    /// None if the range starts beyond the end.
+    async fn open(&self, name: &Path, range: Option<Range<u64>>) -> Answer<Option<GetResult>> {
         let options = GetOptions::new().with_range(range.clone());
-        let found = match (self.store.get_opts(name, options).await, &range) {
-            (Ok(found), _) => found,
-            // A range that starts beyond the end is an error of no particular kind.
+        match (self.store.get_opts(name, options).await, range) {
+            (Ok(found), _) => Ok(Some(found)),
+            // That is an error of no particular kind.
             (Err(error), Some(range)) if explain::may_be_about_range(&error) => {
-                return match self.store.head(name).await {
-                    Ok(found) if found.size <= range.start => Ok(Bytes::new()),
+                match self.store.head(name).await {
+                    Ok(found) if found.size <= range.start => Ok(None),
                     _ => Err(explain("read", name, error)),
-                };
+                }
             }
-            (Err(error), _) => return Err(explain("read", name, error)),
+            (Err(error), _) => Err(explain("read", name, error)),
+        }
+    }
+
+    async fn get(&self, name: &Path, range: Option<Range<u64>>) -> Answer<Bytes> {
+        let Some(found) = self.open(name, range.clone()).await? else {
+            return Ok(Bytes::new());
         };
         if range.is_none() && found.meta.size > MAX_RECORD_BYTES {
             return Err(RemoteError::damaged(name.as_ref(), "it is far too large"));
         }
         (found.bytes().await).map_err(|error| explain("read", name, error))
+    }
+
+    async fn get_run(&self, name: &Path, mut at: u64, lengths: Vec<usize>) -> Answer<Vec<Summed>> {
+        let mut run = Vec::new();
+        // A file's stream comes 8 KiB at a time, each from another thread.
+        if self.directory.is_some() {
+            for length in lengths {
+                let end = at.saturating_add(length as u64);
+                run.push(self.get(name, Some(at..end)).await?.into());
+                at = end;
+            }
+            return Ok(run);
+        }
+        let end = at.saturating_add(lengths.iter().sum::<usize>() as u64);
+        let found = self.open(name, Some(at..end)).await?;
+        let body = found.map_or_else(|| futures::stream::empty().boxed(), GetResult::into_stream);
+        let (mut body, mut unused) = (body.fuse(), Bytes::new());
+        let mut next =
+            async || (body.try_next().await).map_err(|error| explain("read", name, error));
+        for length in lengths {
+            let mut bytes = Vec::with_capacity(length);
+            while bytes.len() < length {
+                if unused.is_empty() {
+                    let Some(more) = next().await? else { break };
+                    unused = more;
+                }
+                let count = unused.len().min(length - bytes.len());
+                bytes.extend_from_slice(&unused[..count]);
+                unused.advance(count);
+            }
+            run.push(Bytes::from(bytes).into());
+        }
+        // Only a body that is read to its end leaves its connection fit for another request.
+        next().await?;
+        Ok(run)
     }
 
     async fn remove(&self, folder: &Path) -> Answer<()> {
@@ -145,6 +187,12 @@ impl Objects for RemoteStore {
     fn get(&self, name: &str, range: Option<Range<u64>>) -> Asked<Bytes> {
         self.ask(name, |client, name| async move {
             client.get(&name, range).await
+        })
+    }
+
+    fn get_run(&self, name: &str, start: u64, lengths: Vec<usize>) -> Asked<Vec<Summed>> {
+        self.ask(name, |client, name| async move {
+            client.get_run(&name, start, lengths).await
         })
     }
 

@@ -7,8 +7,18 @@ use millrace_proto::{Offset, Timestamp};
 
 use super::RemoteError;
 
-pub fn checksum(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
+/// Bytes with their checksum, which whoever has just read them can take most cheaply.
+#[derive(Clone)]
+pub struct Summed {
+    pub bytes: Bytes,
+    crc: u32,
+}
+
+impl From<Bytes> for Summed {
+    fn from(bytes: Bytes) -> Self {
+        let crc = crc32c::crc32c(&bytes);
+        Self { bytes, crc }
+    }
 }
 
 /// The bytes of at least one batch, and their entry in the index, but for their place.
@@ -24,7 +34,7 @@ pub fn pack(batches: &[Placed], aborted: &[Aborted]) -> (Bytes, Chunk) {
     let chunk = Chunk {
         next_offset: batches.last().expect("there is one").next_offset().0,
         bytes: u32::try_from(bytes.len()).expect("a batch is under 2 GiB"),
-        crc: checksum(&bytes),
+        crc: crc32c::crc32c(&bytes),
         max_timestamp: latest.unwrap_or(Timestamp::NONE).0,
         aborted: aborted.iter().flat_map(numbers).collect(),
         ..Chunk::default()
@@ -33,12 +43,13 @@ pub fn pack(batches: &[Placed], aborted: &[Aborted]) -> (Bytes, Chunk) {
 }
 
 /// The batches in what was read for a chunk from the object `name`. There is at least one.
-pub fn unpack(name: &str, chunk: &Chunk, bytes: Bytes) -> Result<Vec<Placed>, RemoteError> {
+pub fn unpack(name: &str, chunk: &Chunk, read: Summed) -> Result<Vec<Placed>, RemoteError> {
+    let Summed { bytes, crc } = read;
     let damaged = |why| RemoteError::damaged(name, format!("from byte {}, {why}", chunk.byte));
     if bytes.len() < chunk.bytes as usize {
         return Err(damaged("it is cut short"));
     }
-    if checksum(&bytes) != chunk.crc {
+    if crc != chunk.crc {
         return Err(damaged("it fails its checksum"));
     }
     let mut end = Offset(0);

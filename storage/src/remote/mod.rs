@@ -12,9 +12,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
-pub use self::chunk::{checksum, pack, unpack};
+pub use self::chunk::{Summed, pack, unpack};
 pub use self::names::{Entry, Owner, PartitionFolder, TopicFolder, mark_name};
-pub use self::record::{Record, open, seal};
+pub use self::record::{Record, open, open_index, seal, seal_index};
 
 /// No description, manifest or index is larger.
 pub const MAX_RECORD_BYTES: u64 = 32 << 20;
@@ -49,6 +49,10 @@ pub trait Objects {
 
     /// As much of the range as the object has, or with no range all of it, up to [`MAX_RECORD_BYTES`].
     fn get(&self, name: &str, range: Option<Range<u64>>) -> Asked<Bytes>;
+
+    /// Stretches of these lengths, one after another from byte `start`, as far as the object has
+    /// each. None shares its memory, so that each is freed alone.
+    fn get_run(&self, name: &str, start: u64, lengths: Vec<usize>) -> Asked<Vec<Summed>>;
 
     /// The names of the folders directly in this one, in any order.
     fn folders(&self, folder: &str) -> Asked<Vec<String>>;

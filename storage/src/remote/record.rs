@@ -1,12 +1,13 @@
 //! An object that is one message: a magic number, the format version, the message and a checksum.
 
 use bytes::{BufMut, Bytes};
-use millrace_proto::stored::remote::{Description, Index, Manifest};
+use millrace_proto::stored::remote::{Description, Index, Manifest, Segment};
 use prost::Message;
 
 use super::RemoteError;
-use crate::FORMAT_VERSION;
-use crate::record_file::{PREAMBLE_BYTES, put_preamble};
+
+/// It does not follow that of the disk's files, as objects are never written again.
+const VERSION: u32 = 1;
 
 pub trait Record: Message + Default {
     const MAGIC: &[u8; 8];
@@ -34,13 +35,16 @@ impl Record for Index {
     const MAGIC: &[u8; 8] = b"MILLRIDX";
 
     fn makes_sense(&self) -> bool {
-        !self.chunks.is_empty() && (self.chunks).is_sorted_by(|a, b| a.next_offset < b.next_offset)
+        let end = self.chunks.last().map(|last| last.next_offset);
+        (self.segment.as_ref()).is_some_and(|own| own.is_sound() && end == Some(own.next_offset))
+            && (self.chunks).is_sorted_by(|a, b| a.next_offset < b.next_offset)
     }
 }
 
 pub fn seal<R: Record>(record: &R) -> Bytes {
-    let mut bytes = Vec::with_capacity(PREAMBLE_BYTES + record.encoded_len() + 4);
-    put_preamble(&mut bytes, R::MAGIC);
+    let mut bytes = Vec::with_capacity(R::MAGIC.len() + 4 + record.encoded_len() + 4);
+    bytes.put_slice(R::MAGIC);
+    bytes.put_u32_le(VERSION);
     record.encode(&mut bytes).expect("a vector grows");
     bytes.put_u32_le(crc32c::crc32c(&bytes));
     bytes.into()
@@ -51,17 +55,43 @@ pub fn open<R: Record>(name: &str, bytes: &[u8]) -> Result<R, RemoteError> {
     let versioned = bytes.strip_prefix(R::MAGIC);
     let (version, rest) = (versioned.and_then(<[u8]>::split_first_chunk))
         .ok_or_else(|| damaged("its magic number is wrong"))?;
-    let version = u32::from_le_bytes(*version);
-    if version != FORMAT_VERSION {
-        return Err(damaged(&format!(
-            "it has format version {version}, and this build reads version {FORMAT_VERSION}"
-        )));
-    }
     let is_whole = |crc: &[u8; 4]| crc32c::crc32c(&bytes[..bytes.len() - 4]).to_le_bytes() == *crc;
     let (message, _) = (rest.split_last_chunk().filter(|(_, crc)| is_whole(crc)))
         .ok_or_else(|| damaged("it fails its checksum"))?;
+    let version = u32::from_le_bytes(*version);
+    // What is damaged may be replaced or deleted, which a later release's object must not be.
+    if version != VERSION {
+        return Err(RemoteError::Failed(format!(
+            "the object {name:?} has format version {version}, and this build reads version {VERSION}"
+        )));
+    }
     let record = R::decode(message).ok().filter(R::makes_sense);
     record.ok_or_else(|| damaged("no broker could have written what it holds"))
+}
+
+/// The index's object, and the segment as a manifest has it.
+pub fn seal_index(index: Index, segment: Segment) -> (Bytes, Segment) {
+    let sealed = seal(&Index {
+        segment: Some(segment.clone()),
+        ..index
+    });
+    let segment = indexed_by(&sealed, segment);
+    (sealed, segment)
+}
+
+/// Gives back what [`seal_index`] took, with the segment as that returned it.
+pub fn open_index(name: &str, bytes: &[u8]) -> Result<(Index, Segment), RemoteError> {
+    let mut index: Index = open(name, bytes)?;
+    let segment = index.segment.take().expect("it makes sense");
+    Ok((index, indexed_by(bytes, segment)))
+}
+
+fn indexed_by(sealed: &[u8], segment: Segment) -> Segment {
+    Segment {
+        index_crc: u32::from_le_bytes(*sealed.last_chunk().expect("it ends with its checksum")),
+        index_bytes: sealed.len() as u32,
+        ..segment
+    }
 }
 
 #[cfg(test)]
@@ -81,8 +111,17 @@ mod tests {
         for at in 0..sealed.len() {
             let mut flipped = sealed.to_vec();
             flipped[at] ^= 4;
-            assert!(open::<Manifest>("m", &flipped).is_err());
+            let flipped = open::<Manifest>("m", &flipped);
+            assert!(matches!(flipped, Err(RemoteError::Damaged { .. })));
             assert!(open::<Manifest>("m", &sealed[..at]).is_err());
         }
+    }
+
+    #[test]
+    fn a_later_version_is_not_taken_for_damage() {
+        let mut later = b"MILLRMAN\x02\0\0\0 and more".to_vec();
+        later.put_u32_le(crc32c::crc32c(&later));
+        let error = open::<Manifest>("m", &later).unwrap_err();
+        assert!(matches!(error, RemoteError::Failed(text) if text.contains("format version 2")));
     }
 }

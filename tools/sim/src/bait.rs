@@ -24,6 +24,7 @@ pub struct Bait {
     pub has_epochs: Option<bool>,
     /// Many transactions abort with a write still on its way.
     pub strays_often: bool,
+    pub deletes_topics: bool,
 }
 
 impl Bait {
@@ -46,9 +47,24 @@ impl Bait {
                 has_transactions: Some(false),
                 ..Self::default()
             },
+            // Records leave the disk with each upload, so the manifest is nearly always behind.
+            PlantedBug::EvictBeforeManifest => Self {
+                node_count: Some(1),
+                faults: Some(&[Fault::SlowDisk]),
+                has_transactions: Some(false),
+                has_tiers: Some(true),
+                ..Self::default()
+            },
             // Some transactions of every producer abort.
             PlantedBug::HideAborts => Self {
                 has_transactions: Some(true),
+                ..Self::default()
+            },
+            PlantedBug::KeepDeletedTopics => Self {
+                node_count: Some(1),
+                has_transactions: Some(false),
+                has_tiers: Some(true),
+                deletes_topics: true,
                 ..Self::default()
             },
             // Every seed repeats requests.

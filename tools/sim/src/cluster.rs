@@ -24,6 +24,7 @@ use crate::store::Access;
 pub const KAFKA_PORT: u16 = 9092;
 /// Short enough that an id expires during a long fault, or once its producer has gone.
 pub const TRANSACTIONAL_ID_EXPIRY: Duration = Duration::from_secs(4);
+pub const TIER_INTERVAL: Duration = Duration::from_millis(200);
 const PEER_PORT: u16 = 9093;
 const DATA_DIR: &str = "/data";
 const MAX_SHARDS: usize = 3;
@@ -76,7 +77,10 @@ fn configure(id: i32, scene: &Scene, shards: usize, storage: Limits) -> Config {
     if scene.has_tiers {
         pairs.extend([
             ("remote-store", "s3://simulated".into()),
-            ("remote.log.manager.task.interval.ms", "200".into()),
+            (
+                "remote.log.manager.task.interval.ms",
+                TIER_INTERVAL.as_millis().to_string(),
+            ),
         ]);
     }
     if seed_count > 1 {

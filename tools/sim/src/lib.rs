@@ -9,6 +9,7 @@ mod cluster;
 mod faults;
 pub mod hops;
 mod rest;
+mod restore;
 mod scene;
 mod store;
 
@@ -132,7 +133,7 @@ pub fn run_many(
 fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
     let mut cluster = Cluster::start(sim, scene, rng.fork(), None);
     clients::start(sim, scene, rng.fork());
-    Faults::new(sim, scene, rng.fork()).inflict(&mut cluster)?;
+    let remains = Faults::new(sim, scene, rng.fork()).inflict(&mut cluster)?;
 
     let bound = PROGRESS_BOUND.as_micros() as u64;
     scene.record("faults", sim.now()..sim.now(), Event::Healed { bound });
@@ -153,7 +154,8 @@ fn play(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) -> Result<(), String> {
     )?;
     rest::wait(&mut cluster, &scene.store)?;
     cluster.kill_all();
-    Ok(())
+    let restored = remains.map_or(Ok(()), |remains| remains.restore(sim, scene, rng));
+    restored.map_err(|failure| format!("after a restore: {failure}"))
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {

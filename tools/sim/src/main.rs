@@ -48,7 +48,9 @@ struct Args {
 enum Bug {
     AcknowledgeBeforeSync,
     DropTombstonesAlone,
+    EvictBeforeManifest,
     HideAborts,
+    KeepDeletedTopics,
     NoDeduplication,
     ServeBeforeFirstCommit,
     SkipVerification,
@@ -65,7 +67,9 @@ fn main() -> Result<ExitCode> {
     let planted = |bug| match bug {
         Bug::AcknowledgeBeforeSync => PlantedBug::AcknowledgeBeforeSync,
         Bug::DropTombstonesAlone => PlantedBug::DropTombstonesAlone,
+        Bug::EvictBeforeManifest => PlantedBug::EvictBeforeManifest,
         Bug::HideAborts => PlantedBug::HideAborts,
+        Bug::KeepDeletedTopics => PlantedBug::KeepDeletedTopics,
         Bug::NoDeduplication => PlantedBug::NoDeduplication,
         Bug::ServeBeforeFirstCommit => PlantedBug::ServeBeforeFirstCommit,
         Bug::SkipVerification => PlantedBug::SkipVerification,

@@ -3,6 +3,7 @@
 //! Every move has ended, every partition is led by its preferred replica with all the others in
 //! sync, each node holds just the replicas that the metadata gives it, and every group sleeps. The
 //! remote store has what each partition refers to, a manifest that says so, and nothing else.
+//! Of a deleted topic it has only what was written too late to be removed.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use millrace_shard::env::fake::FakeEnv;
 use millrace_storage::remote::{Entry, TopicFolder, open};
 
 use crate::PROGRESS_BOUND;
-use crate::cluster::{Cluster, Node};
+use crate::cluster::{Cluster, Node, TIER_INTERVAL};
 use crate::store::Store;
 
 const STEP: Duration = Duration::from_millis(250);
@@ -87,6 +88,16 @@ fn untidiness(broker: &Broker<FakeEnv>, store: &Store) -> Option<String> {
     store.settle(broker.env.now());
     let image = broker.image();
     let mut tiered = image.topics().filter(|topic| topic.was_tiered);
+    if let Some(name) = image.discarded.values().next() {
+        return Some(format!("the deleted topic {name} is remembered"));
+    }
+    let folder = |topic: &Topic| TopicFolder::new(&topic.name, topic.id).path().to_owned();
+    let wanted = image.topics().map(folder).collect();
+    if broker.mesh.id().0 == 0
+        && let Some(name) = store.stray(&wanted, 4 * TIER_INTERVAL)
+    {
+        return Some(format!("the store has {name:?}, which is no topic's"));
+    }
     tiered.find_map(|topic| {
         let mut ids = topic.partitions_by_id().map(|(id, _)| id);
         ids.find_map(|id| untidiness_of(broker, store, topic, id))

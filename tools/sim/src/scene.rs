@@ -74,6 +74,8 @@ pub struct Scene {
     pub switchable_topics: RefCell<BTreeSet<String>>,
     /// The groups that have made a commit since the faults.
     pub finished_groups: RefCell<BTreeSet<&'static str>>,
+    /// Where the audit found each log to start.
+    pub final_starts: RefCell<BTreeMap<Partition, i64>>,
     phase: Cell<Phase>,
     /// Each that exists, with the end of its acknowledged writes.
     partitions: RefCell<BTreeMap<Partition, i64>>,
@@ -146,8 +148,12 @@ impl Scene {
         self.compacted_topics.borrow().contains(&partition.topic)
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.partitions.borrow().len()
+    }
+
     pub fn has_partitions(&self) -> bool {
-        !self.partitions.borrow().is_empty()
+        self.partition_count() > 0
     }
 
     pub fn acknowledged_end(&self, partition: &Partition) -> i64 {
@@ -166,6 +172,9 @@ impl Scene {
                 (Partition { topic, index }, 0)
             })),
             Event::Write(write) => self.note_write(write, partitions),
+            Event::Final(log) => {
+                (self.final_starts.borrow_mut()).insert(log.partition.clone(), log.log_start);
+            }
             _ => {}
         }
         self.count("operations", 1);

@@ -2,18 +2,18 @@
 //!
 //! A request takes effect at a time of its own, whether or not its node is still there to hear.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use millrace_proto::Instant;
 use millrace_shard::env::Env;
 use millrace_shard::env::fake::FakeEnv;
-use millrace_storage::remote::{Asked, Objects, RemoteError};
+use millrace_storage::remote::{Asked, Objects, RemoteError, Summed};
 
 use crate::scene::Scene;
 
@@ -39,7 +39,11 @@ enum Change {
 
 #[derive(Default)]
 pub struct Store {
-    objects: RefCell<BTreeMap<String, Bytes>>,
+    /// Each with when it was written.
+    objects: RefCell<BTreeMap<String, (Bytes, Instant)>>,
+    /// When each folder was first removed.
+    removed_at: RefCell<BTreeMap<String, Instant>>,
+    pub has_lied: Cell<bool>,
     /// The number keeps equal times apart.
     coming: RefCell<BTreeMap<(Instant, u64), Change>>,
     /// Towards each node with which it is not sound.
@@ -51,15 +55,45 @@ impl Store {
     pub fn settle(&self, now: Instant) {
         let (mut objects, mut coming) = (self.objects.borrow_mut(), self.coming.borrow_mut());
         while let Some(due) = coming.first_entry().filter(|next| next.key().0 <= now) {
-            match due.remove() {
-                Change::Put(name, bytes) => _ = objects.insert(name, bytes),
-                Change::Remove(folder) => objects.retain(|name, _| !name.starts_with(&folder)),
+            match due.remove_entry() {
+                ((at, _), Change::Put(name, bytes)) => _ = objects.insert(name, (bytes, at)),
+                ((at, _), Change::Remove(folder)) => {
+                    objects.retain(|name, _| !name.starts_with(&folder));
+                    self.removed_at.borrow_mut().entry(folder).or_insert(at);
+                }
             }
         }
     }
 
+    /// With the objects that it has now of these topics, and no request under way.
+    pub fn copy(&self, now: Instant, topics: &BTreeSet<&str>) -> Self {
+        self.settle(now);
+        let mut objects = self.objects.borrow().clone();
+        objects.retain(|name, _| {
+            name.split_once('/')
+                .is_some_and(|(topic, _)| topics.contains(topic))
+        });
+        Self {
+            objects: objects.into(),
+            ..Self::default()
+        }
+    }
+
+    /// An object of a topic whose folder is none of the `wanted`. One is excused if it was written
+    /// more than `grace` after that folder was first removed.
+    pub fn stray(&self, wanted: &BTreeSet<String>, grace: Duration) -> Option<String> {
+        let (objects, removed_at) = (self.objects.borrow(), self.removed_at.borrow());
+        let mut all = objects.iter().filter_map(|(name, (_, written_at))| {
+            let (end, _) = name.match_indices('/').nth(1)?;
+            let is_late =
+                (removed_at.get(&name[..=end])).is_some_and(|&at| *written_at > at + grace);
+            (!wanted.contains(&name[..end]) && !is_late).then_some(name)
+        });
+        all.next().cloned()
+    }
+
     pub fn object(&self, name: &str) -> Option<Bytes> {
-        self.objects.borrow().get(name).cloned()
+        Some(self.objects.borrow().get(name)?.0.clone())
     }
 
     pub fn folders(&self, folder: &str) -> BTreeSet<String> {
@@ -91,6 +125,7 @@ impl Access {
 
     fn lies(&self) -> bool {
         let lies = self.mood() == Some(Mood::Lying) && self.below(3) == 0;
+        self.scene.store.has_lied.update(|before| before || lies);
         self.scene.count("lies of the remote store", lies.into());
         lies
     }
@@ -168,6 +203,16 @@ impl Objects for Access {
         })
     }
 
+    fn get_run(&self, name: &str, start: u64, lengths: Vec<usize>) -> Asked<Vec<Summed>> {
+        (self.scene).count("runs of chunks read", (lengths.len() > 1).into());
+        let end = start + lengths.iter().sum::<usize>() as u64;
+        let split = move |mut rest: Bytes| {
+            let take = |length: usize| rest.split_to(length.min(rest.len())).into();
+            lengths.into_iter().map(take).collect()
+        };
+        self.get(name, Some(start..end)).map_ok(split).boxed_local()
+    }
+
     fn folders(&self, folder: &str) -> Asked<Vec<String>> {
         let folder = folder.to_owned();
         self.ask(None, move |this| {
@@ -176,7 +221,9 @@ impl Objects for Access {
     }
 
     fn remove(&self, folder: &str) -> Asked<()> {
-        let is_segment = !folder.contains("/manifest-");
+        let depth = folder.matches('/').count();
+        (self.scene).count("deleted topics emptied", (depth == 1).into());
+        let is_segment = depth == 3 && !folder.contains("/manifest-");
         let is_litter = is_segment
             && self
                 .scene

@@ -77,8 +77,12 @@ const EXERCISED: &[&str] = &[
     "segments uploaded",
     "tiering switched",
     "remote segments read",
+    "runs of chunks read",
     "remote segments removed",
     "interrupted uploads collected",
+    "topics deleted",
+    "deleted topics emptied",
+    "records restored",
 ];
 
 #[test]
@@ -111,11 +115,14 @@ fn the_same_seed_gives_the_same_trace() {
 /// must pass without the bug, so that the bait is not what it objects to.
 #[track_caller]
 fn assert_caught(bug: PlantedBug, property: Property) {
+    assert_fails(bug, |text| text.starts_with(&format!("{property:?}:")));
+}
+
+#[track_caller]
+fn assert_fails(bug: PlantedBug, is_expected: impl Fn(&str) -> bool) {
     let bait = Some(bug);
     let failure = |seed, bug| run(seed, Setup { bug, bait }).failure;
-    let is_caught = |&seed: &u64| {
-        failure(seed, Some(bug)).is_some_and(|text| text.starts_with(&format!("{property:?}:")))
-    };
+    let is_caught = |&seed: &u64| failure(seed, Some(bug)).is_some_and(|text| is_expected(&text));
     let Some(seed) = (0..MOST_SEEDS).find(is_caught) else {
         panic!("{bug:?} went unseen");
     };
@@ -165,10 +172,21 @@ fn serving_before_the_terms_first_commit_is_caught() {
 /// The loss is an error for its range, and so stops the readers.
 #[test]
 fn an_upload_that_is_not_read_back_is_caught() {
-    let bait = Some(PlantedBug::TrustUploads);
-    let failure = |seed, bug| run(seed, Setup { bug, bait }).failure;
-    let is_caught =
-        |&seed: &u64| failure(seed, bait).is_some_and(|text| text.starts_with("no progress"));
-    let seed = (0..MOST_SEEDS).find(is_caught).expect("it went unseen");
-    assert_eq!(failure(seed, None), None, "seed {seed}");
+    assert_fails(PlantedBug::TrustUploads, |text| {
+        text.starts_with("no progress")
+    });
+}
+
+#[test]
+fn records_that_leave_the_disk_before_they_can_be_restored_are_caught() {
+    assert_fails(PlantedBug::EvictBeforeManifest, |text| {
+        text.contains("had left the disks")
+    });
+}
+
+#[test]
+fn the_objects_of_a_deleted_topic_are_caught() {
+    assert_fails(PlantedBug::KeepDeletedTopics, |text| {
+        text.contains("which is no topic's")
+    });
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_proto::stored::remote::Manifest;
-use millrace_proto::{Instant, Term};
+use millrace_proto::Instant;
 use millrace_storage::remote::{
-    Asked, Entry, Objects, Owner, PartitionFolder, Record, RemoteError, TopicFolder, open, seal,
+    Asked, Entry, Objects, Owner, PartitionFolder, Record, RemoteError, Summed, TopicFolder, open,
+    seal,
 };
 use slab::Slab;
 
@@ -64,6 +64,10 @@ impl<E: Env> Bucket<E> {
         }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.objects.is_some()
+    }
+
     pub fn counts(&self) -> Counts {
         self.counts.get()
     }
@@ -115,6 +119,20 @@ impl<E: Env> Bucket<E> {
         let bytes = self.ask(|objects| objects.get(name, range)).await?;
         self.count(|counts| counts.received_bytes += bytes.len() as u64);
         Ok(bytes)
+    }
+
+    pub async fn get_run(
+        &self,
+        name: &str,
+        start: u64,
+        lengths: Vec<usize>,
+    ) -> Result<Vec<Summed>, RemoteError> {
+        let run = self
+            .ask(|objects| objects.get_run(name, start, lengths))
+            .await?;
+        let bytes: usize = run.iter().map(|each| each.bytes.len()).sum();
+        self.count(|counts| counts.received_bytes += bytes as u64);
+        Ok(run)
     }
 
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>, RemoteError> {
@@ -173,35 +191,5 @@ impl<E: Env> Bucket<E> {
         }
         entries.sort_unstable();
         Ok(entries)
-    }
-
-    /// The greatest term in a partition's folder, and its newest manifest. One that was never
-    /// written whole has a folder and no object. A leader writes one before its first segment.
-    pub async fn newest_manifest(
-        &self,
-        folder: &PartitionFolder,
-    ) -> Result<(Term, Manifest), RemoteError> {
-        // A leader may replace it between the listing and the read.
-        for _ in 0..3 {
-            let entries = self.entries(folder).await?;
-            let term = entries
-                .iter()
-                .map(|entry| entry.term())
-                .max()
-                .unwrap_or_default();
-            let segment_count = entries.partition_point(|e| matches!(e, Entry::Segment { .. }));
-            for &entry in entries[segment_count..].iter().rev() {
-                if let Some(manifest) = self.record(&folder.record(entry)).await? {
-                    return Ok((term, manifest));
-                }
-            }
-            if segment_count == 0 {
-                return Ok((term, Manifest::default()));
-            }
-        }
-        Err(RemoteError::Missing(format!(
-            "{}/manifest-*/manifest",
-            folder.path()
-        )))
     }
 }

@@ -109,6 +109,11 @@ impl Cache {
         self.limit_bytes / 2 / ids.len().max(*before)
     }
 
+    /// Whether so many loads of so much in all may start, for which no reader waits yet.
+    pub fn can_spare(&self, bytes: usize, count: usize) -> bool {
+        self.room.free_bytes() >= 2 * bytes && self.loads.borrow().len() + count <= MAX_LOADS
+    }
+
     /// The chunk with this offset, if it is on its way or held. Its index may have been pushed out.
     pub fn chunk_at(&self, index: Key, offset: Offset) -> Option<Key> {
         let chunk = Some((offset, Offset(i64::MAX)));
@@ -149,7 +154,9 @@ impl<E: Env> Replicas<E> {
         read: impl AsyncFnOnce(&Self) -> Result<Item, PartitionError> + 'static,
     ) -> Lack {
         let cache = &self.remote.cache;
-        let spare = (cache.room.free_bytes() >= 2 * bytes).then(|| cache.room.try_acquire(bytes));
+        let spare = cache
+            .can_spare(bytes, 1)
+            .then(|| cache.room.try_acquire(bytes));
         let spare = spare.flatten();
         if cache.loads.borrow().len() >= MAX_LOADS || (spare.is_none() && !is_needed) {
             return Lack::Loading(None);

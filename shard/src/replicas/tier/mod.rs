@@ -3,10 +3,12 @@
 //! - `manifest` is the replicated record of what is where. Readers go by it alone.
 //! - `rounds` has a leader `upload` a segment, record it, `publish` the manifest to the store, and
 //!   only then let local records go. Each round starts from how things are, so any step may fail.
-//! - `read` serves offsets below the local start, through `cache`.
+//! - `read` serves offsets below the local start, through `chunks` and `cache`.
 
 mod bucket;
 mod cache;
+mod chunks;
+mod holdings;
 mod manifest;
 mod publish;
 mod read;
@@ -25,6 +27,7 @@ use millrace_storage::remote::{Entry, Objects, PartitionFolder, RemoteError, Top
 pub use self::bucket::{Bucket, Counts};
 use self::cache::Cache;
 pub(super) use self::cache::Lack;
+pub use self::holdings::{Basis, Holdings};
 pub(super) use self::manifest::Tier;
 pub(super) use self::rounds::Progress;
 pub use self::trouble::TierStatus;

@@ -143,7 +143,7 @@ impl<E: Env> Job<'_, E> {
 
     /// Records the segments that a restored partition has begun without.
     pub(super) async fn restore(&self) -> Result<(), Halt> {
-        let (_, newest) = self.bucket().newest_manifest(&self.folder).await?;
+        let newest = self.bucket().holdings(&self.folder).await?.manifest;
         let (from, end) = self.look(|state, _| {
             let from = state.tier.end().unwrap_or(state.log_start);
             (from, state.tier.local_start)

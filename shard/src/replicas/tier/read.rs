@@ -3,214 +3,22 @@
 //! No fetch waits for the store: it starts a load, takes what else there is, and is woken as it is
 //! by a commit. One read stays within one segment.
 
-use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
 use millrace_proto::batch::Placed;
-use millrace_proto::stored::remote::{Index, Segment};
 use millrace_proto::{Offset, PartitionId, Timestamp};
-use millrace_storage::remote::{Entry, PartitionFolder, RemoteError, checksum, open, unpack};
 
-use super::cache::{Item, Key, Lack, Piece};
+use super::cache::Lack;
+use super::chunks::place_in;
 use crate::env::{Env, timeout};
 use crate::replicas::{Fetched, PartitionError, Reach, ReadLimit, Replicas};
 
-/// Chunks that start to load ahead of a reader that takes a whole one at a time.
-const READ_AHEAD_CHUNKS: usize = 12;
 /// For a lookup by time. Clients give up on a request after 30 s.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// While the cache takes no more loads.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// A segment, and where it is.
-#[derive(Clone)]
-struct Source {
-    id: PartitionId,
-    folder: PartitionFolder,
-    segment: Segment,
-}
-
-impl Source {
-    fn key(&self, chunk: Option<(Offset, Offset)>) -> Key {
-        let (id, nonce) = (self.id, self.segment.nonce);
-        Key { id, nonce, chunk }
-    }
-}
-
-/// That of the first chunk that ends after `offset`.
-fn place_in(index: &Index, offset: Offset) -> usize {
-    (index.chunks).partition_point(|chunk| chunk.next_offset <= offset.0)
-}
-
 impl<E: Env> Replicas<E> {
-    /// The first segment from the one that holds `offset` on that is `wanted`, and not wholly local.
-    fn source(
-        &self,
-        id: PartitionId,
-        offset: Offset,
-        wanted: impl Fn(&Segment) -> bool,
-    ) -> Result<Option<Source>, PartitionError> {
-        let mut table = self.table.borrow_mut();
-        let slot = table.slot(id)?;
-        let state = &slot.replica.state;
-        if offset >= state.local_start() {
-            return Ok(None);
-        }
-        let tiering = slot.tiering.as_ref().filter(|_| !state.is_restoring());
-        let folder = tiering
-            .ok_or(PartitionError::Remote)?
-            .folder
-            .partition(id.index);
-        let later = state.tier.from(offset);
-        let mut remote = later.take_while(|s| s.offsets().start < state.local_start());
-        Ok(remote
-            .find(|segment| wanted(segment))
-            .map(|segment| Source {
-                id,
-                folder,
-                segment: segment.clone(),
-            }))
-    }
-
-    /// What a load of `offsets` has come to, as readers are to hear it.
-    fn conclude(
-        &self,
-        id: PartitionId,
-        offsets: Range<Offset>,
-        read: Result<Item, RemoteError>,
-    ) -> Result<Item, PartitionError> {
-        let Range { start, end } = offsets;
-        let damage = match &read {
-            Ok(_) => None,
-            Err(RemoteError::Failed(_)) => return Err(PartitionError::Remote),
-            // A follower may not have heard yet that the leader has deleted it.
-            Err(RemoteError::Missing(_)) if self.position(id, None).is_err() => {
-                return Err(PartitionError::NotLeader);
-            }
-            Err(_) if self.committed(id)?.start >= end => return Err(PartitionError::Remote),
-            Err(error) => Some(format!(
-                "offsets {start} to {} cannot be read: {error}",
-                end - 1
-            )),
-        };
-        self.remote.troubles.note_read(id, end, damage);
-        read.map_err(|_| PartitionError::Remote)
-    }
-
-    fn index(&self, source: &Source, is_needed: bool) -> Result<Rc<Index>, Lack> {
-        let key = source.key(None);
-        match self.remote.cache.get(key, is_needed).transpose()? {
-            Some(Item::Index(index)) => return Ok(index),
-            Some(Item::Chunk(_)) => unreachable!("the key is an index's"),
-            None => {}
-        }
-        // A chunk's entry is about three times as large in memory, and a transaction's eight at most.
-        let (source, bytes) = (source.clone(), 8 * source.segment.index_bytes as usize);
-        Err(
-            self.load((key, bytes), is_needed, async move |this: &Self| {
-                let Source {
-                    id,
-                    folder,
-                    segment,
-                } = source;
-                let name = folder.record(Entry::of(&segment));
-                let read = this.bucket().get(&name, None).await.and_then(|bytes| {
-                    let index: Index = open(&name, &bytes)?;
-                    let end = index.chunks.last().map(|last| last.next_offset);
-                    let crc = checksum(&bytes[..bytes.len() - 4]);
-                    match (end, crc) == (Some(segment.next_offset), segment.index_crc) {
-                        true => Ok(Item::Index(Rc::new(index))),
-                        false => Err(RemoteError::damaged(&name, "it is another segment's")),
-                    }
-                });
-                this.conclude(id, segment.offsets(), read)
-            }),
-        )
-    }
-
-    fn cached_chunk(&self, key: Key, is_needed: bool) -> Option<Result<Rc<Piece>, Lack>> {
-        Some(
-            self.remote
-                .cache
-                .get(key, is_needed)?
-                .map(|item| match item {
-                    Item::Chunk(piece) => piece,
-                    Item::Index(_) => unreachable!("the key is a chunk's"),
-                }),
-        )
-    }
-
-    fn chunk(
-        &self,
-        source: &Source,
-        (index, at): (&Index, usize),
-        is_needed: bool,
-    ) -> Result<Rc<Piece>, Lack> {
-        let (chunk, segment) = (&index.chunks[at], &source.segment);
-        let start =
-            (at.checked_sub(1)).map_or(segment.base_offset, |at| index.chunks[at].next_offset);
-        let (start, end) = (Offset(start), Offset(chunk.next_offset));
-        let key = source.key(Some((start, end)));
-        if let Some(cached) = self.cached_chunk(key, is_needed) {
-            return cached;
-        }
-        let (chunk, name) = (
-            chunk.clone(),
-            source.folder.part(Entry::of(segment), chunk.part),
-        );
-        Err(self.load(
-            (key, chunk.bytes as usize),
-            is_needed,
-            async move |this: &Self| {
-                let read = this.bucket().get(&name, Some(chunk.byte_range())).await;
-                let batches = read.and_then(|bytes| unpack(&name, &chunk, bytes));
-                let aborted = chunk.aborts().collect();
-                let read = batches.map(|batches| {
-                    Item::Chunk(Rc::new(Piece {
-                        key,
-                        batches,
-                        aborted,
-                    }))
-                });
-                this.conclude(key.id, start..end, read)
-            },
-        ))
-    }
-
-    /// The chunk that holds `offset`, which is below the segment's end.
-    fn chunk_at(
-        &self,
-        source: &Source,
-        offset: Offset,
-        is_needed: bool,
-    ) -> Result<Rc<Piece>, Lack> {
-        let loading = self.remote.cache.chunk_at(source.key(None), offset);
-        if let Some(cached) = loading.and_then(|key| self.cached_chunk(key, is_needed)) {
-            return cached;
-        }
-        let index = self.index(source, is_needed)?;
-        self.chunk(source, (&index, place_in(&index, offset)), is_needed)
-    }
-
-    /// Starts to load `count` chunks from `offset` on, in the next segments too, as far as there is room.
-    fn read_ahead(&self, id: PartitionId, mut offset: Offset, mut count: usize) -> Option<()> {
-        while count > 0 {
-            let source = self.source(id, offset, |_| true).ok()??;
-            let index = self.index(&source, false).ok()?;
-            for at in (place_in(&index, offset)..index.chunks.len()).take(count) {
-                if let Err(Lack::Loading(None) | Lack::Failed(_)) =
-                    self.chunk(&source, (&index, at), false)
-                {
-                    return None;
-                }
-                count -= 1;
-            }
-            offset = source.segment.offsets().end;
-        }
-        Some(())
-    }
-
     /// Whole batches from the one that holds `offset`, which is below the local start. It stops
     /// short of what is missing or damaged, and fails only if there is nothing before that.
     pub(in crate::replicas) fn fetch_remote(
@@ -249,9 +57,7 @@ impl<E: Env> Replicas<E> {
             }
         };
         let chunk_bytes = self.shared.settings.storage.remote_chunk_bytes;
-        let share_bytes = self.remote.cache.share_bytes(id, self.env.now());
-        let ahead_bytes = share_bytes.min(limit.max_bytes.min(chunk_bytes) * READ_AHEAD_CHUNKS);
-        self.read_ahead(id, next, ahead_bytes / chunk_bytes);
+        self.read_ahead(id, next, limit.max_bytes);
         (fetched.aborted).retain(|one| one.marker >= offset && one.first < next);
         (fetched.aborted).sort_unstable_by_key(|one| (one.first, one.marker));
         fetched.aborted.dedup();

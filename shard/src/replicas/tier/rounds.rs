@@ -1,17 +1,19 @@
 //! A shard's rounds over the tiered partitions that it leads.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::select;
+use futures::channel::mpsc;
+use futures::future::{join, select};
 use millrace_proto::stored::replica::TierChange;
 use millrace_proto::{Instant, Offset, PartitionId, Term};
 use millrace_storage::remote::Entry;
 
 use super::{Halt, Job, TierRules};
-use crate::env::Env;
+use crate::env::{Env, PlantedBug};
 use crate::replicas::Replicas;
 
 /// Partitions that a shard works on at once.
@@ -29,7 +31,6 @@ pub(in crate::replicas) struct Progress {
     pub(super) published: Option<Published>,
     /// An upload has been begun since.
     pub(super) may_have_litter: bool,
-    failed_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,61 +50,69 @@ impl Progress {
             began: env.now(),
             published: None,
             may_have_litter: false,
-            failed_at: None,
         }
     }
 }
 
 impl<E: Env> Replicas<E> {
+    /// Partitions take turns of one segment, and none waits for another's while a place is free.
     pub(in crate::replicas) async fn tier_forever(self) {
-        loop {
-            let interval = pin!(self.wait_out(|upkeep| upkeep.tier_interval));
-            select(interval, self.remote.needed.notified()).await;
-            if self.bucket().outage().is_some() {
-                self.bucket().probe().await;
+        let (queue, turns) = mpsc::unbounded();
+        // Those that are in the queue or at work, so that none is there twice.
+        let busy = RefCell::new(BTreeSet::new());
+        let enqueue = |id| {
+            queue
+                .unbounded_send(id)
+                .expect("the receiver lasts as long")
+        };
+        let plan = async {
+            loop {
+                let interval = pin!(self.wait_out(|upkeep| upkeep.tier_interval));
+                select(interval, self.remote.needed.notified()).await;
+                if self.bucket().outage().is_some() {
+                    self.bucket().probe().await;
+                }
+                self.forget_past_troubles();
+                let mut backlog_bytes = 0;
+                for id in self.tiered_ids() {
+                    if let Some(job) = self.job(id) {
+                        backlog_bytes += job.backlog_bytes();
+                        if busy.borrow_mut().insert(id) {
+                            enqueue(id);
+                        }
+                    }
+                    self.env.yield_if_needed().await;
+                }
+                self.remote.troubles.backlog_bytes.set(backlog_bytes);
             }
-            // Every partition has a segment uploaded before any has a second.
-            while self.tier_round().await {}
-        }
+        };
+        let take_turn = async |id| match self.tend(id).await {
+            true => enqueue(id),
+            false => _ = busy.borrow_mut().remove(&id),
+        };
+        let ((), ()) = join(plan, turns.for_each_concurrent(JOBS, &take_turn)).await;
+    }
+
+    fn tiered_ids(&self) -> Vec<PartitionId> {
+        let table = self.table.borrow();
+        let slots = table.slots.iter();
+        let tiered = slots.filter(|(_, slot)| slot.as_ref().is_some_and(|s| s.tiering.is_some()));
+        tiered.map(|(id, _)| *id).collect()
     }
 
     /// Returns whether more is due.
-    async fn tier_round(&self) -> bool {
-        self.forget_past_troubles();
-        let ids = {
-            let table = self.table.borrow();
-            let slots = table.slots.iter();
-            let tiered =
-                slots.filter(|(_, slot)| slot.as_ref().is_some_and(|s| s.tiering.is_some()));
-            Vec::from_iter(tiered.map(|(id, _)| *id))
+    async fn tend(&self, id: PartitionId) -> bool {
+        self.env.yield_if_needed().await;
+        let Some(job) = self.job(id) else {
+            return false;
         };
-        let (mut backlog_bytes, troubles) = (0, &self.remote.troubles);
-        for &id in &ids {
-            backlog_bytes += self.job(id).map_or(0, |job| job.backlog_bytes());
-            self.env.yield_if_needed().await;
-        }
-        troubles.backlog_bytes.set(backlog_bytes);
-        let has_more = Cell::new(false);
-        let tend = async |id| {
-            self.env.yield_if_needed().await;
-            let Some(job) = self.job(id).filter(|job| !job.is_resting()) else {
-                return;
-            };
-            let trouble = match job.run().await {
-                Ok(more) => {
-                    has_more.update(|any| any || more);
-                    None
-                }
-                Err(Halt::Overtaken) => None,
-                Err(Halt::Trouble(cause)) => {
-                    _ = job.look(|_, progress| progress.failed_at = Some(self.env.now()));
-                    Some(cause)
-                }
-            };
-            troubles.note_round(id, trouble);
+        let (has_more, trouble) = match job.run().await {
+            Ok(has_more) => (has_more, None),
+            Err(Halt::Overtaken) => (false, None),
+            Err(Halt::Trouble(cause)) => (false, Some(cause)),
         };
-        (futures::stream::iter(ids).for_each_concurrent(JOBS, &tend)).await;
-        has_more.get()
+        self.remote.troubles.note_round(id, trouble);
+        has_more
     }
 
     fn job(&self, id: PartitionId) -> Option<Job<'_, E>> {
@@ -125,12 +134,6 @@ impl<E: Env> Job<'_, E> {
     pub(super) fn is_ago(&self, then: Instant, count: u32) -> bool {
         let interval: Duration = self.replicas.upkeep().tier_interval;
         self.replicas.env.now().since(then) >= interval.saturating_mul(count)
-    }
-
-    /// One that has failed does not join the rounds that another's backlog brings.
-    fn is_resting(&self) -> bool {
-        let failed_at = self.look(|_, progress| progress.failed_at).ok().flatten();
-        failed_at.is_some_and(|at| !self.is_ago(at, 1))
     }
 
     /// Returns whether it has uploaded a segment, and another is due.
@@ -186,7 +189,9 @@ impl<E: Env> Job<'_, E> {
         if self.eviction(rules)?.is_none() {
             return self.publish_if_due().await;
         }
-        self.publish().await?;
+        if !self.replicas.env.has_bug(PlantedBug::EvictBeforeManifest) {
+            self.publish().await?;
+        }
         let Some(local_start) = self.eviction(rules)? else {
             return Ok(());
         };
@@ -204,6 +209,9 @@ impl<E: Env> Job<'_, E> {
             let is_attached = state.tier.end().is_some() || state.is_restoring();
             (is_attached, state.tier.as_of)
         })?;
+        if !is_attached && !self.bucket().is_given() {
+            return Ok(());
+        }
         if is_attached {
             // This node may not have heard yet that tiering was turned on again.
             if self.tiering.as_of <= as_of {

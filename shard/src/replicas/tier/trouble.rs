@@ -16,7 +16,7 @@ const MAX_UNREADABLE: usize = 1000;
 pub struct TierStatus {
     pub counts: Counts,
     pub memory_bytes: usize,
-    /// What its leaders have that is due to be uploaded, as of the last round.
+    /// What its leaders have that is due to be uploaded, as of the last interval.
     pub backlog_bytes: u64,
     pub outage: Option<String>,
     /// How many partitions cannot be uploaded, and the first of them with its cause.

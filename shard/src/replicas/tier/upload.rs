@@ -11,7 +11,7 @@ use millrace_proto::batch::Placed;
 use millrace_proto::stored::remote::{Epoch, Index, Segment};
 use millrace_proto::stored::replica::TierChange;
 use millrace_proto::{Offset, Timestamp};
-use millrace_storage::remote::{Entry, checksum, pack, seal};
+use millrace_storage::remote::{Entry, pack, seal_index};
 
 use super::{Halt, Job, TierRules};
 use crate::budget::Charge;
@@ -182,12 +182,7 @@ impl<E: Env> Job<'_, E> {
         if draft.index.chunks.is_empty() {
             return Err(Halt::Overtaken);
         }
-        let index = seal(&draft.index);
-        let segment = Segment {
-            index_crc: checksum(&index[..index.len() - 4]),
-            index_bytes: index.len() as u32,
-            ..draft.segment
-        };
+        let (index, segment) = seal_index(draft.index, draft.segment);
         let path = self.folder.record(name);
         self.bucket().put(&path, vec![index]).await?;
         Ok(segment)

@@ -75,9 +75,12 @@ pub fn run(remote: &Remote, args: &Args) -> Result<()> {
 }
 
 fn plan(answer: &Value) -> Option<String> {
-    let mut rows = Vec::new();
+    let (mut rows, mut warnings) = (Vec::new(), String::new());
     for one in answer["partitions"].as_array()? {
         let numbers = ["partition", "start_offset", "end_offset"].map(|key| one[key].to_string());
+        for doubt in doubts(one)? {
+            warnings += &format!("\nwarning: partition {} {doubt}", one["partition"]);
+        }
         rows.push(Vec::from_iter(
             numbers
                 .into_iter()
@@ -86,10 +89,28 @@ fn plan(answer: &Value) -> Option<String> {
     }
     let setting = |name: &str| Some(format!("{name}={}", answer["configs"][name].as_str()?));
     Some(format!(
-        "{}\n\n{}, {} and {}",
+        "{}\n\n{}, {} and {}{warnings}",
         table(&["PARTITION", "START", "END", "SIZE"], rows),
         counted(answer["replication_factor"].as_u64()?, "replica"),
         setting("retention.ms")?,
         setting("retention.bytes")?,
     ))
+}
+
+fn doubts(partition: &Value) -> Option<Vec<String>> {
+    let mut doubts = Vec::from_iter(match partition["basis"].as_str()? {
+        "indexes" => Some(
+            "has no whole manifest, so trimmed records may be back, and its last segments gone"
+                .to_owned(),
+        ),
+        "nothing" => Some("has nothing in the store, and starts again at offset 0".to_owned()),
+        _ => None,
+    });
+    for gone in partition["missing"].as_array()? {
+        let (first, last) = (&gone["start_offset"], gone["end_offset"].as_i64()? - 1);
+        doubts.push(format!(
+            "lacks offsets {first} to {last}, and a fetch of those fails"
+        ));
+    }
+    Some(doubts)
 }

@@ -117,6 +117,37 @@ fn draw_cleanup(client: &mut Client, topic: &str) -> Vec<(&'static str, String)>
 }
 
 /// Tries until it is told that the topic is made, or sees it in Metadata.
+pub async fn create(client: &mut Client, name: &str, partitions: i32, settings: &[(&str, String)]) {
+    let configs = settings.iter().map(|(name, value)| {
+        CreatableTopicConfig::default()
+            .with_name(text(name))
+            .with_value(Some(text(value)))
+    });
+    let topic = CreatableTopic::default()
+        .with_name(TopicName(text(name)))
+        .with_num_partitions(partitions)
+        .with_replication_factor(replica_count(client) as i16)
+        .with_configs(configs.collect());
+    let request = CreateTopicsRequest::default()
+        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_topics(vec![topic]);
+    loop {
+        let to = client.any_node();
+        if let Some(reply) = client.call(&to, 7, request.clone()).await {
+            // The second comes while too few nodes are up.
+            let expected = [TopicAlreadyExists, InvalidReplicationFactor];
+            match client.check("CreateTopics", reply.topics[0].error_code, &expected) {
+                Ok(()) => break,
+                Err(_) => drop(client.metadata_from(&to).await),
+            }
+        }
+        if client.view.routes.keys().any(|known| known.topic == name) {
+            break;
+        }
+        client.rest(200).await;
+    }
+}
+
 async fn create_topic(client: &mut Client, name: &str) {
     let (began, name) = (client.now(), name.to_owned());
     let most_partitions = if name == OUTPUTS { 2 } else { 3 };
@@ -142,34 +173,7 @@ async fn create_topic(client: &mut Client, name: &str) {
     let has = |wanted: &str| settings.iter().any(|(name, _)| name.starts_with(wanted));
     let (is_compacted, expires) = (has("cleanup.policy"), has("retention."));
     let is_switchable = expires && has("remote.");
-    let configs = settings.iter().map(|(name, value)| {
-        CreatableTopicConfig::default()
-            .with_name(text(name))
-            .with_value(Some(text(value)))
-    });
-    let topic = CreatableTopic::default()
-        .with_name(TopicName(text(&name)))
-        .with_num_partitions(partitions)
-        .with_replication_factor(replicas as i16)
-        .with_configs(configs.collect());
-    let request = CreateTopicsRequest::default()
-        .with_timeout_ms(REQUEST_TIMEOUT_MS)
-        .with_topics(vec![topic]);
-    loop {
-        let to = client.any_node();
-        if let Some(reply) = client.call(&to, 7, request.clone()).await {
-            // The second comes while too few nodes are up.
-            let expected = [TopicAlreadyExists, InvalidReplicationFactor];
-            match client.check("CreateTopics", reply.topics[0].error_code, &expected) {
-                Ok(()) => break,
-                Err(_) => drop(client.metadata_from(&to).await),
-            }
-        }
-        if client.view.routes.keys().any(|known| known.topic == name) {
-            break;
-        }
-        client.rest(200).await;
-    }
+    create(client, &name, partitions, &settings).await;
     if is_compacted {
         client
             .scene

@@ -13,6 +13,7 @@ mod producer;
 mod reading;
 mod records;
 mod sender;
+mod squatter;
 mod transaction;
 mod transformer;
 mod view;
@@ -52,6 +53,9 @@ pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
         Client::new(name, env, scene.clone(), own_rng.fork())
     };
     client("admin".into()).spawn(Phase::LastAdmin, admin::run);
+    if scene.bait.deletes_topics || rng.u8(..3) == 0 {
+        client("squatter".into()).spawn(Phase::LastAdmin, squatter::run);
+    }
     // A seed with transactions has fewer other clients, and so takes no longer.
     let (transformers, others) = match scene.has_transactions {
         true => ([1, 1, 2, 2, 2, 3][rng.usize(..6)], 0),
@@ -80,6 +84,13 @@ pub fn start(sim: &Sim, scene: &Rc<Scene>, mut rng: Rng) {
         client(id.into()).spawn(Phase::LastWrites, |c| transformer::run(c, group, id));
     }
     client("auditor".into()).spawn(Phase::Audit, |c| audit::run(c, groups, ids));
+}
+
+/// For a cluster that has no other client.
+pub fn start_audit(sim: &Sim, scene: &Rc<Scene>, rng: Rng) {
+    let env = sim.process_on(OPERATOR_HOST, FakeDisk::new(0));
+    let auditor = Client::new("auditor".into(), env, scene.clone(), rng);
+    auditor.spawn(Phase::Audit, |c| audit::run(c, Vec::new(), &[]));
 }
 
 fn draw_group(rng: &mut Rng, name: &'static str, topics: &'static [&'static str]) -> Group {

@@ -14,6 +14,7 @@ use millrace_shard::env::fake::{Link, Sim};
 
 use crate::PROGRESS_BOUND;
 use crate::cluster::{Cluster, host};
+use crate::restore::Remains;
 use crate::scene::Scene;
 
 const FAULTY_TIME: Duration = Duration::from_secs(10);
@@ -121,8 +122,9 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// Returns with every fault remedied, and every node started.
-    pub fn inflict(mut self, cluster: &mut Cluster) -> Result<(), String> {
+    /// Returns with every fault remedied, and every node started. It gives what a disaster at some
+    /// moment would have left.
+    pub fn inflict(mut self, cluster: &mut Cluster) -> Result<Option<Remains>, String> {
         for node in &cluster.nodes {
             (self.sim).set_disk_latency(host(node.id), self.usual_disk_latency);
         }
@@ -133,10 +135,14 @@ impl<'a> Faults<'a> {
             (next_fault, self.end) = (self.within(1000), self.sim.now() + FAULTY_TIME);
         }
         let longest_gap_ms = self.rng.u64(300..4000);
+        let (disaster, mut remains) = (self.within(FAULTY_TIME.as_millis() as u64), None);
         while self.sim.now() < self.end {
             let next_remedy = self.remedies.keys().next().map_or(self.end, |key| key.0);
             let next = next_fault.min(next_remedy).min(self.end);
             cluster.run_until(next.since(self.sim.now()), || false)?;
+            if remains.is_none() && next >= disaster {
+                remains = Remains::take(self.sim, self.scene, cluster);
+            }
             if next == next_fault {
                 let fault = self.kinds[self.rng.usize(..self.kinds.len())];
                 let index = self.rng.usize(..cluster.nodes.len());
@@ -151,7 +157,7 @@ impl<'a> Faults<'a> {
                 self.apply(cluster, remedy)?;
             }
         }
-        self.heal(cluster)
+        self.heal(cluster).map(|()| remains)
     }
 
     fn heal(mut self, cluster: &mut Cluster) -> Result<(), String> {

@@ -3,6 +3,7 @@
 mod journal;
 mod reading;
 mod segments;
+mod tiered;
 mod transactions;
 
 use std::collections::BTreeMap;

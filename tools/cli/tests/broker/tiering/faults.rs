@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError::KafkaStorageError;
 
 use super::*;
+use crate::cluster::requests::delete_records;
 use crate::harness::records::{batches, checked};
 use crate::monitoring::page::Page;
 
@@ -123,10 +124,7 @@ fn a_node_with_another_store_uploads_nothing_there() {
     topic.put(&broker, &values[..1]);
     topic.until_mark(&broker, LOCAL_START, 1);
     broker.stop();
-    broker.restart_with(&[
-        "--remote-store",
-        &format!("file://{}", other.path().display()),
-    ]);
+    broker.restart_with(&["--remote-store", &other.url()]);
     topic.put(&broker, &values[1..]);
     until_problem(
         &broker,
@@ -136,6 +134,16 @@ fn a_node_with_another_store_uploads_nothing_there() {
     until_problem(&broker, "remote_stalled", "the same --remote-store");
     assert_eq!(topic.mark(&broker, LOCAL_START).0, 1);
     assert!(children(&other.path()).is_empty());
+
+    // The first is given up, and what only it had.
+    let mark = children(&store.path().join("=clusters")).remove(0);
+    fs::create_dir(other.path().join("=clusters")).unwrap();
+    let name = mark.strip_prefix(store.path()).unwrap();
+    fs::write(other.path().join(name), "").unwrap();
+    assert_eq!(delete_records(&broker, 2, ("t", 0), 1), Ok(1));
+    topic.until_mark(&broker, LOCAL_START, 2);
+    topic.until_values(&broker, 1, &values[1..]);
+    until_healthy(&broker);
 }
 
 #[test]
@@ -160,26 +168,20 @@ fn a_node_that_starts_from_a_backup_deletes_nothing_that_was_uploaded_since() {
     topic.put(&broker, &values[..1]);
     topic.until_mark(&broker, LOCAL_START, 1);
     broker.stop();
-    let backup = store.0.path().join("backup");
-    let copy = std::process::Command::new("cp")
-        .arg("-a")
-        .args([&broker.data_dir(), &backup])
-        .status();
-    assert!(copy.unwrap().success());
+    let backup = store.back_up(&broker);
     broker.restart();
     topic.put(&broker, &values[1..2]);
     topic.until_mark(&broker, LOCAL_START, 2);
     broker.stop();
     let segments = store.segments(&topic);
 
-    fs::remove_dir_all(broker.data_dir()).unwrap();
-    fs::rename(backup, broker.data_dir()).unwrap();
+    start_from(&mut broker, &backup);
     // First in the term that the other had, and then in a later one.
     for _ in 0..2 {
-        broker.restart();
         until_problem(&broker, "remote_stalled", "is newer than this log");
         assert_eq!(store.segments(&topic), segments);
         topic.until_values(&broker, 0, &values[..1]);
         broker.stop();
+        broker.restart();
     }
 }

@@ -9,6 +9,7 @@ mod settings;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -43,8 +44,8 @@ const BY_SIZE: [(&str, &str); 4] = [
 /// The times that stand for marks in ListOffsets.
 const START: i64 = -2;
 const LATEST_TIME: i64 = -3;
-const LOCAL_START: i64 = -4;
-const LAST_TIERED: i64 = -5;
+pub const LOCAL_START: i64 = -4;
+pub const LAST_TIERED: i64 = -5;
 
 fn large(count: usize) -> Vec<Bytes> {
     numbered(count, 255_000)
@@ -64,9 +65,20 @@ impl Store {
         self.0.path().join("store")
     }
 
+    fn url(&self) -> String {
+        format!("file://{}", self.path().display())
+    }
+
     pub fn for_node(&self, launch: Launch) -> Launch {
-        let url = format!("file://{}", self.path().display());
-        launch.flag("remote-store", &url).set_all(&OFTEN)
+        launch.flag("remote-store", &self.url()).set_all(&OFTEN)
+    }
+
+    /// Copies a stopped node's data directory to a place beside the store.
+    fn back_up(&self, node: &Broker) -> PathBuf {
+        let (backup, mut copy) = (self.0.path().join("backup"), Command::new("cp"));
+        copy.arg("-a").args([&node.data_dir(), &backup]);
+        assert!(copy.status().unwrap().success());
+        backup
     }
 
     fn broker(&self) -> Broker {
@@ -119,6 +131,12 @@ impl Store {
     }
 }
 
+fn start_from(node: &mut Broker, backup: &Path) {
+    fs::remove_dir_all(node.data_dir()).unwrap();
+    fs::rename(backup, node.data_dir()).unwrap();
+    node.restart();
+}
+
 fn children(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut all = Vec::from_iter(entries.map(|entry| entry.path()));
@@ -142,7 +160,7 @@ impl Topic {
     }
 
     #[track_caller]
-    fn until_mark(&self, node: &Broker, time: i64, offset: i64) {
+    pub fn until_mark(&self, node: &Broker, time: i64, offset: i64) {
         let what = format!("mark {time} to be {offset}");
         eventually(&what, || (self.mark(node, time).0 == offset).then_some(()));
     }

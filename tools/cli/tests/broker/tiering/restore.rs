@@ -15,6 +15,34 @@ fn restore(node: &Broker, words: &str) -> Outcome {
     )
 }
 
+fn manifests(partition: &Path) -> Vec<PathBuf> {
+    let all = children(partition)
+        .into_iter()
+        .map(|folder| folder.join("manifest"));
+    all.filter(|path| path.exists()).collect()
+}
+
+/// A node whose topic `t` has three segments in partition 0, of four records each.
+fn with_three_segments(store: &Store, partitions: i32) -> (Broker, Topic, Vec<Bytes>) {
+    let (node, mut values) = (store.broker(), large(13));
+    let topic = node.topic("t", partitions, &BY_SIZE);
+    topic.put(&node, &values);
+    topic.until_mark(&node, LAST_TIERED, 11);
+    assert_eq!(delete_records(&node, 2, ("t", 0), 1), Ok(1));
+    values.truncate(12);
+    (node, topic, values)
+}
+
+#[track_caller]
+fn until_planned(node: &Broker, words: &[&str]) {
+    eventually(&format!("a plan with {words:?}"), || {
+        let outcome = restore(node, "t --dry-run");
+        let plan = (outcome.code == Some(0)).then(|| outcome.text())?;
+        let plan = Vec::from_iter(plan.split_whitespace()).join(" ");
+        (words.iter().all(|word| plan.contains(word)) && !plan.contains("warning")).then_some(())
+    });
+}
+
 #[test]
 fn a_new_cluster_goes_on_from_the_bucket_alone_with_higher_epochs() {
     let (store, values) = (Store::new(), large(24));
@@ -38,7 +66,8 @@ fn a_new_cluster_goes_on_from_the_bucket_alone_with_higher_epochs() {
     });
     assert_eq!(
         plan["partitions"][1],
-        json!({ "partition": 1, "start_offset": 0, "end_offset": 0, "size_bytes": 0 })
+        json!({ "partition": 1, "start_offset": 0, "end_offset": 0, "size_bytes": 0,
+            "basis": "manifest", "missing": [] })
     );
     let last_epoch = topic.mark(&old, LAST_TIERED).2;
     assert_eq!(last_epoch, 3);
@@ -122,23 +151,92 @@ fn a_restore_that_cannot_be_made_says_why_and_changes_nothing() {
     chosen("--set cleanup.policy=compact").assert_fails(&["compacted"]);
     chosen("--set remote.storage.enable=false").assert_fails(&["remote.storage.enable=true"]);
 
-    for folder in children(&store.partition(&topics[0])) {
-        if folder.join("manifest").exists() {
-            fs::write(folder.join("manifest"), "MILLRMAN\x02\0\0\0 and more").unwrap();
-        }
+    let mut later = b"MILLRMAN\x02\0\0\0 and more".to_vec();
+    later.extend(crc32c::crc32c(&later).to_le_bytes());
+    for path in manifests(&store.partition(&topics[0])) {
+        fs::write(path, &later).unwrap();
     }
     chosen("--replicas 1").assert_fails(&["manifest", "format version 2"]);
-    let is_manifest = |path: &PathBuf| path.join("manifest").exists();
-    for folder in children(&store.partition(&topics[0]))
-        .into_iter()
-        .filter(is_manifest)
-    {
-        fs::remove_dir_all(folder).unwrap();
-    }
-    chosen("--replicas 1").assert_fails(&["manifest", "is missing"]);
     assert!(new.client().topics().unwrap().is_empty());
 
     restore(&new, &format!("t --yes --id {two}")).text();
     let (name, id) = (name("t"), topics[1].id);
     Topic { name, id }.until_values(&new, 0, &large(1));
+}
+
+#[test]
+fn a_restore_says_what_the_store_lacks() {
+    let store = Store::new();
+    let ((old, topic, values), new) = (with_three_segments(&store, 2), store.broker());
+    until_planned(&new, &["SIZE 0 1 12 "]);
+    drop(old);
+    fs::remove_dir_all(&store.segments(&topic)[1]).unwrap();
+    fs::remove_dir_all(store.partition(&topic).with_file_name("1")).unwrap();
+    let text = restore(&new, "t --yes").text();
+    assert!(text.contains("partition 0 lacks offsets 4 to 7"), "{text}");
+    assert!(text.contains("partition 1 has nothing"), "{text}");
+    topic.until_values(&new, 8, &values[8..]);
+    assert_eq!(
+        topic.values_from(&new, 4),
+        Err(ResponseError::KafkaStorageError)
+    );
+}
+
+#[test]
+fn a_damaged_manifest_is_made_again_from_the_indexes() {
+    let store = Store::new();
+    let ((old, topic, values), new) = (with_three_segments(&store, 1), store.broker());
+    until_planned(&new, &["SIZE 0 1 12 "]);
+    drop(old);
+    for path in manifests(&store.partition(&topic)) {
+        fs::write(path, "spoilt").unwrap();
+    }
+    let (middle, away) = (
+        store.segments(&topic).remove(1),
+        store.0.path().join("middle"),
+    );
+    fs::rename(&middle, &away).unwrap();
+    restore(&new, "t --yes").assert_fails(&["no segment from offset 4 to 7"]);
+    fs::rename(&away, &middle).unwrap();
+    let text = restore(&new, "t --yes").text();
+    assert!(text.contains("partition 0 has no whole manifest"), "{text}");
+    topic.until_values(&new, 0, &values);
+    topic.put(&new, &large(5));
+    topic.until_mark(&new, LAST_TIERED, 15);
+}
+
+#[test]
+fn a_cluster_that_has_only_restored_knows_its_store() {
+    let (store, other) = (Store::new(), Store::new());
+    let (old, mut new) = (store.broker(), store.broker());
+    let topic = old.topic("t", 1, &EAGER);
+    topic.put(&old, &large(1));
+    topic.until_mark(&old, LOCAL_START, 1);
+    drop(old);
+    restore(&new, "t --yes").text();
+    new.stop();
+    new.restart_with(&["--remote-store", &other.url()]);
+    until_problem(
+        &new,
+        "remote_store",
+        "is not the store that this cluster uses",
+    );
+    assert!(children(&other.path()).is_empty());
+}
+
+#[test]
+fn a_node_that_starts_from_a_backup_leaves_the_later_settings_for_a_restore() {
+    let store = Store::new();
+    let (mut old, new) = (store.broker(), store.broker());
+    old.topic("t", 1, &[EAGER[0], ("retention.ms", "3600000")]);
+    until_planned(&new, &["retention.ms=3600000"]);
+    old.stop();
+    let backup = store.back_up(&old);
+    old.restart();
+    set(&old, &[("retention.ms", "-1")]).unwrap();
+    until_planned(&new, &["retention.ms=-1"]);
+    old.stop();
+    start_from(&mut old, &backup);
+    until_problem(&old, "remote_store", "is newer than the metadata");
+    until_planned(&new, &["retention.ms=-1"]);
 }

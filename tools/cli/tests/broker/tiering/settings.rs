@@ -92,6 +92,7 @@ fn a_store_that_cannot_be_used_stops_the_start_with_the_fix() {
         command("file:///no/such/place"),
         &["/no/such/place", "mount it"],
     );
+    assert_refuses(command("s3://id:secret@b/p"), &["\"s3://***@b/p\"", "AWS_"]);
     let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = own.local_addr().unwrap().to_string();
     let mut no_scheme = command("s3://b/p");
@@ -122,4 +123,26 @@ fn an_open_segment_goes_up_once_in_each_check_of_retention() {
     other.put(&broker, &large(1));
     other.until_mark(&broker, LOCAL_START, 1);
     assert_eq!(store.segments(&topic).len(), 1);
+}
+
+#[test]
+fn a_topic_that_is_tiered_no_more_needs_no_store() {
+    let store = Store::new();
+    let mut old = store.broker_with_one_shard();
+    let topic = old.topic("t", 1, &EAGER);
+    old.topic("still", 1, &EAGER);
+    topic.put(&old, &large(1));
+    topic.until_mark(&old, LOCAL_START, 1);
+    let off = [
+        ("remote.storage.enable", "false"),
+        ("remote.log.delete.on.disable", "true"),
+    ];
+    set(&old, &off).unwrap();
+    topic.until_mark(&old, START, 1);
+    old.stop();
+    let launch = Launch::new().flag("data-dir", old.data_dir().to_str().unwrap());
+    let node = launch.flag("shards", "1").set_all(&OFTEN).start();
+    until_problem(&node, "remote_stalled", "for still-0: ");
+    node.run("topic delete still --yes", b"").text();
+    until_healthy(&node);
 }
