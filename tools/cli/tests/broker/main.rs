@@ -31,6 +31,7 @@ mod produce;
 mod quick_start;
 mod quotas;
 mod registry;
+mod released;
 mod secured_commands;
 mod settings;
 mod tiering;

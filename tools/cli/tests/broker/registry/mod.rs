@@ -48,7 +48,7 @@ fn problems(node: &Broker) -> String {
         .collect()
 }
 
-fn address_of(node: &Broker) -> String {
+pub fn address_of(node: &Broker) -> String {
     let log = node.process.log();
     let rest = log.split_once(" registry=").unwrap().1;
     rest.split(' ').next().unwrap().to_owned()
