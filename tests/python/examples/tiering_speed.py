@@ -23,7 +23,7 @@ from examples.harness.seaweedfs import (
     SeaweedFs,
     point_clients_at,
 )
-from examples.harness.stage import Stage, listens
+from examples.harness.stage import Program, Stage, listens
 from nodes import BINARY, HTTP, KAFKA, Nodes, address
 
 MIB = 1 << 20
@@ -62,10 +62,10 @@ def fill() -> None:
         assert producer.returncode == 0
 
 
-def steady_p99_ms() -> float:
+def p99_ms(workload: str) -> float:
     os.sync()
     flags = [f"--duration={TURN_S}s", "--warm-up=500ms", "--format=json"]
-    result = json.loads(millrace("bench", "steady", *flags))
+    result = json.loads(millrace("bench", workload, *flags))
     return float(result["turns"][0]["end_to_end"]["p99_us"]) / 1000
 
 
@@ -73,16 +73,18 @@ def spread(values: list[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def compare(what: str, beside: Callable[[], AbstractContextManager[None]], counter: str) -> None:
+def compare(
+    workload: str, what: str, beside: Callable[[], AbstractContextManager[None]], counter: str
+) -> None:
     quiet, busy, rates = [], [], []
     for _ in range(ROUNDS):
-        quiet.append(steady_p99_ms())
+        quiet.append(p99_ms(workload))
         with beside():
             began, before = time.monotonic(), metric(counter)
-            busy.append(steady_p99_ms())
+            busy.append(p99_ms(workload))
             rates.append((metric(counter) - before) / MIB / (time.monotonic() - began))
     ratios = [one / other for one, other in zip(busy, quiet, strict=True)]
-    print(f"ok: steady's p99 is {spread(quiet)} ms alone, and {spread(busy)} ms {what}")
+    print(f"ok: {workload}'s p99 is {spread(quiet)} ms alone, and {spread(busy)} ms {what}")
     print(f"    ratio {spread(ratios)}, while {counter} grew by {spread(rates)} MiB/s", flush=True)
 
 
@@ -124,11 +126,38 @@ def mib_per_second(command: list[str]) -> float:
     return HISTORY_MIB / (time.monotonic() - began)
 
 
+def race(placement: str, own: list[str], replay: list[str]) -> None:
+    os.sync()
+    mib_per_second(own)
+    speeds = [(mib_per_second(own), mib_per_second(replay)) for _ in range(ROUNDS)]
+    print(f"ok: {placement}, curl reads the store at {spread([one for one, _ in speeds])} MiB/s,")
+    print(f"    and a consumer replays at {spread([other for _, other in speeds])} MiB/s:")
+    print(f"    ratio {spread([other / one for one, other in speeds])}", flush=True)
+
+
+def threads(program: Program) -> list[int]:
+    assert program.process
+    return [int(thread.name) for thread in Path(f"/proc/{program.process.pid}/task").iterdir()]
+
+
+def until_listening(stage: Stage) -> None:
+    stage.until("the node listens", lambda: listens(int(address(1, KAFKA).rpartition(":")[2])))
+
+
+def stop_within_memory(stage: Stage, node: Program) -> None:
+    assert node.process
+    status = Path(f"/proc/{node.process.pid}/status").read_text()
+    peak_mib = int(status.partition("VmHWM:")[2].split()[0]) >> 10
+    stage.check(
+        f"the node's peak of {peak_mib} MiB is within --memory", peak_mib <= MEMORY_MIB, True
+    )
+    node.stop()
+
+
 def measure(stage: Stage) -> None:
     store = SeaweedFs(stage)
-    assert store.program.process
-    for thread in Path(f"/proc/{store.program.process.pid}/task").iterdir():
-        os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+    for thread in threads(store.program):
+        os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
     start = [BINARY, "start", f"--data-dir={stage.path('node')}", f"--memory={MEMORY_MIB}MiB"]
     start += [f"--listen={address(1, KAFKA)}", f"--http={address(1, HTTP)}"]
     start += [f"--remote-store=s3://{BUCKET}/{PREFIX}"]
@@ -138,10 +167,10 @@ def measure(stage: Stage) -> None:
     ]
     point_clients_at(store.endpoint)
     node = stage.start("node", start)
-    stage.until("the node listens", lambda: listens(int(address(1, KAFKA).rpartition(":")[2])))
+    until_listening(stage)
     fill()
-    steady_p99_ms()
-    compare("while it uploads", uploading, "millrace_remote_sent_bytes_total")
+    p99_ms("steady")
+    compare("steady", "while it uploads", uploading, "millrace_remote_sent_bytes_total")
 
     configure("remote.log.copy.disable=false", "local.retention.bytes=0")
     stage.until("the disk has none of it", lambda: metric("millrace_topic_size_bytes") < MIB)
@@ -152,22 +181,21 @@ def measure(stage: Stage) -> None:
     own += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
     own += [f"{store.endpoint}/{BUCKET}/{name}" for name in parts]
     replay = [BINARY, "topic", "consume", TOPIC, *BROKERS]
-    os.sync()
-    speeds = [(mib_per_second(own), mib_per_second(replay)) for _ in range(ROUNDS)]
-    print(f"ok: curl reads the store at {spread([one for one, _ in speeds])} MiB/s,")
-    print(f"    and a consumer replays at {spread([other for _, other in speeds])} MiB/s:")
-    print(f"    ratio {spread([other / one for one, other in speeds])}", flush=True)
-    compare("during a replay", lambda: repeating(replay), "millrace_remote_received_bytes_total")
-    compare(
-        "while curl reads the store", lambda: repeating(own), "millrace_remote_received_bytes_total"
-    )
+    race("on the same CPUs", own, replay)
+    received = "millrace_remote_received_bytes_total"
+    for workload in ["steady", "light"]:
+        compare(workload, "during a replay", lambda: repeating(replay), received)
+        compare(workload, "while curl reads the store", lambda: repeating(own), received)
+    stop_within_memory(stage, node)
 
-    assert node.process
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    peak_mib = int(status.partition("VmHWM:")[2].split()[0]) >> 10
-    stage.check(
-        f"the node's peak of {peak_mib} MiB is within --memory", peak_mib <= MEMORY_MIB, True
-    )
+    first, *_, last = sorted(os.sched_getaffinity(0))
+    for thread in threads(store.program):
+        os.sched_setaffinity(thread, [last])
+    os.sched_setaffinity(0, [first])
+    node.start()
+    until_listening(stage)
+    race("on a CPU apart from the store's", own, replay)
+    stop_within_memory(stage, node)
 
 
 if __name__ == "__main__":
