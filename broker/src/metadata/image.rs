@@ -31,6 +31,9 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The Schema Registry's. It is not internal, so that a mirror may write it.
 pub const SCHEMAS_TOPIC: &str = "_schemas";
 
+/// Those of the cluster's settings that a tiered topic's description in the store follows.
+const RETENTION: [&str; 2] = ["log.retention.ms", "log.retention.bytes"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     pub cluster_id: ClusterId,
@@ -116,7 +119,7 @@ pub struct Topic {
     pub was_tiered: bool,
     /// For each of the partitions that it was restored with.
     pub origins: Arc<[Origin]>,
-    /// Counts the changes to its settings and the cluster's, once it has been tiered.
+    /// Counts the changes to its settings and the cluster's retention, once it has been tiered.
     pub revision: u64,
 }
 
@@ -345,6 +348,9 @@ impl Image {
 
     /// This changes every topic that follows one of the settings.
     fn set_for_brokers(&mut self, node: Option<NodeId>, values: &Overrides, config: &Config) {
+        let old = self.altered.iter().find(|(each, _)| each.is_none());
+        let is_changed = |name: &str| old.and_then(|(_, old)| old.get(name)) != values.get(name);
+        let changes_retention = node.is_none() && RETENTION.into_iter().any(is_changed);
         Arc::make_mut(&mut self.altered).replace(node, values.clone());
         if node.is_some_and(|node| node != config.node_id) {
             return;
@@ -360,7 +366,7 @@ impl Image {
             if new != topic.config {
                 Arc::make_mut(topic).config = new;
             }
-            if node.is_none() && topic.was_tiered {
+            if changes_retention && topic.was_tiered {
                 Arc::make_mut(topic).revision += 1;
             }
         }

@@ -88,15 +88,7 @@ pub async fn restore<E: Env>(home: &Broker<E>, asked: Restore) -> Result<Restore
     check_topic_name(&asked.name)?;
     let (id, (last, mut description)) = find(home, &asked).await?;
     let (bucket, folder) = (home.replicas.bucket(), TopicFolder::new(&asked.name, id));
-    // The leader of a new partition may have been quicker than the description.
-    for name in bucket.folders(folder.path()).await? {
-        let count = name
-            .parse::<i32>()
-            .ok()
-            .and_then(|index| index.checked_add(1));
-        let count = count.and_then(|count| u32::try_from(count).ok());
-        description.partitions = description.partitions.max(count.unwrap_or(0));
-    }
+    description.partitions = partition_count(home, &folder, description.partitions).await?;
     description.revision = 0;
     let mut configs = description.configs.clone();
     configs.extend(asked.configs);
@@ -209,6 +201,24 @@ async fn described<E: Env>(
         }
     }
     Ok(None)
+}
+
+/// The leader of a new partition may have been quicker than the description.
+async fn partition_count<E: Env>(
+    home: &Broker<E>,
+    topic: &TopicFolder,
+    mut count: u32,
+) -> Result<u32, RemoteError> {
+    let bucket = home.replicas.bucket();
+    for name in bucket.folders(topic.path()).await? {
+        if let Ok(index) = name.parse::<i32>()
+            && (i64::from(count)..i64::from(i32::MAX)).contains(&index.into())
+            && !bucket.entries(&topic.partition(index)).await?.is_empty()
+        {
+            count = index as u32 + 1;
+        }
+    }
+    Ok(count)
 }
 
 async fn survey<E: Env>(

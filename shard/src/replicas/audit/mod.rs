@@ -6,6 +6,7 @@
 //! record passes for committed unless it was. The stored state itself stays true, and is kept.
 
 mod fill;
+mod rescue;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +16,14 @@ use std::ops::Range;
 use millrace_consensus::Members;
 use millrace_proto::batch::{Batch, Marker};
 use millrace_proto::stored::replica::{self as pb};
-use millrace_proto::{Entry, LogIndex, Offset, Payload, ProducerId, ReplicaId, Term, Timestamp};
+use millrace_proto::{LogIndex, Offset, Payload, ProducerId, ReplicaId, Term, Timestamp};
 use millrace_storage::offline::{Hole, Piece, Place};
 use millrace_storage::{Applied, Stored};
 use prost::Message;
 
 use self::fill::Fill;
-use super::state::{State, command};
+pub use self::rescue::Rescue;
+use super::state::State;
 
 /// What becomes of a transaction whose marker is, or may be, lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,10 +55,10 @@ pub struct Findings {
     pub term: Term,
     /// Whether any entry is lost, even one that had no record.
     pub has_holes: bool,
-    /// In order. Offsets that had been deleted, or that the remote store has, are left out.
+    /// In order. Offsets that had been deleted, or left the disk for the remote store, are left out.
     pub lost: Vec<Range<Offset>>,
-    /// The disk has lost some offsets below this, and all of those are now read from the store.
-    pub new_local_start: Option<Offset>,
+    /// If some of those had been uploaded.
+    pub rescue: Option<Rescue>,
     pub endings: Vec<Ending>,
     /// What stands in the holes and after the end, by first index.
     pub entries: BTreeMap<LogIndex, Stored>,
@@ -335,39 +337,10 @@ impl Audit {
         (may_have_ended && is_committed).then_some(Outcome::Committed)
     }
 
-    /// The end of the last lost offsets that had been uploaded.
-    fn new_local_start(&self) -> Option<Offset> {
-        let uploaded = self.state.tier.end()?;
-        let holes = self.fills.iter().map(Fill::offsets);
-        let held =
-            holes.map(|hole| hole.start.max(self.state.local_start())..hole.end.min(uploaded));
-        held.filter(|held| !held.is_empty())
-            .map(|held| held.end)
-            .max()
-    }
-
-    /// The entry that moves the local start.
-    fn eviction(&self, local_start: Offset, at: Place) -> Stored {
-        let change = pb::TierChange {
-            serial: self.state.tier.serial + 1,
-            local_start: local_start.0,
-            ..pb::TierChange::default()
-        };
-        Stored {
-            offset: at.offset,
-            entry: Entry {
-                index: at.index,
-                term: self.term,
-                payload: command(pb::command::Kind::Tier(change)),
-            },
-        }
-    }
-
     fn conclude(self, endings: Vec<Ending>, appended: &[Marker]) -> Findings {
-        let new_local_start = self.new_local_start();
         let mut lost: Vec<Range<Offset>> = Vec::new();
         for offsets in self.fills.iter().map(Fill::offsets) {
-            let start = (offsets.start).max(new_local_start.unwrap_or(self.state.local_start()));
+            let start = offsets.start.max(self.state.local_start());
             match lost.last_mut() {
                 Some(last) if last.end == start => last.end = offsets.end,
                 _ => lost.extend(Some(start..offsets.end).filter(|range| !range.is_empty())),
@@ -382,7 +355,6 @@ impl Audit {
         let mut after = Fill::new(Hole { from, to, term }, self.time);
         appended.iter().for_each(|marker| _ = after.add(*marker));
         let entries = self.fills.iter().chain([&after]).flat_map(Fill::entries);
-        let entries = entries.chain(new_local_start.map(|start| self.eviction(start, to)));
         let fresh = State {
             applied: self.end.index - 1,
             log_start: self.end.offset,
@@ -395,8 +367,8 @@ impl Audit {
             end: self.end,
             term,
             has_holes: !self.fills.is_empty(),
+            rescue: Rescue::plan(&self.state, &lost, (to, term)),
             lost,
-            new_local_start,
             endings,
             entries: entries
                 .map(|stored| (stored.entry.first_index(), stored))

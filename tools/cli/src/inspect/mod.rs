@@ -5,6 +5,7 @@ mod exam;
 mod list;
 mod node;
 mod plan;
+mod rescue;
 mod salvage;
 mod verify;
 

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use millrace_broker::metadata::{Catalog, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millrace_objects::RemoteStore;
 use millrace_proto::PartitionId;
 use millrace_shard::replicas::audit::{Ending, Outcome};
 use millrace_storage::offline::{Draft, Shard};
 use serde::Serialize;
 
-use super::count;
 use super::exam::{Exam, Offsets, Problem, describe};
 use super::node::Node;
+use super::{count, rescue};
 use crate::remote::cell;
 
 pub const RESTORE: &str = "restore the data directory from a copy if the node runs alone. In a cluster of three or more never restore one node: start it, and it is rebuilt, less its partitions that have no other replica";
@@ -73,7 +74,7 @@ struct Transaction {
 }
 
 impl Plan {
-    pub async fn make(node: &Node) -> Result<Self> {
+    pub async fn make(node: &Node, store: Option<&RemoteStore>) -> Result<Self> {
         let mut plan = Self {
             shards: Vec::new(),
             catalog: None,
@@ -84,7 +85,7 @@ impl Plan {
             match node.shard(id).await? {
                 Ok(shard) => {
                     replicas.extend(shard.drafts.values().map(|d| (d.log.id, d.log.replica)));
-                    plan.add_shard(node, shard).await?;
+                    plan.add_shard(node, shard, store).await?;
                 }
                 Err(fault) => {
                     let problem = Problem::new(&node.root, &fault);
@@ -117,7 +118,12 @@ impl Plan {
         Ok(plan)
     }
 
-    async fn add_shard(&mut self, node: &Node, shard: Shard) -> Result<()> {
+    async fn add_shard(
+        &mut self,
+        node: &Node,
+        shard: Shard,
+        store: Option<&RemoteStore>,
+    ) -> Result<()> {
         self.report.last_write_is_dropped |= shard.journal.torn.is_some();
         let (is_broken, mut exams) = (!shard.breaks.is_empty(), BTreeMap::new());
         for (&id, draft) in &shard.drafts {
@@ -145,10 +151,20 @@ impl Plan {
                 "{name} has peers (nodes {peers}), and {FROM_PEERS}."
             ));
         }
-        for (id, exam) in &exams {
+        for (id, exam) in &mut exams {
+            if let Some((store, rescue)) = store.zip(exam.findings.rescue.as_ref()) {
+                let checked = rescue::check((store, node), *id, &rescue.segments).await;
+                checked.with_context(|| {
+                    let name = cell(&node.topic_name(*id));
+                    format!("the remote store cannot stand in for {name}-{}, so mend it or leave out --remote-store", id.index)
+                })?;
+                exam.findings.accept_rescue();
+            }
             let draft = &shard.drafts[id];
             if !exam.is_whole() || draft.is_open_ended {
-                self.report.partitions.push(Loss::new(node, draft, exam));
+                self.report
+                    .partitions
+                    .push(Loss::new(node, draft, exam, store.is_some()));
             }
         }
         (self.report.journal_damage).extend(Problem::all(&node.root, &shard.breaks));
@@ -160,7 +176,7 @@ impl Plan {
 }
 
 impl Loss {
-    fn new(node: &Node, draft: &Draft, exam: &Exam) -> Self {
+    fn new(node: &Node, draft: &Draft, exam: &Exam, has_store: bool) -> Self {
         let (id, findings) = (draft.log.id, &exam.findings);
         let topic = node.topic_name(id);
         let advice = match topic.as_str() {
@@ -169,6 +185,9 @@ impl Loss {
             ),
             OFFSETS_TOPIC => Some("groups may go back to offsets that they committed earlier"),
             TRANSACTIONS_TOPIC => Some("transactions may stay open; see `millrace txn`"),
+            _ if findings.rescue.is_some() && !has_store => {
+                Some("some of those had been uploaded; with --remote-store URL they are not lost")
+            }
             _ => None,
         };
         let last_added = findings.entries.values().next_back();
@@ -181,7 +200,8 @@ impl Loss {
             damage: Problem::all(&node.root, &exam.faults),
             kept_records: exam.records,
             lost: exam.lost(),
-            new_local_start: findings.new_local_start.map(|start| start.0),
+            new_local_start: (findings.rescue.as_ref().filter(|_| has_store))
+                .map(|it| it.local_start.0),
             end_offset: end.0,
             end_is_uncertain: draft.is_open_ended,
             transactions: findings.endings.iter().map(Transaction::new).collect(),
@@ -250,7 +270,7 @@ impl fmt::Display for Loss {
         if let Some(start) = self.new_local_start {
             writeln!(
                 f,
-                "  reads the offsets below {start} from the remote store, which has a copy"
+                "  reads the offsets below {start} from the remote store, which has them whole"
             )?;
         }
         match self.lost.is_empty() {

@@ -20,7 +20,7 @@ use super::disk::PlainDisk;
 use super::exam::Exam;
 use super::node::Node;
 use super::plan::{Plan, ShardPlan};
-use super::{Out, say};
+use super::{Out, rescue, say};
 use crate::confirm::Confirm;
 use crate::progress::Progress;
 use crate::remote::Format;
@@ -32,13 +32,17 @@ pub struct Args {
     /// Only say what would be kept and lost
     #[arg(long)]
     pub dry_run: bool,
+    /// The node's remote store, for what is damaged here and had been uploaded
+    #[arg(long, value_name = "URL")]
+    remote_store: Option<String>,
     #[command(flatten)]
     confirm: Confirm,
 }
 
 /// Returns whether no damage is left.
 pub async fn run(node: &Node, args: &Args, out: Out) -> Result<bool> {
-    let mut plan = Plan::make(node).await?;
+    let store = args.remote_store.as_deref().map(rescue::connect);
+    let mut plan = Plan::make(node, store.transpose()?.as_ref()).await?;
     let (is_text, has_work) = (out.0 == Format::Text, !plan.shards.is_empty());
     if is_text {
         say(&plan.report.to_string())?;

@@ -13,6 +13,8 @@ use std::process::Command;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use millrace_proto::stored::remote::Manifest;
+use millrace_storage::remote::open;
 use rustix::fs::CWD;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -65,7 +67,7 @@ impl Store {
         self.0.path().join("store")
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("file://{}", self.path().display())
     }
 
@@ -104,7 +106,7 @@ impl Store {
     }
 
     /// The folders of partition 0's segments, in order.
-    fn segments(&self, topic: &Topic) -> Vec<PathBuf> {
+    pub fn segments(&self, topic: &Topic) -> Vec<PathBuf> {
         let mut all = children(&self.partition(topic));
         all.retain(|path| {
             !path
@@ -114,6 +116,15 @@ impl Store {
                 .starts_with("manifest")
         });
         all
+    }
+
+    /// Waits until partition 0's one manifest has so many segments.
+    pub fn until_listed(&self, topic: &Topic, count: usize) {
+        eventually("the manifest", || {
+            let [path] = <[PathBuf; 1]>::try_from(manifests(&self.partition(topic))).ok()?;
+            let manifest: Manifest = open("", &fs::read(path).ok()?).ok()?;
+            (manifest.segments.len() == count).then_some(())
+        });
     }
 
     /// Puts a file in its place, or it back. In two steps, a write could make it again between them.
@@ -135,6 +146,13 @@ fn start_from(node: &mut Broker, backup: &Path) {
     fs::remove_dir_all(node.data_dir()).unwrap();
     fs::rename(backup, node.data_dir()).unwrap();
     node.restart();
+}
+
+fn manifests(partition: &Path) -> Vec<PathBuf> {
+    let all = children(partition)
+        .into_iter()
+        .map(|folder| folder.join("manifest"));
+    all.filter(|path| path.exists()).collect()
 }
 
 fn children(dir: &Path) -> Vec<PathBuf> {

@@ -15,13 +15,6 @@ fn restore(node: &Broker, words: &str) -> Outcome {
     )
 }
 
-fn manifests(partition: &Path) -> Vec<PathBuf> {
-    let all = children(partition)
-        .into_iter()
-        .map(|folder| folder.join("manifest"));
-    all.filter(|path| path.exists()).collect()
-}
-
 /// A node whose topic `t` has three segments in partition 0, of four records each.
 fn with_three_segments(store: &Store, partitions: i32) -> (Broker, Topic, Vec<Bytes>) {
     let (node, mut values) = (store.broker(), large(13));
@@ -172,7 +165,11 @@ fn a_restore_says_what_the_store_lacks() {
     drop(old);
     fs::remove_dir_all(&store.segments(&topic)[1]).unwrap();
     fs::remove_dir_all(store.partition(&topic).with_file_name("1")).unwrap();
+    for stray in ["7", "+8/manifest-1-1-0000000000000000"] {
+        fs::create_dir_all(store.partition(&topic).with_file_name(stray)).unwrap();
+    }
     let text = restore(&new, "t --yes").text();
+    assert_eq!(text.matches("warning").count(), 2, "{text}");
     assert!(text.contains("partition 0 lacks offsets 4 to 7"), "{text}");
     assert!(text.contains("partition 1 has nothing"), "{text}");
     topic.until_values(&new, 8, &values[8..]);
@@ -237,6 +234,11 @@ fn a_node_that_starts_from_a_backup_leaves_the_later_settings_for_a_restore() {
     until_planned(&new, &["retention.ms=-1"]);
     old.stop();
     start_from(&mut old, &backup);
+    old.run("cluster config set log.cleaner.backoff.ms=20000", b"")
+        .text();
+    // Its health would have the verdict from before that change.
+    old.stop();
+    old.restart();
     until_problem(&old, "remote_store", "is newer than the metadata");
     until_planned(&new, &["retention.ms=-1"]);
 }
