@@ -1,6 +1,6 @@
 //! A client that makes a topic, writes to it for a while and deletes it, again and again.
 //!
-//! Its records are in no history. What counts is that the others are not harmed, and that
+//! Its topics are in no history. What counts is that the others are not harmed, and that
 //! nothing of its topics is left on a node or in the remote store.
 
 use std::time::Duration;
@@ -15,10 +15,13 @@ use super::client::{Client, REQUEST_TIMEOUT_MS};
 use super::{admin, records, text};
 use crate::scene::Phase;
 
+/// A CreateTopics that arrives late makes another topic of the same name, with its own epochs.
+pub const PREFIX: &str = "passing-";
+
 pub async fn run(mut client: Client) {
     client.wait_for_a_topic().await;
     while client.scene.phase() == Phase::Faults {
-        let name = format!("passing-{}", client.scene.new_number());
+        let name = format!("{PREFIX}{}", client.scene.new_number());
         let mut settings = vec![("segment.ms", "100".to_owned())];
         if client.scene.has_tiers {
             settings.push(("remote.storage.enable", "true".to_owned()));

@@ -6,6 +6,7 @@ use kafka_protocol::messages::MetadataResponse;
 use millrace_history::{Event, Partition};
 use uuid::Uuid;
 
+use super::squatter;
 use crate::cluster::{self, KAFKA_PORT};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +65,7 @@ impl View {
                     index: each.partition_index,
                 };
                 if let Some((&told_by, _)) = teller
+                    && !name.starts_with(squatter::PREFIX)
                     && self
                         .told
                         .insert((told_by, partition.clone()), (leader, epoch))
