@@ -39,6 +39,8 @@ struct Proposal<W> {
     offset: Offset,
     timestamp: Timestamp,
     stored_at: Option<Instant>,
+    /// If it is only there to show that this replica still led when it came to this refusal.
+    refusal: Option<PartitionError>,
     /// The sender, and whoever resent it meanwhile.
     waiters: SmallVec<[Waiter<W>; 1]>,
 }
@@ -99,6 +101,13 @@ impl<W> Leader<W> {
                         (waiter, true),
                         answers,
                     ),
+                    // A later leader may have taken the batches between. A client that hears this
+                    // gives up its sequence, so a commit must first show that there is none.
+                    None if refusal == PartitionError::OutOfOrderSequence
+                        && group.members().majority() > 1 =>
+                    {
+                        self.propose(group, Payload::Noop, Some(refusal), waiter.who)
+                    }
                     None => answers.push((waiter.who, Err(refusal))),
                 };
             }
@@ -116,6 +125,7 @@ impl<W> Leader<W> {
             offset,
             timestamp,
             stored_at: None,
+            refusal: None,
             waiters: [waiter].into(),
         });
     }
@@ -146,12 +156,24 @@ impl<W> Leader<W> {
     }
 
     pub fn command(&mut self, group: &mut Group, kind: Kind, who: W) {
+        self.propose(group, command(kind), None, who);
+    }
+
+    /// An entry that takes no offset.
+    fn propose(
+        &mut self,
+        group: &mut Group,
+        payload: Payload,
+        refusal: Option<PartitionError>,
+        who: W,
+    ) {
         self.proposals.push_back(Proposal {
-            index: group.propose(command(kind)).expect("it leads"),
+            index: group.propose(payload).expect("it leads"),
             sequence: None,
             offset: self.next_offset,
             timestamp: Timestamp::NONE,
             stored_at: None,
+            refusal,
             waiters: [Waiter { who, copies: 0 }].into(),
         });
     }
@@ -175,6 +197,10 @@ impl<W> Leader<W> {
             && self.newest.get(&sequence.producer) == Some(&sequence)
         {
             self.newest.remove(&sequence.producer);
+        }
+        if let Some(refusal) = done.refusal {
+            let waiters = done.waiters.into_iter();
+            return answers.extend(waiters.map(|waiter| (waiter.who, Err(refusal))));
         }
         for (place, waiter) in done.waiters.into_iter().enumerate() {
             self.answer(

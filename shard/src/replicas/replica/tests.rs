@@ -1,4 +1,4 @@
-use millrace_consensus::{Members, Restored};
+use millrace_consensus::{Members, Peers, Restored};
 use millrace_proto::batch::{BatchBuilder, Codec};
 use millrace_proto::{NodeId, ProducerId, ReplicaId, Timestamp};
 
@@ -15,9 +15,13 @@ struct Rig {
 
 impl Rig {
     fn electing() -> Self {
-        let me = ReplicaId::new(NodeId(1), 1);
-        let members = Members::founding(vec![me]);
-        let group = Group::new(Restored::empty(me, members.clone(), 0));
+        Self::one_of(1, 1)
+    }
+
+    fn one_of(count: i32, node: i32) -> Self {
+        let id = |node| ReplicaId::new(NodeId(node), 1);
+        let members = Members::founding((1..=count).map(id).collect());
+        let group = Group::new(Restored::empty(id(node), members.clone(), node as u64));
         Self {
             replica: Replica::new(group, State::new(members)),
             answers: Vec::new(),
@@ -60,6 +64,69 @@ impl Rig {
         let answers: Vec<_> = self.answers.drain(..).map(brief).collect();
         assert_eq!(answers, expected);
     }
+}
+
+/// Runs the rigs of these nodes until they are quiet. The others are cut off.
+fn settle(rigs: &mut [Rig; 3], nodes: &[usize]) {
+    let mut is_busy = true;
+    while std::mem::take(&mut is_busy) {
+        for node in nodes {
+            let Rig { replica, answers } = &mut rigs[node - 1];
+            let Some(step) = replica.poll_step(answers) else {
+                continue;
+            };
+            is_busy = true;
+            if let Some(ticket) = step.write {
+                replica.group.persisted(ticket);
+            }
+            for message in step.messages {
+                let to = ReplicaId(message.to).node().0 as usize;
+                if nodes.contains(&to) {
+                    let group = &mut rigs[to - 1].replica.group;
+                    group
+                        .handle_message(message, true, &Peers::default())
+                        .unwrap();
+                }
+            }
+        }
+    }
+}
+
+/// Ticks these nodes until one of them serves.
+fn elect(rigs: &mut [Rig; 3], nodes: &[usize]) -> usize {
+    for _ in 0..1000 {
+        settle(rigs, nodes);
+        if let Some(&leader) = nodes
+            .iter()
+            .find(|&node| rigs[node - 1].replica.epoch().is_ok())
+        {
+            return leader;
+        }
+        for node in nodes {
+            rigs[node - 1].replica.group.tick(&Peers::default());
+        }
+    }
+    panic!("none of {nodes:?} was elected");
+}
+
+#[test]
+fn a_deposed_leader_does_not_call_a_batch_out_of_order() {
+    let (mut rigs, all) = ([1, 2, 3].map(|node| Rig::one_of(3, node)), [1, 2, 3]);
+    let old = elect(&mut rigs, &all);
+    rigs[old - 1].send("first", (1, 0, 0));
+    rigs[old - 1].send("gap", (1, 0, 9));
+    settle(&mut rigs, &all);
+    rigs[old - 1].check(&[("first", Ok(0)), ("gap", Err(OutOfOrderSequence))]);
+
+    let others = Vec::from_iter(all.into_iter().filter(|&node| node != old));
+    let new = elect(&mut rigs, &others);
+    rigs[new - 1].send("second", (1, 0, 2));
+    settle(&mut rigs, &others);
+    rigs[new - 1].check(&[("second", Ok(2))]);
+    assert!(rigs[old - 1].replica.epoch().is_ok());
+    rigs[old - 1].send("third", (1, 0, 4));
+    settle(&mut rigs, &all);
+    rigs[old - 1].check(&[("third", Err(PartitionError::NotLeader))]);
 }
 
 #[test]
