@@ -39,6 +39,7 @@ async fn report<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
     // A partition is handed over once another leads it, and not when this one has stepped down.
     let is_handed_over = |id| view.leader(id).is_some_and(|leader| leader.node != node);
     let (mut to_hand_over, mut sole, mut needed, mut topics) = (0, 0, 0, Vec::new());
+    let mut catching_up = 0;
     for topic in image.topics() {
         let needed_before = needed;
         for (id, partition) in topic.partitions_by_id() {
@@ -49,8 +50,11 @@ async fn report<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
             let leader = view.leader(id);
             let is_in_sync = |n: &NodeId| leader.as_ref().is_some_and(|l| l.in_sync.contains(n));
             let others = partition.nodes().filter(|&n| n != node && view.is_live(n));
-            needed +=
-                usize::from(others.filter(is_in_sync).count() <= partition.replicas.len() / 2);
+            let is_majority = |count| count > partition.replicas.len() / 2;
+            if !is_majority(others.clone().filter(is_in_sync).count()) {
+                needed += 1;
+                catching_up += usize::from(is_majority(others.count()));
+            }
             match partition.nodes().eq([node]) {
                 true => sole += 1,
                 false => to_hand_over += usize::from(!is_handed_over(id)),
@@ -68,5 +72,6 @@ async fn report<E: Env>(broker: &Broker<E>, node: NodeId) -> Answer {
         "sole_replicas": sole,
         "needed_for_majority": needed,
         "needed_by_topics": topics,
+        "catching_up": catching_up,
     })))
 }

@@ -1,6 +1,6 @@
 //! `cluster maintenance`: takes a node's leadership away before it is stopped, and gives it back.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,10 @@ use super::http::{Admin, Call, Unavailable};
 use super::parse_node;
 use crate::progress::Progress;
 use crate::remote::{Remote, counted, note};
+
+/// A new leader counts no follower as in sync until that has answered it. One that takes longer
+/// than this is really behind.
+const CATCH_UP: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,6 +48,7 @@ struct Report {
     sole_replicas: usize,
     needed_for_majority: usize,
     needed_by_topics: Vec<String>,
+    catching_up: usize,
 }
 
 pub fn run(remote: &Remote, admin: &Admin, command: &Command) -> Result<()> {
@@ -52,7 +57,10 @@ pub fn run(remote: &Remote, admin: &Admin, command: &Command) -> Result<()> {
     let path = format!("/v1/nodes/{node}/maintenance");
     let report: Report = match command {
         Command::Enable { no_wait: true, .. } => admin.ask(Call::Put(&path, ""))?,
-        Command::Enable { .. } => follow(admin, &path, admin.ask(Call::Put(&path, ""))?)?,
+        Command::Enable { .. } => {
+            let report = follow(admin, &path, admin.ask(Call::Put(&path, ""))?)?;
+            settle(report, CATCH_UP, || admin.ask(Call::Get(&path)))
+        }
         Command::Disable { .. } => admin.ask(Call::Delete(&path))?,
         Command::Status { .. } => admin.ask(Call::Get(&path))?,
     };
@@ -94,6 +102,28 @@ fn follow(admin: &Admin, path: &str, mut report: Report) -> Result<Report> {
     Ok(report)
 }
 
+/// Waits while the new leaders' followers come into sync, so that the warning is about the rest.
+fn settle(
+    mut report: Report,
+    patience: Duration,
+    mut ask: impl FnMut() -> Result<Report>,
+) -> Report {
+    let (mut progress, mut least) = (Progress::new(), report.catching_up);
+    while report.catching_up > 0 {
+        // A count that goes up and down is no progress.
+        least = least.min(report.catching_up);
+        let left = counted(least, "partition");
+        progress.pause(&format!("Node {}: {left} to come into sync", report.node));
+        // The hand-over has ended, so the last report stands if there is no newer.
+        let Ok(newer) = ask() else { break };
+        report = newer;
+        if progress.standstill() >= patience {
+            break;
+        }
+    }
+    report
+}
+
 impl Report {
     fn left(&self) -> Option<String> {
         let partitions = counted(self.to_hand_over, "partition");
@@ -118,5 +148,36 @@ impl Report {
                 counted(count, "partition")
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::Context;
+
+    use super::*;
+
+    /// How many partitions the warning is about, if the reports have these counts catching up.
+    fn needed(counts: &[usize], patience: Duration) -> usize {
+        let mut reports = counts.iter().map(|&catching_up| Report {
+            node: 1,
+            maintenance: true,
+            to_hand_over: 0,
+            metadata_handed_over: true,
+            sole_replicas: 1,
+            needed_for_majority: 1 + catching_up,
+            needed_by_topics: Vec::new(),
+            catching_up,
+        });
+        let first = reports.next().unwrap();
+        settle(first, patience, || reports.next().context("no reply")).needed_for_majority
+    }
+
+    #[test]
+    fn the_warning_waits_for_followers_that_are_only_catching_up() {
+        assert_eq!(needed(&[2, 2, 1, 0, 9], Duration::MAX), 1);
+        assert_eq!(needed(&[0, 9], Duration::MAX), 1);
+        assert_eq!(needed(&[2, 2, 0], Duration::ZERO), 3, "they stay behind");
+        assert_eq!(needed(&[2, 1], Duration::MAX), 2, "the node goes silent");
     }
 }

@@ -82,6 +82,7 @@ fn what_cannot_be_spared_is_refused_or_explained() {
     let report = json!({
         "node": 1, "maintenance": true, "to_hand_over": 0, "metadata_handed_over": true,
         "sole_replicas": 1, "needed_for_majority": 2, "needed_by_topics": ["one", "two"],
+        "catching_up": 0,
     });
     assert_eq!(enabled.json(), report);
     cluster[3].run("topic produce one", b"v").text();
