@@ -1,13 +1,13 @@
 //! A shard's rounds over the tiered partitions that it leads.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::channel::mpsc;
-use futures::future::{join, select};
+use futures::future::{Either, join, select};
 use millrace_proto::stored::replica::TierChange;
 use millrace_proto::{Instant, Offset, PartitionId, Term};
 use millrace_storage::remote::Entry;
@@ -58,8 +58,9 @@ impl<E: Env> Replicas<E> {
     /// Partitions take turns of one segment, and none waits for another's while a place is free.
     pub(in crate::replicas) async fn tier_forever(self) {
         let (queue, turns) = mpsc::unbounded();
-        // Those that are in the queue or at work, so that none is there twice.
-        let busy = RefCell::new(BTreeSet::new());
+        // Those that are in the queue or at work, so that none is there twice, and whether each is
+        // owed another turn: the one at work may be of the term before that which needs it.
+        let busy = RefCell::new(BTreeMap::new());
         let enqueue = |id| {
             queue
                 .unbounded_send(id)
@@ -68,7 +69,8 @@ impl<E: Env> Replicas<E> {
         let plan = async {
             loop {
                 let interval = pin!(self.wait_out(|upkeep| upkeep.tier_interval));
-                select(interval, self.remote.needed.notified()).await;
+                let woken = select(interval, self.remote.needed.notified()).await;
+                let is_needed = matches!(woken, Either::Right(_));
                 if self.bucket().outage().is_some() {
                     self.bucket().probe().await;
                 }
@@ -77,18 +79,25 @@ impl<E: Env> Replicas<E> {
                 for id in self.tiered_ids() {
                     if let Some(job) = self.job(id) {
                         backlog_bytes += job.backlog_bytes();
-                        if busy.borrow_mut().insert(id) {
+                        let mut busy = busy.borrow_mut();
+                        let turn = busy.entry(id).and_modify(|is_owed| *is_owed |= is_needed);
+                        turn.or_insert_with(|| {
                             enqueue(id);
-                        }
+                            false
+                        });
                     }
                     self.env.yield_if_needed().await;
                 }
                 self.remote.troubles.backlog_bytes.set(backlog_bytes);
             }
         };
-        let take_turn = async |id| match self.tend(id).await {
-            true => enqueue(id),
-            false => _ = busy.borrow_mut().remove(&id),
+        let take_turn = async |id| {
+            let has_more = self.tend(id).await;
+            let mut busy = busy.borrow_mut();
+            if busy.remove(&id) == Some(true) || has_more {
+                busy.insert(id, false);
+                enqueue(id);
+            }
         };
         let ((), ()) = join(plan, turns.for_each_concurrent(JOBS, &take_turn)).await;
     }
