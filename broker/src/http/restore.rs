@@ -84,8 +84,8 @@ pub(super) async fn restore<E: Env>(call: &Call<E>) -> Answer {
                 "start_offset": found.origin.offsets.start.0,
                 "end_offset": found.origin.offsets.end.0,
                 "size_bytes": found.bytes,
-            "basis": basis,
-            "missing": Vec::from_iter(missing),
+                "basis": basis,
+                "missing": Vec::from_iter(missing),
             })
         });
     Ok(sheet(

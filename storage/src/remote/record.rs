@@ -79,11 +79,18 @@ pub fn seal_index(index: Index, segment: Segment) -> (Bytes, Segment) {
     (sealed, segment)
 }
 
-/// Gives back what [`seal_index`] took, with the segment as that returned it.
-pub fn open_index(name: &str, bytes: &[u8]) -> Result<(Index, Segment), RemoteError> {
+/// Gives back what [`seal_index`] took, with the segment as that returned it, if that is the one meant.
+pub fn open_index(
+    name: &str,
+    bytes: &[u8],
+    is_meant: impl FnOnce(&Segment) -> bool,
+) -> Result<(Index, Segment), RemoteError> {
     let mut index: Index = open(name, bytes)?;
-    let segment = index.segment.take().expect("it makes sense");
-    Ok((index, indexed_by(bytes, segment)))
+    let segment = indexed_by(bytes, index.segment.take().expect("it makes sense"));
+    match is_meant(&segment) {
+        true => Ok((index, segment)),
+        false => Err(RemoteError::damaged(name, "it is another segment's")),
+    }
 }
 
 fn indexed_by(sealed: &[u8], segment: Segment) -> Segment {

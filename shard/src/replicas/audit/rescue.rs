@@ -18,6 +18,7 @@ pub struct Rescue {
     pub local_start: Offset,
     /// What the store must have, as all below that leaves the disk.
     pub segments: Vec<Segment>,
+    pub is_accepted: bool,
     entry: Stored,
 }
 
@@ -49,6 +50,7 @@ impl Rescue {
         Some(Self {
             local_start,
             segments: segments.cloned().collect(),
+            is_accepted: false,
             entry: Stored {
                 offset: at.offset,
                 entry,
@@ -60,7 +62,10 @@ impl Rescue {
 impl Findings {
     /// Makes the rescue a part of the mending, if there is one.
     pub fn accept_rescue(&mut self) {
-        let Some(rescue) = &self.rescue else { return };
+        let Some(rescue) = &mut self.rescue else {
+            return;
+        };
+        rescue.is_accepted = true;
         self.lost.retain_mut(|hole| {
             hole.start = hole.start.max(rescue.local_start);
             !hole.is_empty()

@@ -121,11 +121,8 @@ impl<E: Env> Replicas<E> {
                 } = source;
                 let name = folder.record(Entry::of(&segment));
                 let read = this.bucket().get(&name, None).await.and_then(|bytes| {
-                    let (index, described) = open_index(&name, &bytes)?;
-                    match described == segment {
-                        true => Ok(Item::Index(Rc::new(index))),
-                        false => Err(RemoteError::damaged(&name, "it is another segment's")),
-                    }
+                    let (index, _) = open_index(&name, &bytes, |it| *it == segment)?;
+                    Ok(Item::Index(Rc::new(index)))
                 });
                 this.conclude(id, segment.offsets(), read)
             }),

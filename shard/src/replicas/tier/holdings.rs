@@ -102,10 +102,8 @@ impl<E: Env> Bucket<E> {
             match self.get(&name, None).await {
                 // Its upload was interrupted.
                 Err(RemoteError::Missing(_)) => Ok(None),
-                read => match open_index(&name, &read?)? {
-                    (_, segment) if Entry::of(&segment) == entry => Ok(Some(segment)),
-                    _ => Err(RemoteError::damaged(&name, "it is another segment's")),
-                },
+                read => open_index(&name, &read?, |it| Entry::of(it) == entry)
+                    .map(|(_, segment)| Some(segment)),
             }
         };
         let reads = futures::stream::iter(listed.iter().copied()).map(&read);

@@ -162,9 +162,7 @@ impl Plan {
             }
             let draft = &shard.drafts[id];
             if !exam.is_whole() || draft.is_open_ended {
-                self.report
-                    .partitions
-                    .push(Loss::new(node, draft, exam, store.is_some()));
+                self.report.partitions.push(Loss::new(node, draft, exam));
             }
         }
         (self.report.journal_damage).extend(Problem::all(&node.root, &shard.breaks));
@@ -176,7 +174,7 @@ impl Plan {
 }
 
 impl Loss {
-    fn new(node: &Node, draft: &Draft, exam: &Exam, has_store: bool) -> Self {
+    fn new(node: &Node, draft: &Draft, exam: &Exam) -> Self {
         let (id, findings) = (draft.log.id, &exam.findings);
         let topic = node.topic_name(id);
         let advice = match topic.as_str() {
@@ -185,7 +183,7 @@ impl Loss {
             ),
             OFFSETS_TOPIC => Some("groups may go back to offsets that they committed earlier"),
             TRANSACTIONS_TOPIC => Some("transactions may stay open; see `millrace txn`"),
-            _ if findings.rescue.is_some() && !has_store => {
+            _ if findings.rescue.as_ref().is_some_and(|it| !it.is_accepted) => {
                 Some("some of those had been uploaded; with --remote-store URL they are not lost")
             }
             _ => None,
@@ -200,7 +198,7 @@ impl Loss {
             damage: Problem::all(&node.root, &exam.faults),
             kept_records: exam.records,
             lost: exam.lost(),
-            new_local_start: (findings.rescue.as_ref().filter(|_| has_store))
+            new_local_start: (findings.rescue.as_ref().filter(|it| it.is_accepted))
                 .map(|it| it.local_start.0),
             end_offset: end.0,
             end_is_uncertain: draft.is_open_ended,

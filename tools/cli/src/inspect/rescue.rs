@@ -27,13 +27,13 @@ pub async fn check(
     for segment in segments {
         let (entry, start) = (Entry::of(segment), segment.base_offset);
         progress.show(&format!("checking {}", folder.folder(entry)));
+        let at = (named.segments).partition_point(|it| it.base_offset < start);
         ensure!(
-            named.segments.contains(segment),
+            named.segments.get(at) == Some(segment),
             "its manifest lacks offset {start}"
         );
         let name = folder.record(entry);
-        let (index, described) = open_index(&name, &store.get(&name, None).await?)?;
-        ensure!(described == *segment, "{name:?} is another segment's");
+        let (index, _) = open_index(&name, &store.get(&name, None).await?, |it| it == segment)?;
         for chunk in &index.chunks {
             let name = folder.part(entry, chunk.part);
             let bytes = store.get(&name, Some(chunk.byte_range())).await?;
