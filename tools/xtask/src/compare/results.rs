@@ -88,7 +88,7 @@ impl Ledger {
     pub fn open(args: &Args, dir: PathBuf, kafka_version: Option<String>) -> Result<Self> {
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {dir:?}"))?;
         let words = std::env::args_os().skip(1);
-        let words = Vec::from_iter(words.map(|word| word.to_string_lossy().into_owned()));
+        let words = Vec::from_iter(words.map(|word| without_directory(&word.to_string_lossy())));
         let origin = Origin {
             command: format!("cargo xtask {}", words.join(" ")),
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -189,6 +189,14 @@ fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {path:?}"))
 }
 
+/// Results are published, so a path in their command keeps only its last part.
+fn without_directory(word: &str) -> String {
+    let value_at = word.find('=').filter(|_| word.starts_with("--"));
+    let (flag, value) = word.split_at(value_at.map_or(0, |at| at + 1));
+    let name = value.rsplit('/').find(|part| !part.is_empty());
+    format!("{flag}{}", name.unwrap_or(value))
+}
+
 #[cfg(test)]
 mod tests {
     use anyhow::anyhow;
@@ -196,6 +204,13 @@ mod tests {
     use super::super::field::Kind;
     use super::super::sheet::Target;
     use super::*;
+
+    #[test]
+    fn a_recorded_command_names_no_directory() {
+        let words = ["bulk", "--millrace", "/a/b=c/new", "--output=../d/out/"];
+        let recorded = ["bulk", "--millrace", "new", "--output=out"];
+        assert_eq!(words.map(without_directory), recorded);
+    }
 
     /// A run of its own, in which the workload measures `value`.
     fn run(dir: &Path, choice: Choice, value: f64, outcome: Result<()>) -> Result<()> {
